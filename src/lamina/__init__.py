@@ -1,0 +1,3 @@
+"""Study deep networks layer by layer."""
+
+__version__ = "0.1.0"
