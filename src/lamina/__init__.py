@@ -1,3 +1,17 @@
 """Study deep networks layer by layer."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lamina.api import similarity
+
 __version__ = "0.1.0"
+__all__ = ["similarity"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `import lamina` loads neither NumPy nor torch.
+    if name in __all__:
+        return getattr(importlib.import_module("lamina.api"), name)
+    raise AttributeError(f"module 'lamina' has no attribute '{name}'")

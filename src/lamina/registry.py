@@ -30,3 +30,13 @@ class Registry:
 
     def load(self, name: str) -> Any:
         return resolve(self.entries[self.check(name)])
+
+
+MEASURES = Registry(
+    "measure",
+    {
+        "cosine": "lamina.measures.engine:cosine",
+        "cka": "lamina.measures.engine:cka",
+        "cka_debiased": "lamina.measures.engine:cka_debiased",
+    },
+)

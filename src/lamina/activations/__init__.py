@@ -1,0 +1,1 @@
+"""The cache of a model's features: one Parquet file, written in batches and read in pieces."""
