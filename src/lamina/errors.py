@@ -9,8 +9,13 @@ class InputError(ValueError):
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    """The end of a message about an unknown name: the nearest known one, or else the first few."""
     names = [str(item) for item in known]
     if close := difflib.get_close_matches(str(name), names, n=1):
         return f"did you mean '{close[0]}'?"
-    return f"choose from: {', '.join(names)}" if names else "none is defined"
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return f"choose from: {', '.join(names[:20])}{more}" if names else "none is defined"
+
+
+class Notice(UserWarning):
+    """Something that a reader of the results should know. A step keeps those it raises, and the report lists them."""

@@ -3,7 +3,11 @@
 The tables hold strings, so that checking a study imports none of the code.
 """
 
+import contextlib
 import importlib
+import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +20,29 @@ def resolve(reference: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+PLUGIN = re.compile(r"(?P<function>\w+)@(?P<digest>[0-9a-f]{16})")
+"""How settings name a user's own function: by its file's content, so that neither its label nor its path is in ids."""
+
+_plugin_loader: ContextVar[Callable[[str, str], Any]] = ContextVar("plugin_loader")
+
+
+@contextlib.contextmanager
+def loading_plugins(loader: Callable[[str, str], Any]) -> Iterator[None]:
+    """Within this, registries find plug-ins through `loader(digest, function)`."""
+    token = _plugin_loader.set(loader)
+    try:
+        yield
+    finally:
+        _plugin_loader.reset(token)
+
+
 @dataclass(frozen=True)
 class Registry:
     """One kind of named thing."""
 
     noun: str
     entries: dict[str, str]
+    takes_plugins: bool = False
 
     def check(self, name: str) -> str:
         if name not in self.entries:
@@ -29,6 +50,8 @@ class Registry:
         return name
 
     def load(self, name: str) -> Any:
+        if (plugin := PLUGIN.fullmatch(name)) and (loader := _plugin_loader.get(None)):
+            return loader(plugin["digest"], plugin["function"])
         return resolve(self.entries[self.check(name)])
 
 
@@ -40,3 +63,35 @@ MEASURES = Registry(
         "cka_debiased": "lamina.measures.engine:cka_debiased",
     },
 )
+
+TASKS = Registry("task", {"image-classification": "lamina.tasks.classification:IMAGE_CLASSIFICATION"})
+
+BUILTINS = Registry("built-in data set", {"digits": "lamina.data.readers.builtin:digits"})
+
+OBJECTIVES = Registry(
+    "objective",
+    {
+        "standard": "lamina.training.objectives:standard",
+        "aligned": "lamina.training.objectives:aligned",
+    },
+    takes_plugins=True,
+)
+
+WEIGHTINGS = Registry(
+    "weighting",
+    {
+        "linear": "lamina.training.weightings:linear",
+        "uniform": "lamina.training.weightings:uniform",
+    },
+    takes_plugins=True,
+)
+
+AUGMENTATIONS = Registry(
+    "augmentation",
+    {
+        "crop": "lamina.training.augment:crop",
+        "flip": "lamina.training.augment:flip",
+    },
+)
+
+STITCH_FITS = Registry("fit", {"least-squares": "lamina.stitching.least_squares:fit_least_squares"})

@@ -1,0 +1,1 @@
+"""Where results live: folders, manifests, atomic writes, locks and journals. Imports no torch."""

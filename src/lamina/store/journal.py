@@ -1,0 +1,106 @@
+"""A step's journal: one JSON line for each thing that happens, written by the job and followed by others."""
+
+import json
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from lamina.store.records import check_format
+
+FORMAT = 1
+Outcome = Literal["running", "finished", "failed", "refused"]
+"""`refused` is a failure caused by bad input."""
+
+
+class Point(NamedTuple):
+    key: str
+    step: int
+    value: float
+    time: float
+
+
+@dataclass
+class Attempt:
+    """One try at a step, as far as its journal goes."""
+
+    id: str
+    launch: str
+    started: float
+    params: dict[str, Any]
+    points: list[Point] = field(default_factory=list)
+    progress: tuple[int, int] | None = None
+    outcome: Outcome = "running"
+    ended: float | None = None
+    error: str | None = None
+
+
+class Journal:
+    """The writing end. Making one starts an attempt."""
+
+    def __init__(self, path: Path, launch: str, params: Mapping[str, Any]) -> None:
+        self.attempt = uuid.uuid4().hex
+        self._path = path
+        self._last_progress = -math.inf
+        # The leading line break ends any line that a killed job left unfinished.
+        self._append("start", "\n", format=FORMAT, attempt=self.attempt, launch=launch, params=params)
+
+    def metrics(self, values: Mapping[str, float], step: int = 0) -> None:
+        """Record values at a training step or a layer. Undefined ones are left out."""
+        self._append("metrics", step=step, values={key: float(v) for key, v in values.items() if math.isfinite(v)})
+
+    def progress(self, done: int, total: int) -> None:
+        if done == total or time.monotonic() - self._last_progress >= 1:
+            self._last_progress = time.monotonic()
+            self._append("progress", done=done, total=total)
+
+    def end(self, outcome: Outcome, error: str | None = None) -> None:
+        self._append("end", outcome=outcome, error=error)
+
+    def _append(self, event: str, prefix: str = "", **fields: Any) -> None:
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(f"{prefix}{json.dumps({'event': event, 'time': time.time(), **fields})}\n")
+
+
+class JournalReader:
+    """The reading end. Each call of `attempts` parses only what was added since the last."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._attempts: list[Attempt] = []
+
+    def attempts(self) -> list[Attempt]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                added = file.read()
+        except FileNotFoundError:
+            return self._attempts
+        whole = added[: added.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        for line in whole.splitlines():
+            try:
+                entry = json.loads(line)
+            except ValueError:
+                continue
+            self._apply(entry)
+        return self._attempts
+
+    def _apply(self, entry: dict[str, Any]) -> None:
+        if entry["event"] == "start":
+            check_format(self._path, entry["format"], FORMAT)
+            self._attempts.append(Attempt(entry["attempt"], entry["launch"], entry["time"], entry["params"]))
+        if not self._attempts:
+            return
+        attempt = self._attempts[-1]
+        match entry["event"]:
+            case "metrics":
+                attempt.points += [Point(key, entry["step"], v, entry["time"]) for key, v in entry["values"].items()]
+            case "progress":
+                attempt.progress = entry["done"], entry["total"]
+            case "end":
+                attempt.outcome, attempt.ended, attempt.error = entry["outcome"], entry["time"], entry["error"]

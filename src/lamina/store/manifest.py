@@ -1,0 +1,95 @@
+"""The manifest, which alone says that a step is done, and the swap that puts a new result in place."""
+
+import json
+import os
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+from lamina.store.digests import hash_file
+from lamina.store.layout import StepFolder
+from lamina.store.records import digest_of, read_record, write_record
+
+
+class Output(TypedDict):
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    revision: int
+    code: str
+    """The fingerprint of the packages that ran."""
+    inputs: dict[str, str]
+    """The digest that each input step had when it was read."""
+    outputs: dict[str, Output]
+    attempt: str
+    """The attempt in the journal that made this result."""
+    launch: str
+    notices: list[str]
+    environment: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        """Covers the inputs too, so that a redo reaches all that was built on it, however far downstream."""
+        return digest_of([self.inputs, self.outputs])
+
+
+def read_manifest(folder: StepFolder) -> Manifest | None:
+    """None if the step has no result, or its manifest is damaged."""
+    try:
+        return Manifest(**read_record(folder.manifest))
+    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        return None
+
+
+def describe_outputs(staging: Path) -> dict[str, Output]:
+    """Flush every file to disk and record its size and digest."""
+    outputs: dict[str, Output] = {}
+    for path in sorted(staging.rglob("*")):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+            outputs[path.relative_to(staging).as_posix()] = {"bytes": path.stat().st_size, "sha256": hash_file(path)}
+    return outputs
+
+
+def damaged_output(folder: StepFolder, manifest: Manifest) -> str | None:
+    """The name of an output that is missing or has the wrong size."""
+    for name, output in manifest.outputs.items():
+        path = folder.path / name
+        if not path.is_file() or path.stat().st_size != output["bytes"]:
+            return name
+    return None
+
+
+def start_build(folder: StepFolder) -> Path:
+    """An empty folder to write outputs in. The caller holds the step's lock."""
+    shutil.rmtree(folder.staging, ignore_errors=True)
+    folder.staging.mkdir(parents=True)
+    return folder.staging
+
+
+def commit_build(folder: StepFolder, manifest: Manifest) -> None:
+    write_record(StepFolder(folder.staging).manifest, asdict(manifest))
+    finish_swap(folder)
+
+
+def finish_swap(folder: StepFolder) -> None:
+    """Move a complete build into place, the manifest last. If this is cut short, calling it again completes it."""
+    staged = StepFolder(folder.staging)
+    new = read_manifest(staged)
+    if new is None:
+        return
+    old = read_manifest(folder)
+    folder.manifest.unlink(missing_ok=True)
+    for name in old.outputs.keys() - new.outputs.keys() if old else ():
+        (folder.path / name).unlink(missing_ok=True)
+    for name in new.outputs:
+        if (staged.path / name).exists():
+            (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged.path / name).replace(folder.path / name)
+    staged.manifest.replace(folder.manifest)
+    shutil.rmtree(staged.path)
