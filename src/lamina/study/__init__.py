@@ -1,0 +1,1 @@
+"""From a study file to a plan of steps with their ids. Imports no torch."""

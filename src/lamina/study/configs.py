@@ -1,0 +1,113 @@
+"""A grid cell resolved into checked settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lamina.errors import InputError, suggest
+from lamina.study.document import Document, KeyPath
+from lamina.study.dotted import lookup, merged, nest
+from lamina.study.grid import Axis, Cell, Level, level_of
+from lamina.study.schema.base import validate
+from lamina.study.schema.data import Dataset
+from lamina.study.schema.model import Model
+from lamina.study.schema.run import Run
+from lamina.study.schema.study import StudyFile
+
+Levels = dict[str, Level | None]
+"""A run's value on each axis; None where the axis has no effect on it."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that decides one run, with `run.data` and `run.model_args` laid over the data set and the model."""
+
+    document: Document
+    cell: Cell
+    run: Run
+    dataset_name: str
+    dataset: Dataset
+    model_name: str
+    model: Model
+
+    @property
+    def seed(self) -> int | None:
+        """None where nothing is drawn at random."""
+        return self.run.seed if self.run.train or not self.model.pretrained else None
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that has an effect, in the shape of `run`."""
+        return {
+            "dataset": self.dataset_name,
+            "model": self.model_name,
+            **({} if self.seed is None else {"seed": self.seed}),
+            "train": self.run.train.resolved() if self.run.train else None,
+            "cache": self.run.cache.resolved(),
+            "model_args": self.model.args,
+            "data": self.dataset.resolved(),
+        }
+
+    def levels(self, axes: list[Axis]) -> Levels:
+        """Where this run lies on each axis, and its data set, model and seed, which can be selected like axes."""
+        resolved = self.resolved()
+        levels: Levels = {name: resolved.get(name) for name in ("dataset", "model", "seed")}
+        for axis in axes:
+            choice = self.cell.get(axis.name)
+            if axis.named:
+                levels[axis.name] = choice.level if choice else None
+                continue
+            try:
+                value = lookup(resolved, axis.name)
+            except KeyError:
+                # A free-form key that a run leaves unset is a value of its own: the constructor's default.
+                levels[axis.name] = "default" if axis.name.startswith("model_args.") else None
+            else:
+                levels[axis.name] = choice.level if choice else level_of(value)
+        return levels
+
+    def place(self, *path: str | int) -> KeyPath:
+        """Where the user wrote the setting at this path under `run`."""
+        where = _place(self.cell, path)
+        if where[0] == "run" and path[0] == "data" and not _is_written(self.document, where):
+            return ("datasets", self.dataset_name, *path[1:])
+        return where
+
+
+def resolve_cell(document: Document, file: StudyFile, cell: Cell, plugins: Mapping[str, str]) -> Config:
+    def refuse(path: KeyPath, problem: str) -> InputError:
+        return document.error(_place(cell, path), problem)
+
+    def pick(key: str, name: str | None, defined: Mapping[str, Any]) -> str:
+        if name is None and len(defined) == 1:
+            return next(iter(defined))
+        if name is None:
+            raise refuse((key,), f"is not set, here or in the grid; choose from: {', '.join(defined)}")
+        if name not in defined:
+            raise refuse((key,), f"'{name}' is not under `{key}s`; {suggest(name, defined)}")
+        return name
+
+    settings = document.values.get("run") or {}
+    for choice in cell.values():
+        for dotted, value in choice.settings.items():
+            settings = merged(settings, nest(dotted, value))
+    run = validate(Run, settings, refuse, plugins)
+    dataset_name, model_name = pick("dataset", run.dataset, file.datasets), pick("model", run.model, file.models)
+    dataset, model = file.datasets[dataset_name], file.models[model_name]
+    if run.data:
+        values = merged(document.values["datasets"][dataset_name], run.data)
+        dataset = validate(Dataset, values, lambda path, problem: refuse(("data", *path), problem), plugins)
+    model = model.model_copy(update={"args": merged(model.args, run.model_args)})
+    return Config(document, cell, run, dataset_name, dataset, model_name, model)
+
+
+def _place(cell: Cell, path: KeyPath) -> KeyPath:
+    """The axis that sets this path, if one does."""
+    dotted = ".".join(map(str, path))
+    for choice in cell.values():
+        if any(f"{key}.".startswith(f"{dotted}.") or dotted.startswith(f"{key}.") for key in choice.settings):
+            return choice.where
+    return ("run", *path)
+
+
+def _is_written(document: Document, where: KeyPath) -> bool:
+    return where in document.lines or document.is_overridden(where)

@@ -1,0 +1,160 @@
+"""A study file as plain values that remember their lines, with `--set` applied."""
+
+import codecs
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lamina.errors import InputError
+
+KeyPath = tuple[str | int, ...]
+
+_NUMBERS = {
+    "int": r"[-+]?[0-9][0-9_]*",
+    "float": r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML without its traps: `1e-3` is a number, `010` is ten, dates and `12:30` are text, and so is every key."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep=True) for key, value in node.value}
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":bool", ":null", ":merge"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _tag, _pattern in _NUMBERS.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list("-+.0123456789"))
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
+for _tag in ("binary", "set", "timestamp"):
+    del _Loader.yaml_constructors[f"tag:yaml.org,2002:{_tag}"]
+
+
+@dataclass
+class Document:
+    path: Path
+    values: dict[str, Any]
+    lines: dict[KeyPath, int]
+    overridden: list[KeyPath] = field(default_factory=list)
+
+    def error(self, where: KeyPath, problem: str) -> InputError:
+        """An error that names the file, the line and the key."""
+        key = ".".join(map(str, where))
+        if self.is_overridden(where):
+            return InputError(f"{self.path}, with --set: {key}: {problem}")
+        line = next((self.lines[where[:n]] for n in range(len(where), 0, -1) if where[:n] in self.lines), None)
+        return InputError(f"{self.path}{f', line {line}' if line else ''}: {key}{': ' if key else ''}{problem}")
+
+    def is_overridden(self, where: KeyPath) -> bool:
+        return any(where[: len(path)] == path for path in self.overridden)
+
+    def bases(self, where: KeyPath) -> list[Path]:
+        """The folders in which a relative path at this key is looked for. One typed in `--set` starts where you are."""
+        beside = self.path.absolute().parent
+        return [Path.cwd(), beside] if self.is_overridden(where) else [beside]
+
+
+def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
+    try:
+        values, lines = _parse(_decode(path.read_bytes()), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read the study {path}: {error.strerror}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a study is a mapping with `datasets`, `models` and `run`; `lamina init` writes one")
+    document = Document(path, values, lines)
+    for override in overrides:
+        _override(document, override)
+    return document
+
+
+def parse_value(text: str) -> Any:
+    """A value from the command line, read as it would be in the file."""
+    return _parse(text, f"'{text}'")[0]
+
+
+def _decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+def _parse(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
+    lines: dict[KeyPath, int] = {}
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None, lines
+        _index(root, (), lines, set())
+        return loader.construct_document(root), lines
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{origin}{line}: {' '.join(filter(None, [error.context, error.problem]))}{cure}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{origin}: not valid YAML: {error}") from None
+
+
+def _index(node: yaml.Node, where: KeyPath, lines: dict[KeyPath, int], seen: set[int]) -> None:
+    """Record the line of every key, and refuse a repeated one, which YAML would drop in silence."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for position, item in enumerate(node.value):
+            lines[*where, position] = item.start_mark.line + 1
+            _index(item, (*where, position), lines, seen)
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be plain text", problem_mark=key.start_mark)
+            if first := lines.get((*where, key.value)):
+                problem = f"the key '{key.value}' is repeated (first on line {first}); keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            lines[*where, key.value] = key.start_mark.line + 1
+            _index(value, (*where, key.value), lines, seen)
+
+
+def _override(document: Document, override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted:
+        raise InputError(f"--set {override}: write KEY=VALUE, as in --set run.train.lr=1e-3")
+    parts = dotted.strip().split(".")
+    where: KeyPath = ()
+    parent: Any = document.values
+    while True:
+        key, parts = _next_key(parent, parts, where, override)
+        where = (*where, key)
+        if not parts:
+            parent[key] = parse_value(text)
+            break
+        child = parent[key] if isinstance(key, int) else parent.get(key)
+        if not isinstance(child, dict | list | None):
+            raise InputError(f"--set {override}: {'.'.join(map(str, where))} is a single value, with no keys in it")
+        # A copy, because a YAML alias may share this value with another key.
+        parent[key] = {} if child is None else child.copy()
+        parent = parent[key]
+    document.overridden.append(where)
+
+
+def _next_key(parent: Any, parts: list[str], where: KeyPath, override: str) -> tuple[str | int, list[str]]:
+    """Keys can hold dots (an axis, a model's name), so the longest one that exists wins."""
+    if isinstance(parent, list):
+        if not parts[0].isdecimal() or int(parts[0]) >= len(parent):
+            raise InputError(f"--set {override}: '{parts[0]}' is not a position in a list of {len(parent)}, from 0")
+        return int(parts[0]), parts[1:]
+    for count in range(len(parts), 0, -1):
+        if (key := ".".join(parts[:count])) in parent:
+            return key, parts[count:]
+    return (".".join(parts), []) if where == ("grid",) else (parts[0], parts[1:])

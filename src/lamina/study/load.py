@@ -1,0 +1,79 @@
+"""Reading and checking a study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lamina.errors import InputError, suggest
+from lamina.shipped import shipped_studies
+from lamina.study.configs import Config, Levels, resolve_cell
+from lamina.study.document import Document, parse_value, read_document
+from lamina.study.grid import Axis, expand_grid
+from lamina.study.matching import check_conditions, satisfies
+from lamina.study.plugins import Plugin, find_plugins
+from lamina.study.schema.base import validate
+from lamina.study.schema.study import StudyFile
+
+
+@dataclass(frozen=True)
+class Study:
+    document: Document
+    file: StudyFile
+    plugins: list[Plugin]
+    axes: list[Axis]
+    configs: list[Config]
+    """One for each cell. Cells that come out the same become one run when the study is planned."""
+    levels: list[Levels]
+    """The levels of every cell, also of those that `only` leaves out."""
+    only: tuple[str, ...]
+    """The conditions that narrowed the grid."""
+
+
+def find_study(name: str | Path) -> Path:
+    """A file, or the name of a shipped study."""
+    path, shipped = Path(name), shipped_studies()
+    if path.is_file():
+        return path
+    if str(name) in shipped:
+        return shipped[str(name)]
+    beside = [str(other) for other in sorted(path.parent.glob("*.y*ml"))]
+    raise InputError(f"'{name}' is neither a study file nor a shipped study; {suggest(name, [*beside, *shipped])}")
+
+
+def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Study:
+    """`overrides` are `dotted.key=value` and `only` are `axis=value`, as on the command line."""
+    document = read_document(path, overrides)
+    plugins = find_plugins(document)
+    names = {plugin.label: plugin.name for plugin in plugins}
+    file = validate(StudyFile, {"name": path.stem} | document.values, document.error, names)
+    axes, cells = expand_grid(document, file.grid)
+    _refuse_shadowed_overrides(document, axes)
+    configs = [resolve_cell(document, file, cell, names) for cell in cells]
+    levels = [config.levels(axes) for config in configs]
+    return Study(document, file, plugins, axes, _narrow(path, configs, levels, only), levels, tuple(only))
+
+
+def _refuse_shadowed_overrides(document: Document, axes: list[Axis]) -> None:
+    for where in document.overridden:
+        dotted = ".".join(map(str, where[1:]))
+        for axis in axes:
+            in_every_cell = all(dotted in choice.settings and choice.where[1] != "include" for choice in axis.choices)
+            if where[0] == "run" and in_every_cell:
+                cure = "edit that axis" if axis.named else f"use --set 'grid.{axis.name}=[...]' or --only"
+                raise document.error(where, f"would have no effect, since the axis '{axis.name}' sets it; {cure}")
+
+
+def _narrow(path: Path, configs: list[Config], levels: list[Levels], only: Sequence[str]) -> list[Config]:
+    """Values of one axis are alternatives; different axes must all hold."""
+    conditions: dict[str, list[object]] = {}
+    for text in only:
+        axis, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--only {text}: write AXIS=VALUE, as in --only seed=0")
+        is_label = any(row.get(axis) == value for row in levels)
+        conditions.setdefault(axis, []).append(value if is_label else parse_value(value))
+    check_conditions(conditions, levels, lambda axis, problem: InputError(f"{path}: --only {axis}: {problem}"))
+    kept = [config for config, row in zip(configs, levels, strict=True) if satisfies(row, conditions)]
+    if not kept:
+        raise InputError(f"{path}: no run has {' and '.join(only)}")
+    return kept

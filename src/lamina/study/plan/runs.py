@@ -1,0 +1,67 @@
+"""The runs of a study, each with its steps up to the cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lamina.study.configs import Config, Levels
+from lamina.study.grid import Axis
+from lamina.study.load import Study
+from lamina.study.matching import satisfies
+from lamina.study.plan.splits import plan_splits
+from lamina.study.plan.subjects import Subject, plan_subject
+from lamina.study.sources import Sources
+from lamina.study.step import Step, make_id, make_step
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    id: str
+    config: Config
+    levels: Levels
+    aliases: Sequence[Levels]
+    """The levels of every cell that came out as this run."""
+    splits: dict[str, Step]
+    subject: Subject
+    caches: dict[str, Step]
+    """The caches of the splits on which the run is reported."""
+
+    def matches(self, conditions: dict[str, object]) -> bool:
+        return any(satisfies(levels, conditions) for levels in (self.levels, *self.aliases))
+
+
+def plan_runs(study: Study, sources: Sources) -> list[PlannedRun]:
+    alike: dict[str, list[PlannedRun]] = {}
+    for config in study.configs:
+        run = _plan_run(config, study.axes, sources)
+        alike.setdefault(run.id, []).append(run)
+    return [_merge(runs, study.axes) for runs in alike.values()]
+
+
+def plan_cache(config: Config, subject: Subject, split: Step) -> Step:
+    """One cache for each split, so that an analysis which needs another split leaves the others alone."""
+    options = {key: value for key, value in config.run.cache.identity().items() if key != "splits"}
+    settings = {"subject": subject.settings, "cache": options}
+    words = f"{subject.words} {split.settings['split']}"
+    return make_step("cache", words, settings, {"rows": split, **subject.inputs("subject")})
+
+
+def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
+    splits = plan_splits(config, sources)
+    subject = plan_subject(config, splits, sources)
+    reported = config.run.cache.splits or [next(name for name in ("test", "validation", "train") if name in splits)]
+    for name in reported:
+        if name not in splits:
+            problem = f"the data set '{config.dataset_name}' has no {name} split; add the file, or cut one with `split`"
+            raise config.document.error(config.place("cache", "splits"), problem)
+    caches: dict[str, Step] = {name: plan_cache(config, subject, splits[name]) for name in reported}
+    run_id = make_id(subject.words, sorted(step.key for step in (*splits.values(), *caches.values())))
+    return PlannedRun(run_id, config, config.levels(axes), (), splits, subject, caches)
+
+
+def _merge(runs: list[PlannedRun], axes: list[Axis]) -> PlannedRun:
+    """An axis has no effect on a run if all its values lead to that run."""
+    levels = dict(runs[0].levels)
+    for axis in axes:
+        if len(seen := {run.levels[axis.name] for run in runs}) > 1 and seen >= {c.level for c in axis.choices}:
+            levels[axis.name] = None
+    return replace(runs[0], levels=levels, aliases=[run.levels for run in runs[1:]])

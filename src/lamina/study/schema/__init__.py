@@ -1,0 +1,1 @@
+"""The study language: one file for each part of a study file."""

@@ -1,0 +1,80 @@
+"""`analyses`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from lamina.registry import MEASURES, STITCH_FITS
+from lamina.study.schema.base import Count, Label, Settings, Several, Share, Unordered, named_in
+
+
+class Similarity(Settings):
+    """Similarity between all pairs of a run's layers."""
+
+    measures: Annotated[Unordered[Annotated[str, named_in(MEASURES)]], Field(min_length=1)] = [
+        "cka",
+        "cosine",
+    ]
+    """The measures to compute."""
+
+
+class Depth(Settings):
+    """How deep the task needs the network to be."""
+
+    epsilon: Share = 0.1
+    """`effective_depth` is the first layer with accuracy at least 1 - epsilon, or else the last layer."""
+    tolerance: Share = 0.01
+    """`effective_depth_relative` is the first layer whose accuracy is within this of the last layer's."""
+
+
+class Pairs(Settings):
+    """Pairs of runs that differ on one axis alone."""
+
+    name: Label
+    """What the tables and the report call this experiment."""
+    vary: str
+    """The axis."""
+    where: dict[str, Any] = {}
+    """Only runs with these values of other axes."""
+    top: dict[str, Any] = {}
+    """Only pairs whose top has these values. Unset, each pair is taken in both directions."""
+
+
+class StitchOptions(Settings):
+    """What one `stitch` step depends on, beside its pair and its fit."""
+
+    max_rows: Count | None = 10_000
+    """The map is fitted on at most this many training rows, the same for every pair; null for all."""
+
+
+class Stitching(StitchOptions, Pairs):
+    """One run's first layers feed another's remaining ones, through a fitted map."""
+
+    fit: Annotated[Unordered[Annotated[str, named_in(STITCH_FITS)]], Field(min_length=1)] = ["least-squares"]
+    """How the map is fitted."""
+    controls: Unordered[Literal["self", "random"]] = ["random", "self"]
+    """`self` stitches the top to itself; `random` takes an untrained network of the bottom's architecture."""
+
+
+class Analyses(Settings):
+    """Layer-wise accuracy, loss, saturation, `cosine_to_last` and `cka_to_last` need no entry here."""
+
+    similarity: Similarity | None = None
+    """Similarity between all pairs of layers."""
+    depth: Depth = Depth()
+    """The thresholds of effective depth."""
+    stitching: Several[Stitching] = []
+    """Stitching experiments."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_key_means_defaults(cls, values: Any) -> Any:
+        return {key: {} if v is None else v for key, v in values.items()} if isinstance(values, dict) else values
+
+    @field_validator("stitching")
+    @classmethod
+    def _names_differ(cls, experiments: list[Stitching]) -> list[Stitching]:
+        names = [experiment.name for experiment in experiments]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two experiments are named '{repeated}'; rename one")
+        return experiments

@@ -1,0 +1,142 @@
+"""What all settings share: strict types, no unknown keys, and the form in which they enter an id."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from lamina.errors import InputError, suggest
+from lamina.registry import PLUGIN, Registry
+from lamina.study.document import KeyPath
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Settings")
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def check_label(label: str) -> str:
+    if not label.strip() or not all(character.isprintable() or character in "\xa0\u200d" for character in label):
+        raise ValueError(f"{label!r} is not a usable name; write one line of printable text")
+    return label
+
+
+def named_in(registry: Registry) -> AfterValidator:
+    """For `Annotated[str, ...]`: one of the registry's names, or the label of one of the study's plug-ins."""
+
+    def check(name: str, info: ValidationInfo) -> str:
+        if info.context is None:  # In a job, where the plan has already replaced labels.
+            return name if PLUGIN.fullmatch(name) else registry.check(name)
+        plugins: Mapping[str, str] = info.context if registry.takes_plugins else {}
+        if name in plugins and name in registry.entries:
+            raise InputError(f"'{name}' is both a plug-in and a built-in {registry.noun}; rename the plug-in")
+        return plugins.get(name) or Registry(registry.noun, {**registry.entries, **plugins}).check(name)
+
+    return AfterValidator(check)
+
+
+Natural = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Label = Annotated[str, BeforeValidator(_as_text), AfterValidator(check_label)]
+SplitName = Literal["train", "validation", "test"]
+Several = Annotated[list[T], BeforeValidator(_as_list)]
+"""A list, or its only item alone."""
+Unordered = Annotated[Several[T], AfterValidator(lambda items: sorted(set(items)))]
+"""Items whose order means nothing, and so stays out of ids."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                hint = "nest the keys; dots belong in `grid`" if "." in key else suggest(key, cls.model_fields)
+                raise PydanticCustomError("unknown_key", "unknown key; {hint}", {"key": key, "hint": hint})
+        return values
+
+    def unused(self) -> set[str]:
+        """The keys that have no effect, given the other settings."""
+        return set()
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that has an effect, defaults included."""
+        return self.model_dump(mode="json", exclude=self.unused())
+
+    def identity(self) -> dict[str, Any]:
+        """The settings as they enter an id: without those at their default.
+
+        So a new setting leaves old ids alone, provided that its default is the old behaviour. A released default
+        can never change, and tests/study/golden.json holds them all.
+        """
+        return self.model_dump(mode="json", exclude=self.unused(), exclude_defaults=True)
+
+
+def validate(
+    schema: type[S], values: Any, refuse: Callable[[KeyPath, str], InputError], plugins: Mapping[str, str]
+) -> S:
+    """Check `values`. `refuse` is given the place and the problem, and makes the error.
+
+    `plugins` maps the study's labels for its plug-ins to the names that settings hold in their place.
+    """
+    try:
+        return schema.model_validate(values, context=plugins)
+    except ValidationError as error:
+        raise refuse(*_explain(error.errors(), values)) from None
+
+
+def _explain(problems: list[ErrorDetails], values: Any) -> tuple[KeyPath, str]:
+    # For a key with several forms pydantic reports each; the one that got furthest is the one that the user meant.
+    first = _place(problems[0], values)
+    rivals = [problem for problem in problems if _place(problem, values)[: len(first)] == first]
+    problem = max(rivals, key=lambda rival: (len(_place(rival, values)), not rival["type"].endswith("_type")))
+    where, found = _place(problem, values), problem["input"]
+    match problem["type"]:
+        case "unknown_key":
+            return where, problem["msg"]
+        case "value_error":
+            return where, str(problem["ctx"]["error"])
+        case "missing":
+            return where, f"the key '{problem['loc'][-1]}' is missing"
+        case "too_short":
+            return where, "is empty; give at least one"
+        case "literal_error":
+            options = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            return where, f"unknown value {found!r}; {suggest(found, options)}"
+        case "model_type" | "dict_type":
+            return where, f"should be a mapping of keys to values, not {found!r}"
+    return where, f"{problem['msg'].removeprefix('Input ')}, not {'nothing' if found is None else repr(found)}"
+
+
+def _place(problem: ErrorDetails, values: Any) -> KeyPath:
+    """Pydantic's location without the parts that are its own, such as the names of a union's members."""
+    where: list[str | int] = []
+    for part in problem["loc"]:
+        if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int)):
+            where.append(part)
+            values = values[part]  # type: ignore[index]
+    return (*where, problem["ctx"]["key"]) if problem["type"] == "unknown_key" else tuple(where)

@@ -1,0 +1,67 @@
+"""Which steps of a plan are done, which would run, and why."""
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from lamina.errors import InputError, suggest
+from lamina.store.fingerprint import fingerprint
+from lamina.store.layout import Results
+from lamina.store.manifest import Manifest, damaged_output, read_manifest
+from lamina.store.publish import is_published
+from lamina.study.plan.build import Plan
+from lamina.study.step import KINDS, Step
+
+
+@dataclass(frozen=True)
+class Status:
+    state: Literal["done", "todo", "outdated"]
+    why: str = ""
+    refreshed: bool = False
+    """To be redone even if its result is valid."""
+
+
+def code_of(kind: str) -> str:
+    return fingerprint((f"steps.{kind}", *KINDS[kind].code))
+
+
+def stored_status(step: Step, results: Results, manifest_of: Callable[[str], Manifest | None] | None = None) -> Status:
+    """What the store says of a step, taking its inputs as they are now."""
+    manifest_of = manifest_of or (lambda key: read_manifest(results.step(key)))
+    manifest, kind = manifest_of(step.key), KINDS[step.kind]
+    if manifest is None:
+        return Status("todo", "no result yet")
+    if manifest.revision < kind.revision:
+        return Status("todo", "a fix in lamina corrects this step's results")
+    if name := damaged_output(results.step(step.key), manifest):
+        return Status("todo", f"its output {name} is missing or damaged")
+    for key in step.inputs.values():
+        if (source := manifest_of(key)) is None or source.digest != manifest.inputs.get(key):
+            return Status("todo", f"{key.partition('/')[0]} was redone since")
+    if manifest.code != code_of(step.kind):
+        return Status("outdated" if kind.costly else "todo", "its code has changed")
+    return Status("done")
+
+
+def assess(plan: Plan, results: Results, refresh: Collection[str] = ()) -> dict[str, Status]:
+    """`refresh` holds kinds of step, ids of steps, or `outdated`."""
+    known = {*KINDS, "outdated", *(step.id for step in plan.steps.values())}
+    for name in refresh:
+        if name not in known:
+            raise InputError(f"--refresh {name}: give a step or its id; {suggest(name, [*KINDS, 'outdated'])}")
+    manifest_of = functools.cache(lambda key: read_manifest(results.step(key)))
+    shown_in = {study.report: results.study(study.name) for study in plan.studies}
+    statuses: dict[str, Status] = {}
+    for key, step in plan.steps.items():
+        status = stored_status(step, results, manifest_of)
+        manifest = manifest_of(key)
+        pending = next((other for other in step.inputs.values() if statuses[other].state == "todo"), None)
+        if manifest and {step.kind, step.id, status.state} & set(refresh):
+            status = Status("todo", "asked to refresh", refreshed=True)
+        elif pending and status.state != "todo":
+            status = Status("todo", f"{pending.partition('/')[0]} will be redone")
+        elif manifest and status.state == "done" and key in shown_in and not is_published(manifest, shown_in[key]):
+            status = Status("todo", "stored, but the study's folder does not show it")
+        statuses[key] = status
+    return statuses

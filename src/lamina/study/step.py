@@ -1,0 +1,62 @@
+"""Steps, their kinds, and how an id is made."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lamina.store.records import digest_of
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of step. Its entry point is `run` in the module `lamina.steps.NAME`."""
+
+    costly: bool
+    """When its code changes, a cheap step reruns. A costly one is kept and shown as outdated."""
+    code: tuple[str, ...]
+    """The packages and modules, beside its entry point, on which its results depend."""
+    revision: int = 1
+    """Raise it with a fix that corrects the step's results: older ones are then redone."""
+
+
+_RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images")
+
+KINDS = {
+    "prepare": Kind(costly=True, code=("data",)),
+    "train": Kind(costly=True, code=("training", *_RUNS_A_MODEL)),
+    "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
+    "analyse": Kind(costly=False, code=("measures", "activations", "tasks")),
+    "stitch": Kind(costly=True, code=("stitching", "data.cuts", *_RUNS_A_MODEL)),
+    "tables": Kind(costly=False, code=("report.tables", "report.provenance", "data.prepared")),
+    "report": Kind(costly=False, code=("report",)),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str
+    id: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    """For each role, the key of the step that fills it."""
+
+    @property
+    def key(self) -> str:
+        """Its folder in the store."""
+        return f"{self.kind}/{self.id}"
+
+    @property
+    def slug(self) -> str:
+        return self.id.rpartition("-")[0]
+
+
+def make_id(words: str, content: Any) -> str:
+    """A readable slug and a hash. `words` must follow from the content, and never hold a user's label."""
+    slug = re.sub(r"[^a-z0-9]+", "-", words.lower())[:80].strip("-")
+    return f"{slug}-{digest_of(content)[:16]}"
+
+
+def make_step(kind: str, words: str, settings: dict[str, Any], inputs: Mapping[str, Step]) -> Step:
+    keys = {role: step.key for role, step in inputs.items()}
+    return Step(kind, make_id(words, [kind, settings, keys]), settings, keys)
