@@ -1,0 +1,1 @@
+"""The layered-model interface, and one file for each family of models."""

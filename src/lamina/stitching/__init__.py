@@ -1,0 +1,1 @@
+"""Stitchers, their fitting, and the error of stitched networks (Bansal, Nakkiran and Barak 2021)."""

@@ -1,0 +1,43 @@
+"""Gathering a task's scores over layers and batches."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lamina.models.layered import LayeredModel
+from lamina.tasks.task import Batch, Scores, Task
+
+
+def stack_layers(by_layer: Sequence[dict[str, Tensor]]) -> Scores:
+    return {name: torch.stack([scores[name] for scores in by_layer]).cpu().numpy() for name in by_layer[0]}
+
+
+@dataclass
+class Tally:
+    """Scores of batch after batch."""
+
+    task: Task
+    _scores: list[Scores] = field(default_factory=list)
+    _labels: list[NDArray[Any]] = field(default_factory=list)
+
+    def add(self, batch: Batch, by_layer: Sequence[dict[str, Tensor]]) -> None:
+        self._scores.append(stack_layers(by_layer))
+        self._labels.append(batch.labels.cpu().numpy())
+
+    def metrics(self) -> dict[str, NDArray[np.float64]]:
+        scores = {name: np.concatenate([part[name] for part in self._scores], axis=1) for name in self._scores[0]}
+        return self.task.metrics(scores, np.concatenate(self._labels))
+
+
+@torch.no_grad()
+def evaluate(model: LayeredModel, task: Task, batches: Iterable[Batch]) -> dict[str, NDArray[np.float64]]:
+    """The task's metrics at layers 1 to L. The model must be in evaluation mode."""
+    tally = Tally(task)
+    for batch in batches:
+        tally.add(batch, [task.score(model, state, batch) for state in model.states(model.embed(batch.inputs))])
+    return tally.metrics()
