@@ -1,0 +1,1 @@
+"""From the steps' rows to tables, figures and one HTML page."""

@@ -1,0 +1,34 @@
+"""Values pooled over seeds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: NDArray[np.int64]
+    mean: NDArray[np.float64]
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+
+    @property
+    def middle(self) -> int:
+        """The position of the layer at half depth."""
+        return (len(self.x) - 1) // 2
+
+
+def pool(rows: pl.DataFrame, x: str, y: str = "value") -> Curve | None:
+    """The mean and range of `y` at each `x`. If one value there is undefined, so is the mean."""
+    if rows.is_empty():
+        return None
+    value = pl.col(y)
+    pooled = rows.group_by(x).agg(mean=value.mean(), low=value.nan_min(), high=value.nan_max()).sort(x)
+    return Curve(*(column.to_numpy() for column in pooled))
+
+
+def of_runs(rows: pl.DataFrame, runs: Iterable[str], column: str = "run") -> pl.DataFrame:
+    return rows.filter(pl.col(column).is_in(list(runs)))

@@ -1,0 +1,110 @@
+"""How runs are laid out: seeds are pooled into groups, and the other axes become panels and colours."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+PALETTE = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+"""Okabe and Ito's colours, which stay apart under the common kinds of colour blindness."""
+
+_PANEL_KEYS = frozenset({"dataset", "data", "model", "model_args"})
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ in their seed alone."""
+
+    runs: list[str]
+    title: str
+    label: str
+    """What sets it apart within a panel."""
+    colour: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    groups: list[Group]
+
+
+@dataclass(frozen=True)
+class Layout:
+    groups: list[Group]
+    panels: list[Panel]
+
+    def by_run(self) -> dict[str, Group]:
+        return {run: group for group in self.groups for run in group.runs}
+
+
+def lay_out(runs: pl.DataFrame, axes: Sequence[Mapping[str, Any]]) -> Layout:
+    """`axes` gives each axis's `name`, and the keys that it `sets`."""
+    rows = runs.to_dicts()
+    axes = [axis for axis in axes if axis["sets"] != ["seed"] and len({row[axis["name"]] for row in rows}) > 1]
+    names = [axis["name"] for axis in axes]
+    across = [axis["name"] for axis in axes if any(key.split(".")[0] in _PANEL_KEYS for key in axis["sets"])]
+    coloured = [name for name in names if name not in across] or across[-1:]
+    while len(coloured) > 1 and len({_words(row, coloured) for row in rows}) > len(PALETTE):
+        coloured.pop()
+    across = [name for name in names if name not in coloured]
+
+    def label(row: Mapping[str, Any]) -> str:
+        return _words(row, coloured) or ("other" if coloured else str(row["model"]))
+
+    labels = list(dict.fromkeys(map(label, rows)))
+    colours = dict(zip(labels, colours_for(len(labels)), strict=True))
+    members: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for row in rows:
+        members.setdefault(tuple(row[name] for name in names), []).append(row)
+    groups = [
+        (
+            first,
+            Group(
+                [row["run"] for row in same], _words(first, names) or label(first), label(first), colours[label(first)]
+            ),
+        )
+        for same in members.values()
+        for first in same[:1]
+    ]
+    return Layout([group for _, group in groups], _panels(groups, across))
+
+
+def colours_for(count: int) -> list[str]:
+    if count <= len(PALETTE):
+        return list(PALETTE[:count])
+    return [to_hex(colormaps["viridis"](0.9 * position / (count - 1))) for position in range(count)]
+
+
+def _panels(groups: list[tuple[dict[str, Any], Group]], across: list[str]) -> list[Panel]:
+    """A group on which an axis has no effect is drawn in every panel that it fits."""
+
+    def fits(place: tuple[Any, ...], panel: tuple[Any, ...]) -> bool:
+        return all(mine is None or mine == theirs for mine, theirs in zip(place, panel, strict=True))
+
+    places = [tuple(row[name] for name in across) for row, _ in groups]
+    distinct = list(dict.fromkeys(places))
+    covered = {place for place, other in itertools.permutations(distinct, 2) if None in place and fits(place, other)}
+    return [
+        Panel(
+            _words(dict(zip(across, panel, strict=True)), across),
+            [group for place, (_, group) in zip(places, groups, strict=True) if fits(place, panel)],
+        )
+        for panel in distinct
+        if panel not in covered
+    ]
+
+
+def _words(row: Mapping[str, Any], axes: Sequence[str]) -> str:
+    """A name speaks for itself; any other value comes with its axis."""
+    words = []
+    for axis in axes:
+        if (level := row[axis]) is not None:
+            is_name = isinstance(level, str) and not level[:1].isdigit() and level[:1] not in "[{"
+            plain = is_name and level not in ("none", "default")
+            shown = int(level) if isinstance(level, float) and level.is_integer() else level
+            words.append(level if plain else f"{axis.rpartition('.')[2]}={shown}")
+    return ", ".join(words)

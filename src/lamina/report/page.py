@@ -1,0 +1,91 @@
+"""The report: figures as files, and one HTML page that needs nothing beside it."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import polars as pl
+
+from lamina.report.figures.canvas import STYLE, Chart
+from lamina.report.figures.layers import layer_charts
+from lamina.report.figures.similarity import similarity_charts
+from lamina.report.figures.stitching import stitching_charts
+from lamina.report.figures.training import training_charts
+from lamina.report.findings import Findings, find
+from lamina.report.groups import Layout, lay_out
+from lamina.report.tables import Tables
+
+SECTIONS = {
+    "Layer by layer": layer_charts,
+    "Similarity": similarity_charts,
+    "Stitching": stitching_charts,
+    "Training": training_charts,
+}
+
+
+def write_report(
+    tables: Tables, folder: Path, *, name: str, axes: Sequence[Mapping[str, Any]], only: Sequence[str]
+) -> Findings:
+    layout = lay_out(tables["runs"], axes)
+    findings = find(tables, layout)
+    (folder / "figures").mkdir()
+    with matplotlib.rc_context(STYLE):
+        sections = {
+            heading: [_save(chart, folder / "figures") for chart in charts(tables, layout)]
+            for heading, charts in SECTIONS.items()
+        }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lamina.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        name=name,
+        only=only,
+        findings=findings,
+        notices=_notices(tables, layout),
+        sections={heading: figures for heading, figures in sections.items() if figures},
+        tables=tables,
+        data=[row | {"class_counts": json.loads(row["class_counts"])} for row in tables["data"].to_dicts()],
+        settings=_settings(tables),
+        environments=_environments(tables["steps"]),
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8")
+    return findings
+
+
+def _save(chart: Chart, folder: Path) -> dict[str, Any]:
+    stem = re.sub(r"[^\w-]", "_", chart.name, flags=re.ASCII)
+    chart.figure.savefig(folder / f"{stem}.png")
+    # The layout is settled, and finding it again would take most of the time.
+    chart.figure.set_layout_engine("none")
+    chart.figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
+    image = base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
+    width = round(chart.figure.get_figwidth() * 100)
+    return {"stem": stem, "title": chart.title, "caption": chart.caption, "image": image, "width": width}
+
+
+def _notices(tables: Tables, layout: Layout) -> list[tuple[str, str]]:
+    """Each notice once, with the settings that it is about."""
+    groups, notices = layout.by_run(), []
+    for (text,), rows in tables["notices"].partition_by("notice", as_dict=True).items():
+        titles = list(dict.fromkeys(groups[run].title for run in rows["run"]))
+        more = f"; and {len(titles) - 4} more" if len(titles) > 4 else ""
+        notices.append((text, "every setting" if len(titles) == len(layout.groups) else "; ".join(titles[:4]) + more))
+    return notices
+
+
+def _settings(tables: Tables) -> list[tuple[str, list[str]]]:
+    values = tables["settings"].group_by("setting").agg(pl.col("value").unique(maintain_order=True))
+    return list(values.sort("setting").iter_rows())
+
+
+def _environments(steps: pl.DataFrame) -> list[tuple[str, int, dict[str, Any]]]:
+    counts = steps.group_by("step", "environment", maintain_order=True).agg(pl.col("id").n_unique())
+    return [(step, count, json.loads(environment)) for step, environment, count in counts.iter_rows()]

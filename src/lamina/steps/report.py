@@ -1,0 +1,20 @@
+"""All that the study's folder shows: the page, its figures and its tables."""
+
+import shutil
+from dataclasses import asdict
+
+from lamina.report.page import write_report
+from lamina.report.tables import load_tables
+from lamina.steps.job import Job
+from lamina.store.records import write_record
+
+
+def run(job: Job) -> None:
+    source = job.input("tables")
+    tables = load_tables(source)
+    findings = write_report(tables, job.out, **job.settings)
+    notices = tables["notices"]["notice"].unique(maintain_order=True).to_list()
+    write_record(job.out / "findings.json", asdict(findings) | {"notices": notices})
+    (job.out / "tables").mkdir()
+    for name in (f"{table}.{suffix}" for table in tables for suffix in ("parquet", "csv")):
+        shutil.copyfile(source / name, job.out / "tables" / name)

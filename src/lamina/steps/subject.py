@@ -1,0 +1,33 @@
+"""Loading the network that a step works on. `lamina.study.plan.subjects` is the other end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from lamina.data.prepared import PreparedSplit
+from lamina.errors import InputError
+from lamina.models.build import Network, Shape, build_network, load_trained
+from lamina.steps.job import Job
+from lamina.study.schema.model import Model
+
+INFERENCE_BATCH = 128
+
+
+def device_of(job: Job) -> torch.device:
+    if job.gpus and not torch.cuda.is_available():
+        raise InputError(f"`resources.{job.step.kind}.gpus` asks for a GPU, and torch finds none; set it to 0")
+    return torch.device("cuda" if job.gpus else "cpu")
+
+
+def load_subject(job: Job, role: str, settings: Mapping[str, Any], split: PreparedSplit) -> Network:
+    """The trained network in the input `role`, if there is one; or else the model as it comes, shaped to `split`."""
+    torch.set_num_threads(job.threads)
+    device, model = device_of(job), Model.model_validate(settings["model"])
+    if role in job.step.inputs:
+        network = load_trained(model, job.input(role))
+    else:
+        data = split.summary
+        network = build_network(model, Shape(data.classes, data.channels, data.image_size), settings["seed"])
+    network.model.to(device)
+    return network

@@ -1,0 +1,13 @@
+"""The tables of one study, as it is now planned."""
+
+from lamina.report.provenance import gather_provenance
+from lamina.report.tables import COLUMNS, gather_runs, gather_table, save_tables, with_plugin_labels
+from lamina.steps.job import Job
+
+
+def run(job: Job) -> None:
+    runs, parts, results = job.settings["runs"], job.settings["parts"], job.frozen.results
+    tables = {name: with_plugin_labels(gather_table(name, parts, results), job.settings["plugins"]) for name in COLUMNS}
+    save_tables(
+        {"runs": gather_runs(runs, parts, results), **tables, **gather_provenance(runs, parts, results)}, job.out
+    )
