@@ -1,0 +1,40 @@
+"""Options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lamina.shipped import DEFAULT_STUDY
+from lamina.study.load import Study, find_study, load_study
+
+OWN_STUDY = Path("study.yaml")
+DEFAULT_RESULTS = Path("results")
+
+StudiesArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[STUDY]...",
+        help="A study file, or the name of a shipped study. Without one: study.yaml or config/config.yaml if you have "
+        "it, or else the shipped study `digits`.",
+    ),
+]
+ResultsOption = Annotated[
+    Path, typer.Option("--results", metavar="DIR", help="The results folder. Studies may share one.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in `run.train.lr=1e-3`. Repeatable."),
+]
+OnlyOption = Annotated[
+    list[str] | None, typer.Option("--only", metavar="AXIS=VALUE", help="Only the runs with this value. Repeatable.")
+]
+
+
+def load_studies(
+    names: Sequence[str] | None, overrides: Sequence[str] | None, only: Sequence[str] | None
+) -> list[Study]:
+    default = next((path for path in (OWN_STUDY, Path("config/config.yaml")) if path.is_file()), DEFAULT_STUDY)
+    paths = dict.fromkeys(find_study(name) for name in names or [str(default)])
+    return [load_study(path, overrides or (), only or ()) for path in paths]

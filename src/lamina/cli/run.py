@@ -1,0 +1,72 @@
+"""`lamina run` and `lamina status`."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, ResultsOption, SetOption, StudiesArgument, load_studies
+from lamina.launch import summary
+from lamina.launch.driver import pass_through, run_plan, snakemake_command
+from lamina.launch.folder import freeze, results_at
+
+_PREVIEWS = frozenset(
+    {"-n", "--dry-run", "--dryrun", "--dag", "--rulegraph", "--filegraph", "--list", "--lint", "--summary"}
+)
+"""Snakemake's options that describe a workflow without running it."""
+
+
+def run(
+    context: typer.Context,
+    studies: StudiesArgument = None,
+    results: ResultsOption = DEFAULT_RESULTS,
+    overrides: SetOption = None,
+    only: OnlyOption = None,
+    cores: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cores to use. Default: all.")] = None,
+    profile: Annotated[str | None, typer.Option(metavar="NAME_OR_DIR", help="A Snakemake profile.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Say what would run, and change nothing.")] = False,
+    refresh: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="STEP", help="Redo a kind of step (`train`), one step by its id, or all that is `outdated`."
+        ),
+    ] = None,
+) -> None:
+    """Bring studies up to date. Whatever follows `--` goes to Snakemake."""
+    extra: list[str] = context.obj or []
+    preview = dry_run or not _PREVIEWS.isdisjoint(extra)
+    loaded = load_studies(studies, overrides, only)
+    command = snakemake_command(cores, profile, [*extra, *["--dry-run"] * dry_run])
+    frozen = freeze(loaded, results_at(results), refresh or (), preview=preview)
+    if preview and extra:
+        with tempfile.TemporaryDirectory() as scratch:
+            raise typer.Exit(pass_through(frozen, command, Path(scratch)))
+    for study, plan in zip(loaded, frozen.plan.studies, strict=True):
+        summary.OUT.print(f"{plan.name}: {len(plan.runs)} run{'s' * (len(plan.runs) > 1)}, from {study.document.path}")
+    if preview:
+        summary.print_caveats(frozen)
+        summary.print_status(frozen)
+    else:
+        raise typer.Exit(run_plan(frozen, command))
+
+
+def status(
+    studies: StudiesArgument = None,
+    results: ResultsOption = DEFAULT_RESULTS,
+    overrides: SetOption = None,
+    only: OnlyOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="A list with each step, its id, its state and why.")] = False,
+) -> None:
+    """What is done and what would run, and why."""
+    frozen = freeze(load_studies(studies, overrides, only), results_at(results), preview=True)
+    summary.print_caveats(frozen)
+    if not as_json:
+        summary.print_status(frozen)
+        return
+    steps = frozen.plan.steps
+    rows = [
+        {"step": steps[k].kind, "id": steps[k].id, "state": s.state, "why": s.why} for k, s in frozen.statuses.items()
+    ]
+    print(json.dumps(rows, indent=1))

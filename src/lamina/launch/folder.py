@@ -1,0 +1,98 @@
+"""The folder in which one launch's Snakemake works.
+
+Each launch has its own, with the frozen plan, one marker for each finished step, and Snakemake's logs and locks. So
+nothing that Snakemake remembers can outlive a launch or block the next one, and no user's text is in its paths.
+"""
+
+import contextlib
+import os
+import time
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from lamina.errors import InputError
+from lamina.store.layout import Results
+from lamina.study.frozen import PLAN_VARIABLE, FrozenPlan
+from lamina.study.load import Study
+from lamina.study.plan.build import make_plan
+from lamina.study.state import assess
+from lamina.study.step import KINDS
+from lamina.tracking.target import is_behind
+
+TRACKED = "done/track"
+
+
+def marker(key: str) -> str:
+    return f"done/{key}"
+
+
+def job_log(key: str) -> str:
+    """What the job printed outside the step itself, whose own log is in the store."""
+    return f"logs/{key}.log"
+
+
+def results_at(path: Path) -> Results:
+    root = path.expanduser().absolute()
+    if (nearest := next(folder for folder in (root, *root.parents) if folder.exists())) and not nearest.is_dir():
+        raise InputError(f"the results cannot go in {root}, because {nearest} is a file; give another --results")
+    return Results(root.resolve())
+
+
+def freeze(studies: Sequence[Study], results: Results, refresh: Collection[str] = (), *, preview: bool) -> FrozenPlan:
+    plan = make_plan(studies, results, preview=preview)
+    launch = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
+    return FrozenPlan(launch, Path.cwd(), results, plan, assess(plan, results, refresh))
+
+
+@dataclass(frozen=True)
+class Launch:
+    frozen: FrozenPlan
+    folder: Path
+
+    @classmethod
+    def create(cls, frozen: FrozenPlan, parent: Path | None = None) -> "Launch":
+        launch = cls(frozen, (parent or frozen.results.scratch / "launches") / frozen.launch)
+        frozen.save(launch.folder / "plan.json")
+        for kind in KINDS:
+            (launch.folder / marker(kind)).mkdir(parents=True)
+        for key, status in frozen.statuses.items():
+            if status.state != "todo":
+                (launch.folder / marker(key)).touch()
+        if not frozen.todo and not is_behind(frozen):
+            (launch.folder / TRACKED).touch()
+        return launch
+
+    @property
+    def has_work(self) -> bool:
+        return not (self.folder / TRACKED).exists()
+
+    def is_done(self, key: str) -> bool:
+        return (self.folder / marker(key)).exists()
+
+    def environment(self) -> dict[str, str]:
+        """What jobs must inherit. They start in another folder, so their module path is made absolute."""
+        paths = [str(self.frozen.origin / path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+        return {PLAN_VARIABLE: str(self.folder / "plan.json")} | (
+            {"PYTHONPATH": os.pathsep.join(paths)} if paths else {}
+        )
+
+
+@contextlib.contextmanager
+def sole_launcher(frozen: FrozenPlan) -> Iterator[None]:
+    """Different studies may run side by side on one store, but each study has one launcher."""
+    folder = frozen.results.scratch / "launchers"
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as locks:
+        for study in frozen.plan.studies:
+            try:
+                locks.enter_context(FileLock(folder / study.name).acquire(blocking=False))
+            except Timeout:
+                where = frozen.results.root
+                raise InputError(
+                    f"the study '{study.name}' is already running in {where}; wait for it, or stop it"
+                ) from None
+        yield

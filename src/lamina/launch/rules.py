@@ -1,0 +1,143 @@
+"""The plan as the Snakefile sees it: markers, input functions, resources and hooks."""
+
+import atexit
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from lamina.errors import InputError
+from lamina.launch import summary
+from lamina.launch.folder import TRACKED, Launch, freeze, job_log, marker, results_at, sole_launcher
+from lamina.shipped import DEFAULT_STUDY
+from lamina.study.frozen import PLAN_VARIABLE, inherited_plan
+from lamina.study.load import load_study
+from lamina.tracking.target import tracking_log
+
+MOST_SHARED_THREADS = 16
+_RESOURCES = {"memory": "mem_mb", "time": "runtime", "gpus": "gpu"}
+_FALLBACK_MEMORY = 1000
+
+
+class Rules:
+    def __init__(self, workflow: Any) -> None:
+        """Only the launching process plans. Under `lamina run`, and in a cluster's jobs, the plan is inherited."""
+        self._workflow = workflow
+        self._held = contextlib.ExitStack()
+        self._plans_itself = PLAN_VARIABLE not in os.environ and workflow.is_main_process
+        self._keep_folder = False
+        with _as_exit_status():
+            if self._plans_itself:
+                self._launch = self._new_launch()
+            else:
+                self._launch = Launch(inherited_plan(), Path(os.environ[PLAN_VARIABLE]).parent)
+        self._plan = self._launch.frozen.plan
+        self._waiting = Counter(self._plan.steps[key].kind for key in self._launch.frozen.todo)
+        atexit.register(self._close)
+
+    @property
+    def folder(self) -> str:
+        return str(self._launch.folder)
+
+    @property
+    def targets(self) -> list[str]:
+        """While steps run, the follower keeps MLflow up to date; the `track` rule is for when none does."""
+        return [*(marker(study.report) for study in self._plan.studies), *([] if self._waiting else [TRACKED])]
+
+    def marker(self, kind: str) -> str:
+        return marker(f"{kind}/{{id}}")
+
+    def log(self, kind: str) -> str:
+        return job_log(f"{kind}/{{id}}")
+
+    def inputs(self, kind: str) -> Callable[[Any], list[str]]:
+        return lambda wildcards: sorted({*map(marker, self._plan.steps[f"{kind}/{wildcards.id}"].inputs.values())})
+
+    def resources(self, kind: str) -> dict[str, Callable[..., Any]]:
+        """Only those that the study sets, because a rule's own resources replace the site's defaults."""
+        needs = [need for key, need in self._plan.needs.items() if self._plan.steps[key].kind == kind]
+        return {
+            theirs: self._resource(kind, ours, theirs)
+            for ours, theirs in _RESOURCES.items()
+            if any(getattr(need, ours) for need in needs)
+        }
+
+    def _resource(self, kind: str, ours: str, theirs: str) -> Callable[..., Any]:
+        default = self._workflow.resource_settings._parsed_default_resources.get(theirs)
+
+        def value(wildcards: Any, **context: Any) -> Any:
+            asked = getattr(self._plan.needs[f"{kind}/{wildcards.id}"], ours)
+            found = default.evaluate(wildcards, **context).value if asked is None else asked
+            # Snakemake takes None for any resource but memory.
+            return found or (_FALLBACK_MEMORY if ours == "memory" else None)
+
+        return value
+
+    def threads(self, kind: str) -> Callable[[Any], int]:
+        """Unless the study says: one, or a share of this machine's cores for the steps that only run a model."""
+        cores = self._workflow.resource_settings.cores
+        local = not self._workflow.resource_settings.nodes or self._workflow.resource_settings.nodes == cores
+        shared = kind in ("cache", "analyse", "stitch") and cores and local
+        share = min(MOST_SHARED_THREADS, max(1, cores // max(1, self._waiting[kind]))) if shared else 1
+        return lambda wildcards: self._plan.needs[f"{kind}/{wildcards.id}"].threads or share
+
+    def start(self) -> None:
+        self._keep_folder = True
+        if self._plans_itself:
+            with _as_exit_status():
+                self._held.enter_context(sole_launcher(self._launch.frozen))
+        if self._launch.frozen.todo:
+            self._held.enter_context(self._follower())
+
+    def finish(self, *, succeeded: bool) -> None:
+        self._held.close()
+        self._keep_folder = not succeeded
+        if self._plans_itself:
+            summary.print_outcome(self._launch)
+
+    def _new_launch(self) -> Launch:
+        """From the study file itself: Snakemake's `config` merges files, and reads `1e-3` as text."""
+        settings = self._workflow.config_settings
+        if unknown := set(settings.config) - {"results"}:
+            raise InputError(f"--config takes only `results`; for {', '.join(sorted(unknown))} use `lamina run --set`")
+        if self._workflow.overwrite_workdir:
+            raise InputError("--directory is not supported; choose the results folder with --config results=DIR")
+        studies = [load_study(Path(path)) for path in settings.configfiles or [DEFAULT_STUDY]]
+        preview = self._workflow.output_settings.dryrun
+        frozen = freeze(studies, results_at(Path(str(settings.config.get("results", "results")))), preview=preview)
+        launch = Launch.create(frozen, Path(tempfile.gettempdir()) if preview else None)
+        os.environ.update(launch.environment())
+        summary.print_caveats(frozen)
+        return launch
+
+    @contextlib.contextmanager
+    def _follower(self) -> Iterator[None]:
+        """Its own session, so that it outlives a Ctrl-C for long enough to record what was stopped."""
+        with tracking_log(self._launch.frozen.results).open("a") as log:
+            command = [sys.executable, "-m", "lamina.tracking", "--follow"]
+            with subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            ) as process:
+                yield
+        if process.returncode == 0:
+            (self._launch.folder / TRACKED).touch()
+
+    def _close(self) -> None:
+        self._held.close()
+        if self._plans_itself and not self._keep_folder:
+            shutil.rmtree(self._launch.folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _as_exit_status() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        summary.print_error(str(error))
+        sys.exit(2)

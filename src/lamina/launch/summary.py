@@ -1,0 +1,131 @@
+"""What the terminal shows before and after a launch."""
+
+from collections import Counter
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from lamina.launch.folder import TRACKED, Launch, job_log
+from lamina.store.journal import JournalReader
+from lamina.store.layout import log_tail
+from lamina.store.records import read_record
+from lamina.study.frozen import FrozenPlan
+from lamina.study.plan.build import Plan
+from lamina.study.step import KINDS
+from lamina.tracking.target import tracking_log
+
+SNAKEMAKE_LOG = "snakemake.log"
+MOST_ROWS, MOST_FAILURES = 24, 3
+
+# No markup, so that a label with brackets or colons stays text; no wrapping, so that a path can be copied.
+OUT = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+ERR = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def print_error(message: str) -> None:
+    ERR.print(f"error: {message}", style="red")
+
+
+def print_warning(message: str) -> None:
+    ERR.print(f"warning: {message}", style="yellow")
+
+
+def step_titles(plan: Plan) -> dict[str, str]:
+    """Each step in the study's own words."""
+    titles = {
+        key: step.kind if step.slug == step.kind else f"{step.kind} {step.slug}" for key, step in plan.steps.items()
+    }
+    for run in (run for study in plan.studies for run in study.runs):
+        titles |= {key: f"{plan.steps[key].kind} ({run.title})" for key in run.steps}
+    return titles
+
+
+def print_caveats(frozen: FrozenPlan) -> None:
+    for notice in frozen.plan.notices:
+        print_warning(notice)
+    outdated = Counter(frozen.plan.steps[key].kind for key, s in frozen.statuses.items() if s.state == "outdated")
+    if outdated:
+        counts = ", ".join(f"{count} {kind}" for kind, count in outdated.items())
+        print_warning(f"outdated steps ({counts}): their code has changed. They are kept until --refresh outdated")
+
+
+def print_status(frozen: FrozenPlan) -> None:
+    steps, states = frozen.plan.steps, ("done", "outdated", "todo")
+    counts: Counter[tuple[str, str]] = Counter(
+        (steps[key].kind, status.state) for key, status in frozen.statuses.items()
+    )
+    rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in KINDS]
+    _print_table(["step", *states], [row for row in rows if any(row[1:])])
+    titles = step_titles(frozen.plan)
+    lines = [f"{s.state}: {titles[key]}: {s.why}" for key, s in frozen.statuses.items() if s.state != "done"]
+    OUT.print("\n".join(lines[:MOST_ROWS]) or "Everything is up to date.")
+    if len(lines) > MOST_ROWS:
+        OUT.print(f"... and {len(lines) - MOST_ROWS} more; `lamina status --json` lists them all")
+
+
+def print_outcome(launch: Launch) -> int:
+    """Failures, then each finished study's findings. Returns the exit status."""
+    frozen = launch.frozen
+    status = 0 if all(launch.is_done(key) for key in frozen.todo) else _print_failures(launch)
+    if not (launch.folder / TRACKED).exists():
+        print_warning(f"MLflow is not up to date; the next run catches up. See {tracking_log(frozen.results)}")
+    for study in frozen.plan.studies:
+        page = frozen.results.study(study.name) / "report.html"
+        if launch.is_done(study.report):
+            _print_findings(page.parent)
+            OUT.print(f"Report: {page}")
+        elif page.exists():
+            print_warning(f"{page} is from an earlier run, and does not show the study as it is now")
+    return status
+
+
+def _print_failures(launch: Launch) -> int:
+    frozen = launch.frozen
+    titles, outcomes = step_titles(frozen.plan), []
+    failures: dict[str, list[str]] = {}
+    for key in frozen.todo:
+        if launch.is_done(key) or not (launch.folder / job_log(key)).exists():
+            continue
+        folder = frozen.results.step(key)
+        attempts = [attempt for attempt in JournalReader(folder.journal).attempts() if attempt.launch == frozen.launch]
+        outcomes.append(outcome := attempts[-1].outcome if attempts else "failed")
+        if outcome == "refused":
+            words = str(attempts[-1].error)
+        else:
+            log = folder.log if attempts and outcome != "finished" else launch.folder / job_log(key)
+            cause = "was killed, perhaps for lack of memory or time" if outcome == "running" else "failed"
+            words = f"the job {cause}. The end of {log}:\n{log_tail(log)}"
+        failures.setdefault(words, []).append(titles[key])
+    for words, steps in list(failures.items())[:MOST_FAILURES]:
+        print_error(f"{steps[0]}{f' and {len(steps) - 1} more' if len(steps) > 1 else ''}: {words}")
+    if len(failures) > MOST_FAILURES:
+        print_error(f"{len(failures) - MOST_FAILURES} more steps failed; their logs are in {frozen.results.store}")
+    if not failures and (log := launch.folder / SNAKEMAKE_LOG).exists():
+        print_error(f"Snakemake stopped with steps left to do. The end of {log}:\n{log_tail(log)}")
+    return 2 if set(outcomes) == {"refused"} else 1
+
+
+def _print_findings(folder: Path) -> None:
+    findings = read_record(folder / "findings.json")
+    for overview in findings["overviews"]:
+        OUT.print(f"\n{overview['title']}", style="bold")
+        _print_table(overview["header"], overview["rows"][:MOST_ROWS])
+        if len(overview["rows"]) > MOST_ROWS:
+            OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more settings")
+    for sentence in findings["sentences"]:
+        OUT.print(f"- {sentence}")
+    for notice in findings["notices"][:MOST_FAILURES]:
+        print_warning(notice)
+    if len(findings["notices"]) > MOST_FAILURES:
+        print_warning(f"the report lists {len(findings['notices']) - MOST_FAILURES} more notices")
+
+
+def _print_table(header: list[str], rows: list[list[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for position, name in enumerate(header):
+        table.add_column(name, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    OUT.print(table, soft_wrap=False)

@@ -1,0 +1,1 @@
+"""From journals to MLflow. Jobs never import this package, and nothing else imports mlflow."""

@@ -1,0 +1,85 @@
+"""Where MLflow's data goes, and whether it is up to date. Imports no mlflow, so the launcher can ask."""
+
+import contextlib
+import os
+import re
+import shutil
+import sqlite3
+from pathlib import Path
+
+from filelock import FileLock
+
+from lamina.store.layout import Results
+from lamina.store.manifest import read_manifest
+from lamina.store.records import digest_of, write_atomically
+from lamina.study.frozen import FrozenPlan
+from lamina.study.plan.build import StudyPlan
+
+EMBEDDED_URI = "sqlite:///mlflow.db"
+"""Relative to the results folder, whose own path may hold characters that a URI cannot."""
+
+QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+"""Must be in the environment before mlflow is imported."""
+
+
+def own_server() -> str | None:
+    """The user's own tracking URI, if they set one."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+
+
+def writer_lock(results: Results) -> FileLock:
+    """Launches that share a results folder take turns, since SQLite fails when several create it at once."""
+    results.scratch.mkdir(parents=True, exist_ok=True)
+    return FileLock(results.scratch / "mlflow.lock")
+
+
+def tracking_log(results: Results) -> Path:
+    return results.scratch / "tracking.log"
+
+
+def artifact_location(results: Results, study: str) -> str:
+    return (results.mlflow_artifacts / digest_of(study)[:12]).as_uri()
+
+
+def adopt_database(results: Results) -> None:
+    """MLflow stores absolute artifact paths. Point them here, in case the results folder was moved or copied."""
+    if not results.mlflow_database.exists():
+        shutil.rmtree(_stamps(results), ignore_errors=True)
+        return
+    here, folder = results.mlflow_artifacts.as_uri(), f"/{results.mlflow_artifacts.name}"
+    with contextlib.closing(sqlite3.connect(results.mlflow_database, timeout=60)) as database, database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
+            return
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            for row, uri in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
+                _, found, rest = uri.rpartition(f"{folder}/")
+                if found and uri != f"{here}/{rest}":
+                    database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (f"{here}/{rest}", row))
+
+
+def is_behind(frozen: FrozenPlan) -> bool:
+    """Whether MLflow may lack something that the journals hold. A user's own server is always asked."""
+    if own_server() or not frozen.results.mlflow_database.exists():
+        return True
+    stamps = ((_stamps(frozen.results) / study.name, study) for study in frozen.plan.studies)
+    return any(not path.exists() or path.read_text() != _state(frozen, study) for path, study in stamps)
+
+
+def mark(frozen: FrozenPlan, study: StudyPlan, *, complete: bool) -> None:
+    """Record whether the embedded store shows the whole study, finished."""
+    if not own_server():
+        write_atomically(_stamps(frozen.results) / study.name, _state(frozen, study).encode() if complete else b"")
+
+
+def _stamps(results: Results) -> Path:
+    return results.scratch / "tracked"
+
+
+def _state(frozen: FrozenPlan, study: StudyPlan) -> str:
+    keys = [*study.shared_steps, *(key for run in study.runs for key in run.steps)]
+    attempts = [manifest and manifest.attempt for key in keys for manifest in [read_manifest(frozen.results.step(key))]]
+    return digest_of([str(frozen.results.root), attempts])

@@ -1,0 +1,45 @@
+"""The one writer of MLflow."""
+
+import sys
+
+from mlflow import MlflowClient
+
+from lamina.study.frozen import FrozenPlan
+from lamina.tracking import target
+from lamina.tracking.mirror import Mirror
+from lamina.tracking.nodes import Journals
+
+
+class Tracker:
+    def __init__(self, frozen: FrozenPlan) -> None:
+        self._frozen = frozen
+        self._journals = Journals(frozen)
+        self._mirrors: dict[str, Mirror] = {}
+
+    def sync(self, *, final: bool) -> bool:
+        try:
+            with target.writer_lock(self._frozen.results):
+                self._sync(final)
+        except Exception as error:
+            # What MLflow holds is unknown now, so it is read again next time.
+            self._mirrors.clear()
+            print(target.without_credentials(f"MLflow was not updated: {error!r}"), file=sys.stderr, flush=True)
+            return False
+        return True
+
+    def _sync(self, final: bool) -> None:
+        frozen, server = self._frozen, target.own_server()
+        self._journals.read()
+        for study in frozen.plan.studies:
+            if study.name not in self._mirrors:
+                if not server:
+                    target.adopt_database(frozen.results)
+                target.mark(frozen, study, complete=False)
+                artifacts = None if server else target.artifact_location(frozen.results, study.name)
+                self._mirrors[study.name] = Mirror(MlflowClient(server or target.EMBEDDED_URI), study.name, artifacts)
+            nodes = self._journals.nodes(study, final=final)
+            self._mirrors[study.name].sync(nodes)
+            if final and not study.partial:
+                self._mirrors[study.name].retire(nodes)
+            if final:
+                target.mark(frozen, study, complete=all(node.status == "FINISHED" for node in nodes))

@@ -1,0 +1,15 @@
+import os
+
+# Before numerical libraries load: tests run side by side, one on each core.
+for _name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
+    os.environ.setdefault(_name, "1")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+import pytest  # noqa: E402
+
+from tests.lab import Lab  # noqa: E402
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path / "données de l'étude")
