@@ -5,21 +5,43 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lamina.errors import InputError
 from lamina.measures import ArraySource, Source, as_source, compare
+from lamina.measures.kinds import Choice
 from lamina.measures.summary import Array
 
 
-def similarity(a: Any, b: Any = None, measure: str = "cka", *, layers: Sequence[int] | None = None) -> Array:
+def similarity(
+    a: Any,
+    b: Any = None,
+    measure: Choice = "cka",
+    *,
+    layers: Sequence[int] | None = None,
+    inputs: Any = None,
+    **options: Any,
+) -> Array:
     """The similarity of every layer of `a` to every layer of `b` (by default `a`), as `[layers of a, layers of b]`.
 
     `a` and `b` are each a `[layers, samples, width]` array or tensor, a list of `[samples, width]` ones, or the path
-    of a cache. `layers` picks layers of both by number. Arrays count from 1, and a cache gives its blocks 1..L
-    unless `layers` asks for 0, the embedding.
+    of a cache. `measure` is a name, or a function of two `[samples, width]` arrays. `layers` picks layers of both by
+    number. Arrays count from 1, and a cache gives its blocks 1..L unless `layers` asks for 0, the embedding.
+    The deconfounded measures need the network's `inputs`. `options` are the fields of `lamina.measures.Options`.
 
     Bad input raises `ValueError`. An undefined value is NaN, with a `MeasureWarning` that names the layer.
     """
-    second = None if b is None or b is a else open_features(b, layers)
-    return compare(open_features(a, layers), second, [measure])[measure]
+    if not (isinstance(measure, str) or callable(measure)):
+        raise InputError(
+            f"measure must be one name or function, got {measure!r}; lamina.measures.compare takes several"
+        )
+    first = open_features(a, layers)
+    second = first if b is None or b is a else open_features(b, layers)
+    if measure in ("cosine", "cosine_raw") and not set(first.widths) & set(second.widths):
+        raise InputError(
+            f"{measure} needs equal widths, but a has {sorted(set(first.widths))} and b has "
+            f"{sorted(set(second.widths))}; use cka, which takes any"
+        )
+    (values,) = compare(first, second, [measure], inputs=inputs, **options).values()
+    return values
 
 
 def open_features(features: Any, layers: Sequence[int] | None = None) -> Source:

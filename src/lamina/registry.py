@@ -55,12 +55,36 @@ class Registry:
         return resolve(self.entries[self.check(name)])
 
 
+LAYER_MEASURES = Registry(
+    "per-layer measure",
+    {
+        "block_influence": "lamina.measures.formulas.depth:block_influence",
+        "angular_distance": "lamina.measures.formulas.depth:angular_distance",
+        "update_size": "lamina.measures.formulas.depth:update_size",
+        "line_distance": "lamina.measures.formulas.depth:line_distance",
+        "matrix_entropy": "lamina.measures.formulas.spectral:matrix_entropy",
+        "matrix_entropy_raw": "lamina.measures.formulas.spectral:matrix_entropy_raw",
+        "effective_rank": "lamina.measures.formulas.spectral:effective_rank",
+    },
+)
+
 MEASURES = Registry(
     "measure",
     {
-        "cosine": "lamina.measures.engine:cosine",
-        "cka": "lamina.measures.engine:cka",
-        "cka_debiased": "lamina.measures.engine:cka_debiased",
+        "cosine": "lamina.measures.formulas.cosine:cosine",
+        "cosine_raw": "lamina.measures.formulas.cosine:cosine_raw",
+        "cka": "lamina.measures.formulas.cka:cka",
+        "cka_debiased": "lamina.measures.formulas.cka:cka_debiased",
+        "cka_minibatch": "lamina.measures.formulas.cka:cka_minibatch",
+        "cca": "lamina.measures.formulas.cca:cca",
+        "svcca": "lamina.measures.formulas.cca:svcca",
+        "pwcca": "lamina.measures.formulas.cca:pwcca",
+        "procrustes": "lamina.measures.formulas.cca:procrustes",
+        "cka_rbf": "lamina.measures.formulas.relational:cka_rbf",
+        "rsa": "lamina.measures.formulas.relational:rsa",
+        "mutual_knn": "lamina.measures.formulas.relational:mutual_knn",
+        "cka_deconfounded": "lamina.measures.formulas.relational:cka_deconfounded",
+        "rsa_deconfounded": "lamina.measures.formulas.relational:rsa_deconfounded",
     },
 )
 

@@ -1,65 +1,134 @@
-"""Compute several measures between all pairs of layers, from shared passes over the features."""
+"""The entry points: check a request, run its measures, and say what is wrong with the numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lamina.errors import InputError
-from lamina.measures.caveats import warn
-from lamina.measures.layers import comparison
-from lamina.measures.sources import as_source, spans
+from lamina.measures import caveats, subsampled
+from lamina.measures.kinds import Choices, Measure, Statistic, chosen, reading
+from lamina.measures.options import Options
+from lamina.measures.pairing import Comparison, comparison
+from lamina.measures.streamed import stream
 from lamina.measures.summary import Array
-from lamina.registry import MEASURES
+from lamina.registry import LAYER_MEASURES, MEASURES
+
+# Beyond this, fourth powers leave the range of float64.
+_LARGEST = 1e60
 
 
-def compare(a: Any, b: Any = None, measures: Sequence[str] = ("cosine", "cka")) -> dict[str, Array]:
-    """Each measure as `[layers of a, layers of b]`; `b` defaults to `a`."""
-    formulas = {name: MEASURES.load(name) for name in measures}
-    task = comparison(as_source(a), None if b is None else as_source(b))
-    layers, n = task.layers, task.samples
-    if "cka_debiased" in measures and n < 4:
-        raise InputError(f"cka_debiased needs at least 4 samples, got {n}")
-    usable = [i for i, layer in enumerate(layers) if layer.summary.finite and layer.summary.spread]
-    for i in sorted(set(range(len(layers))) - set(usable)):
-        warn(f"{layers[i].name} is constant or not finite, so its similarities are undefined (NaN)")
-    pairs = {(min(i, j), max(i, j)) for i in task.left for j in task.right if i in usable and j in usable}
-    blocks: dict[tuple[int, int], Any] = dict.fromkeys(pairs | {(i, i) for i in usable}, 0.0)
-    cosines, squares, diagonal = np.full((3, len(layers), len(layers)), np.nan)
-    for i, j in blocks:
-        cosines[i, j] = diagonal[i, j] = 0
-    if "cosine" in measures and any(layers[i].width != layers[j].width for i, j in pairs):
-        warn("cosine is undefined (NaN) between layers of unequal width")
-    for rows in spans(n, 2048):
-        x = {i: layers[i].read(rows) - layers[i].summary.mean for i in usable}
-        norms = {i: np.vecdot(x[i], x[i]) for i in usable}
-        for i, j in blocks:
-            blocks[i, j] += x[i].T @ x[j]
-            diagonal[i, j] += norms[i] @ norms[j]
-            equal = layers[i].width == layers[j].width
-            cosines[i, j] += (np.vecdot(x[i], x[j]) / np.sqrt(norms[i] * norms[j])).sum() if equal else np.nan
-    traces = np.full(len(layers), np.nan)
-    for (i, j), block in blocks.items():
-        squares[i, j] = squares[j, i] = np.vdot(block, block)
-        cosines[j, i], diagonal[j, i] = cosines[i, j], diagonal[i, j]
-        if i == j:
-            traces[i] = np.trace(block)
-    sums = {"n": n, "cosines": cosines, "squares": squares, "diagonal": diagonal, "traces": traces}
-    return {name: formula(sums)[np.ix_(task.left, task.right)] for name, formula in formulas.items()}
+@dataclass(frozen=True)
+class Survey:
+    """The results of `survey`, each by the measure's name."""
+
+    pairs: dict[str, Array]
+    """`[layers of a, layers of b]`."""
+    layers: dict[str, Array]
+    """`[layers of a]`."""
+    per_sample: dict[str, Array]
+    """If asked for, the values behind each measure that is a mean over samples, with samples as a first axis."""
+    samples: dict[str, int]
+    """How many rows the measure saw: all, or the subsample."""
+    passes: int
+    """Passes over the rows, beside any that finds the means."""
 
 
-def cosine(sums: dict[str, Any]) -> Any:
-    return sums["cosines"] / sums["n"]
+def compare(
+    a: Any, b: Any = None, measures: Choices = ("cosine", "cka"), *, inputs: Any = None, **options: Any
+) -> dict[str, Array]:
+    """Each measure as `[layers of a, layers of b]`, where `b` defaults to `a`. The arguments are those of `survey`."""
+    return survey(a, b, measures, inputs=inputs, **options).pairs
 
 
-def cka(sums: dict[str, Any]) -> Any:
-    return _normalised(sums["squares"])
+def profile(source: Any, names: Choices = tuple(LAYER_MEASURES.entries), **options: Any) -> dict[str, Array]:
+    """Each per-layer measure as `[layers]`, in the order of the source's layers."""
+    return survey(source, layer_measures=names, **options).layers
 
 
-def cka_debiased(sums: dict[str, Any]) -> Any:
-    n, traces = sums["n"], sums["traces"]
-    return _normalised(sums["squares"] - n / (n - 2) * sums["diagonal"] + np.outer(traces, traces) / (n - 1) / (n - 2))
+def survey(
+    a: Any,
+    b: Any = None,
+    measures: Choices = (),
+    layer_measures: Choices = (),
+    *,
+    inputs: Any = None,
+    per_sample: bool = False,
+    **options: Any,
+) -> Survey:
+    """Pair measures between `a` and `b`, and per-layer measures of `a`, from shared passes.
+
+    `a` and `b` are sources, `[layers, samples, width]` arrays or tensors, or lists of `[samples, width]` ones.
+    A measure is a name, or a function of two `[samples, width]` arrays (of one, for a per-layer measure). Deconfounded
+    measures need `inputs`: `[samples, ...]`, or a source of one layer. `options` are the fields of `Options`.
+    """
+    pair, layer = chosen(measures, MEASURES), chosen(layer_measures, LAYER_MEASURES)
+    return _run(comparison(a, b, inputs), pair, layer, Options.of(options), per_sample)
 
 
-def _normalised(hsic: Array) -> Any:
-    return hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal()))
+def shuffled_baseline(
+    a: Any, b: Any = None, measures: Choices = ("cosine", "cka"), *, inputs: Any = None, **options: Any
+) -> dict[str, Array]:
+    """What `compare` gives by chance: each row of `a` is paired with another sample's row of `b`, picked by `seed`."""
+    settings = Options.of(options)
+    return _run(comparison(a, b, inputs, settings.seed), chosen(measures, MEASURES), {}, settings, False).pairs
+
+
+def _run(
+    task: Comparison, pair: Mapping[str, Measure], layer: Mapping[str, Measure], options: Options, per_sample: bool
+) -> Survey:
+    if clash := pair.keys() & layer.keys():
+        raise InputError(f"'{min(clash)}' names both a pair measure and a per-layer measure; rename one")
+    measures = {**pair, **layer}
+    _check(task, measures)
+    caveats.unusable_layers(task, measures)
+    rows = subsampled.subsample(task.samples, options)
+    # An undefined value comes out as NaN, and is then reported with its layer.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        streamed = stream(task, measures, options, per_sample)
+        values = streamed.values
+        for name, measure in reading(pair, Statistic.GEOMETRY).items():
+            values[name] = subsampled.relational(task, measure, rows, options)
+    # Rounding can put a similarity a hair outside its range.
+    values |= {name: values[name].clip(-1, 1) for name in pair if name in values}
+    for name, measure in reading(pair, Statistic.FEATURES).items():
+        values[name] = subsampled.own_pair_measure(task, name, measure, rows, options)
+    for name, measure in reading(layer, Statistic.FEATURES).items():
+        values[name] = subsampled.own_layer_measure(task, name, measure, rows)
+
+    partial = reading(measures, Statistic.GEOMETRY, Statistic.FEATURES)
+    result = Survey(
+        pairs={name: task.result(values[name]) for name in pair},
+        layers={name: values[name] for name in layer},
+        per_sample={name: np.concatenate(mean.kept) for name, mean in streamed.rows.items() if per_sample},
+        samples={name: len(rows) if name in partial else task.samples for name in measures},
+        passes=streamed.passes,
+    )
+    for name, measure in pair.items():
+        caveats.undefined_pairs(task, name, measure, result.pairs[name])
+        caveats.few_samples(task, name, measure, result.samples[name], streamed.sums)
+    for name, measure in layer.items():
+        caveats.undefined_layers(task, name, measure, result.layers[name])
+    for name, mean in streamed.rows.items():
+        caveats.rows_left_out(task, name, mean)
+    if streamed.norms:
+        caveats.heavy_rows(task, streamed.norms)
+    return result
+
+
+def _check(task: Comparison, measures: Mapping[str, Measure]) -> None:
+    widest = max(task.layers, key=lambda layer: layer.width)
+    for name, measure in measures.items():
+        if task.samples < measure.least_samples:
+            raise InputError(f"{name} needs at least {measure.least_samples} samples, got {task.samples}")
+        if measure.whitens and task.samples <= widest.width:
+            raise InputError(
+                f"{name} needs more samples than columns, but {widest.name} has {widest.width} columns for "
+                f"{task.samples} samples, so any features would correlate perfectly; use more samples, or cka_debiased"
+            )
+        if measure.needs_inputs and not task.inputs:
+            raise InputError(f"{name} needs the network's inputs; pass inputs=, as [samples, ...] or one cached layer")
+    for layer in task.layers:
+        if layer.varies and not 1 / _LARGEST < layer.summary.spread < _LARGEST:
+            raise InputError(f"{layer.name} varies by {layer.summary.spread:g}, which is out of range; rescale it")

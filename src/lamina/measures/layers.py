@@ -1,21 +1,24 @@
-"""The distinct layers of one comparison, with their rows paired."""
+"""One layer of a source, read raw or centred, and a chunk of rows shared by everything in a pass."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from lamina.errors import InputError
 from lamina.measures.sources import Rows, Source, spans
 from lamina.measures.summary import Array, Summary
 
-_SUMMARY_VALUES = 2**18
+_SUMMARY_VALUES = 2**17
+# Fourth powers of deviations in this range, and their sums, neither overflow nor underflow float32.
+_FLOAT32_RANGE = (1e-5, 1e5)
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One layer of a source. Row i of the comparison is the source's row `order[i]`."""
+    """Row i of a comparison is row `order[i]` of the source."""
 
     name: str
     source: Source
@@ -23,66 +26,75 @@ class Layer:
     width: int
     order: Array | None = None
 
-    def read(self, rows: Rows) -> Array:
-        return self.source.read(self.number, rows if self.order is None else self.order[rows])
-
     @cached_property
     def summary(self) -> Summary:
-        pieces = spans(self.source.samples, max(16, _SUMMARY_VALUES // self.width))
+        pieces = spans(self.source.samples, max(64, _SUMMARY_VALUES // self.width))
         return self.source.summary(self.number) or reduce(
             add, (Summary.of(self.source.read(self.number, rows)) for rows in pieces)
         )
 
+    @cached_property
+    def finite(self) -> bool:
+        return self.summary.finite
+
+    @cached_property
+    def varies(self) -> bool:
+        return self.finite and self.summary.spread > 0
+
+    @property
+    def fits_float32(self) -> bool:
+        if self.source.read(self.number, slice(0, 0)).dtype != np.float32:
+            return False
+        if not self.finite:
+            return True
+        low, high = _FLOAT32_RANGE
+        return low <= (self.summary.spread or self.summary.peak or 1) <= high and self.summary.peak <= high**2
+
+    def read(self, rows: Rows) -> Array:
+        """`[rows, width]`. A layer with one value that is not finite reads as all NaN, so no result can hide it."""
+        features = self.source.read(self.number, rows if self.order is None else self.order[rows])
+        return features if self.finite else np.full_like(features, np.nan)
+
+    def centre(self, features: Array, dtype: DTypeLike, out: Array | None = None) -> Array:
+        """Rows of this layer, less the mean of all its rows."""
+        nearest, rest = self._mean_in_float32 if dtype == np.float32 else (self._mean, None)
+        centred: Array = np.subtract(features, nearest, out=out, order="C")
+        if rest is not None:
+            centred -= rest
+        return centred
+
+    @cached_property
+    def _mean(self) -> Array:
+        return self.summary.mean if self.finite else np.zeros(self.width)
+
+    @cached_property
+    def _mean_in_float32(self) -> tuple[Array, Array | None]:
+        # A mean far from 0 loses digits in float32 that the deviations need, so it is taken off in two parts.
+        nearest = self._mean.astype(np.float32)
+        rest = self._mean - nearest
+        matters = self.varies and (np.abs(rest) > 1e-8 * (self.summary.high - self.summary.low)).any()
+        return nearest, rest.astype(np.float32) if matters else None
+
 
 @dataclass(frozen=True)
-class Comparison:
-    """`left` and `right` give, for each row and column of a result, its place in `layers`."""
+class Chunk:
+    """The same rows of several layers. Each layer is read and centred at most once, and only if asked for."""
 
-    layers: tuple[Layer, ...]
-    left: tuple[int, ...]
-    right: tuple[int, ...]
-    samples: int
+    layers: Sequence[Layer]
+    rows: slice
+    dtype: DTypeLike
+    _raw: dict[int, Array] = field(default_factory=dict)
+    _centred: dict[int, Array] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return int(self.rows.stop - self.rows.start)
 
-def comparison(a: Source, b: Source | None) -> Comparison:
-    if a.samples < 2:
-        raise InputError(f"measures need at least 2 samples, got {a.samples}")
-    b = a if b is None else b
-    shared = b.origin == a.origin
-    first = layers_of(a, "" if shared else " of a")
-    second = layers_of(b, "") if shared else layers_of(b, " of b", row_order(a, b))
-    places = {layer.name: layer for layer in (*second, *first)}
-    names = list(dict.fromkeys(layer.name for layer in (*first, *second)))
-    return Comparison(
-        tuple(places[name] for name in names),
-        tuple(names.index(layer.name) for layer in first),
-        tuple(names.index(layer.name) for layer in second),
-        a.samples,
-    )
+    def raw(self, place: int) -> Array:
+        if place not in self._raw:
+            self._raw[place] = self.layers[place].read(self.rows)
+        return self._raw[place]
 
-
-def layers_of(source: Source, suffix: str, order: Array | None = None) -> list[Layer]:
-    return [
-        Layer(f"layer {number}{suffix}", source, number, width, order)
-        for number, width in zip(source.layers, source.widths, strict=True)
-    ]
-
-
-def row_order(a: Source, b: Source, name: str = "b") -> Array | None:
-    """For each row of `a`, the row of `b` that holds the same sample; None if they are in step already."""
-    ours, theirs = a.row_ids(), b.row_ids()
-    if ours and theirs and ours.split != theirs.split:
-        raise InputError(
-            f"a and {name} hold other rows ('{ours.split}' and '{theirs.split}'); compare features of the same data"
-        )
-    if a.samples != b.samples:
-        raise InputError(f"a has {a.samples} samples and {name} has {b.samples}; both must hold the same samples")
-    if ours is None or theirs is None or np.array_equal(ours.ids, theirs.ids):
-        return None
-    if len(missing := np.setdiff1d(ours.ids, theirs.ids)):
-        raise InputError(
-            f"a and {name} hold other rows: {len(missing)} sample ids of a, such as {missing[0]}, are not in {name}"
-        )
-    ranked = np.argsort(theirs.ids)
-    order: Array = ranked[np.searchsorted(theirs.ids, ours.ids, sorter=ranked)]
-    return order
+    def centred(self, place: int) -> Array:
+        if place not in self._centred:
+            self._centred[place] = self.layers[place].centre(self.raw(place), self.dtype)
+        return self._centred[place]

@@ -1,0 +1,1 @@
+"""The measures themselves, one function each. `lamina.registry` gives them their names."""
