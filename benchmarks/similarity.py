@@ -11,7 +11,8 @@ from cka.hsic import hsic_cross
 import lamina
 from benchmarks._features import LAYERS, WIDTH, residual_stream
 from benchmarks.harness import Figure, interleaved
-from lamina.measures.statistics.grams import minibatches
+from lamina.measures import Options
+from lamina.measures.statistics.minibatches import minibatches
 
 SQUARE = 2048
 
@@ -19,8 +20,10 @@ SQUARE = 2048
 def run() -> Iterator[Figure]:
     yield from exact(2000, speed_up=3, rounds=7)
     yield from exact(8000, speed_up=10, rounds=3)
-    for batch_size in (64, 256, 1024):
-        yield from minibatch(8192, batch_size)
+    yield two_networks(2000)
+    for batch_size in (256, 64):
+        for shuffle in (True, False):
+            yield minibatch(8192, batch_size, shuffle)
 
 
 def exact(samples: int, speed_up: float, rounds: int) -> Iterator[Figure]:
@@ -48,25 +51,41 @@ def exact(samples: int, speed_up: float, rounds: int) -> Iterator[Figure]:
     yield Figure(f"{name}: share of the matmul rate", share, at_least=0.7, detail=rate)
 
 
-def minibatch(samples: int, batch_size: int) -> Iterator[Figure]:
+def two_networks(samples: int) -> Figure:
+    """With no layers in common there is less symmetry to use, while pytorch-cka does the same work as before."""
+    a, b = residual_stream(samples, seed=0), residual_stream(samples, seed=1)
+    timings = interleaved(
+        {
+            "lamina": lambda: lamina.similarity(a, b, "cka_debiased"),
+            "pytorch-cka": lambda: cka_from_features(torch.from_numpy(a), torch.from_numpy(b)),
+        },
+        rounds=3,
+        warm_up=False,
+    )
+    ratio, detail = timings.ratio("pytorch-cka", "lamina"), timings.describe("lamina", "pytorch-cka")
+    return Figure(f"two networks, {samples} samples: times faster than pytorch-cka", ratio, detail=detail)
+
+
+def minibatch(samples: int, batch_size: int, shuffle: bool) -> Figure:
     features = residual_stream(samples)
-    batches = [torch.from_numpy(features[:, rows]).contiguous() for rows in minibatches(samples, batch_size, seed=0)]
+    options = {"batch_size": batch_size, "shuffle": shuffle}
+    tensor, batches = torch.from_numpy(features), minibatches(samples, Options(**options))
 
     def rival() -> np.ndarray:
         """What pytorch-cka's `CKA` does with each batch of one model's features, without running a model."""
-        grams = (torch.stack([layer @ layer.T for layer in batch]) for batch in batches)
-        hsic = sum(hsic_cross(gram, gram) for gram in grams).numpy()
-        return hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal()))
+        hsic = torch.zeros(LAYERS, LAYERS)
+        for rows in batches:
+            batch = (layer.index_select(0, torch.from_numpy(rows)) if shuffle else layer[rows] for layer in tensor)
+            grams = torch.stack([x @ x.T for x in batch])
+            hsic += hsic_cross(grams, grams)
+        return (hsic / torch.outer(hsic.diagonal(), hsic.diagonal()).sqrt()).numpy()
 
     timings = interleaved(
-        {
-            "lamina": lambda: lamina.similarity(features, measure="cka_minibatch", batch_size=batch_size),
-            "pytorch-cka": rival,
-        }
+        {"lamina": lambda: lamina.similarity(features, measure="cka_minibatch", **options), "pytorch-cka": rival}, 7
     )
     gap = np.abs(timings.results["lamina"] - timings.results["pytorch-cka"]).max()
-    yield Figure(
-        f"minibatch CKA, batches of {batch_size}: times faster than pytorch-cka",
+    return Figure(
+        f"minibatch CKA, {batch_size} {'shuffled' if shuffle else 'consecutive'}: times faster than pytorch-cka",
         timings.ratio("pytorch-cka", "lamina"),
         at_least=1,
         detail=f"{timings.describe('lamina', 'pytorch-cka')}, values within {gap:.0e}",

@@ -48,10 +48,10 @@ def run() -> Iterator[Figure]:
 
 
 def write(folder: Path, samples: int) -> Path:
+    layers = dict(enumerate(residual_stream(BATCH), 1))
     with FeatureWriter(folder, rows="benchmark") as writer:
         for start in range(0, samples, BATCH):
-            layers = residual_stream(BATCH, seed=start)
-            writer.write({"sample_id": np.arange(start, start + BATCH)}, dict(enumerate(layers, 1)))
+            writer.write({"sample_id": np.arange(start, start + BATCH)}, layers)
     return writer.path
 
 

@@ -1,5 +1,7 @@
 """Every measure against its textbook form in float64, which shares no code or algebra with the engine."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes, subspace_angles
@@ -7,8 +9,8 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import entropy, spearmanr
 
 import lamina
-from lamina.measures import ArraySource, MeasureWarning, compare, profile
-from lamina.measures.statistics.grams import minibatches
+from lamina.measures import ArraySource, MeasureWarning, Options, compare, profile
+from lamina.measures.statistics.minibatches import minibatches
 from lamina.registry import LAYER_MEASURES, MEASURES
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -40,7 +42,9 @@ def alignment(estimate, k, m):
 
 
 def batched_hsic(k, m):
-    return np.mean([unbiased_hsic(k[np.ix_(b, b)], m[np.ix_(b, b)]) for b in minibatches(len(k), BATCH, 0)])
+    return np.mean(
+        [unbiased_hsic(k[np.ix_(b, b)], m[np.ix_(b, b)]) for b in minibatches(len(k), Options(batch_size=BATCH))]
+    )
 
 
 def rbf(x):
@@ -149,7 +153,9 @@ def test_linear_cka_equals_its_definition_in_both_spaces_over_many_chunks(name, 
 @pytest.mark.parametrize("name", LAYER_MEASURES.entries)
 def test_a_per_layer_measure_equals_its_definition(name, samples, width, network):
     layers = network(4, samples, width).astype(np.float32)
-    values = profile(ArraySource.of(layers, range(4)), [name])[name]
+    capped = samples <= width and ("entropy" in name or "rank" in name)
+    with pytest.warns(MeasureWarning, match="capped by the number of samples") if capped else nullcontext():
+        values = profile(ArraySource.of(layers, range(4)), [name])[name]
     expected = [LAYER_DEFINITIONS[name](layers.astype(float), i) for i in (1, 2, 3)]
     np.testing.assert_allclose(values[1:], expected, atol=1e-9, rtol=0)
 
@@ -179,7 +185,17 @@ def test_rsa_gives_equal_distances_equal_ranks(rng):
     assert lamina.similarity([x], [y], "rsa").item() == pytest.approx(PAIR_DEFINITIONS["rsa"](x, y, None), abs=1e-12)
 
 
+def test_unshuffled_minibatches_are_consecutive_rows(network):
+    x, y = network(2, SAMPLES)
+
+    def thirds(k, m):
+        return sum(unbiased_hsic(k[i : i + 50, i : i + 50], m[i : i + 50, i : i + 50]) for i in (0, 50, 100))
+
+    value = lamina.similarity([x], [y], "cka_minibatch", batch_size=50, shuffle=False).item()
+    assert value == pytest.approx(alignment(thirds, x @ x.T, y @ y.T), abs=1e-12)
+
+
 def test_minibatches_hold_every_row_once_and_none_is_short():
-    batches = minibatches(259, 64, seed=0)
+    batches = minibatches(259, Options(batch_size=64))
     assert sorted(np.concatenate(batches)) == list(range(259))
     assert min(map(len, batches)) >= 64

@@ -268,7 +268,9 @@ class FeatureCache:
         if (group, layer) not in self._offsets:
             chunk = self._footer.row_group(group).column(self._leaves[layer])
             values = int(self._bounds[group + 1] - self._bounds[group]) * out.shape[1]
-            self._offsets[group, layer] = pages.values_offset(file, chunk, values, out.itemsize)
+            # A null takes no room in a page, so it would shift every value before it.
+            nullable = self._footer.schema.column(self._leaves[layer]).max_definition_level > 1
+            self._offsets[group, layer] = None if nullable else pages.values_offset(file, chunk, values, out.itemsize)
         if (offset := self._offsets[group, layer]) is not None:
             pages.read_rows(file, offset, rows, out)
             return

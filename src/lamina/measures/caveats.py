@@ -13,7 +13,7 @@ from lamina.measures.statistics.grams import GramSums
 from lamina.measures.statistics.rows import RowMean, RowNorms
 from lamina.measures.summary import Array
 
-# Biased CKA is flagged when shuffled rows would score above this, and CCA under this many samples a column.
+# Biased CKA is flagged when shuffled rows would score above this, and CCA and Procrustes under this many samples a column.
 CHANCE_CKA, CCA_SAMPLES_A_COLUMN = 0.2, 10
 
 
@@ -74,7 +74,7 @@ def rows_left_out(task: Comparison, name: str, rows: RowMean) -> None:
 
 
 def few_samples(task: Comparison, name: str, measure: Measure, samples: int, sums: GramSums | None) -> None:
-    if measure.whitens:
+    if measure.reads is Statistic.COVARIANCES:
         flagged = [samples < CCA_SAMPLES_A_COLUMN * layer.width for layer in task.layers]
     else:
         flagged = [measure.biased and samples < layer.width for layer in task.layers]
@@ -90,6 +90,14 @@ def few_samples(task: Comparison, name: str, measure: Measure, samples: int, sum
         warn(
             f"{samples} samples are few for the width (up to {max(layer.width for layer in layers)}) of "
             f"{_names(layers)}: unrelated features would score a {name} of {level}; use more samples, or {cure}"
+        )
+
+
+def capped_spectra(task: Comparison, name: str) -> None:
+    if layers := [layer for layer in task.own if layer.varies and task.samples <= layer.width]:
+        warn(
+            f"{task.samples} samples are few for the width of {_names(layers)}: "
+            f"{name} is capped by the number of samples; compare it only at equal numbers"
         )
 
 

@@ -81,6 +81,9 @@ def _run(
     if clash := pair.keys() & layer.keys():
         raise InputError(f"'{min(clash)}' names both a pair measure and a per-layer measure; rename one")
     measures = {**pair, **layer}
+    partial = reading(measures, Statistic.GEOMETRY, Statistic.FEATURES)
+    if measures == partial | reading(measures, Statistic.BATCH_SUMS):
+        task = task.without_means()
     _check(task, measures)
     caveats.unusable_layers(task, measures)
     rows = subsampled.subsample(task.samples, options)
@@ -97,7 +100,6 @@ def _run(
     for name, measure in reading(layer, Statistic.FEATURES).items():
         values[name] = subsampled.own_layer_measure(task, name, measure, rows)
 
-    partial = reading(measures, Statistic.GEOMETRY, Statistic.FEATURES)
     result = Survey(
         pairs={name: task.result(values[name]) for name in pair},
         layers={name: values[name] for name in layer},
@@ -110,6 +112,8 @@ def _run(
         caveats.few_samples(task, name, measure, result.samples[name], streamed.sums)
     for name, measure in layer.items():
         caveats.undefined_layers(task, name, measure, result.layers[name])
+    for name in reading(layer, Statistic.SPECTRUM):
+        caveats.capped_spectra(task, name)
     for name, mean in streamed.rows.items():
         caveats.rows_left_out(task, name, mean)
     if streamed.norms:
@@ -130,5 +134,5 @@ def _check(task: Comparison, measures: Mapping[str, Measure]) -> None:
         if measure.needs_inputs and not task.inputs:
             raise InputError(f"{name} needs the network's inputs; pass inputs=, as [samples, ...] or one cached layer")
     for layer in task.layers:
-        if layer.varies and not 1 / _LARGEST < layer.summary.spread < _LARGEST:
-            raise InputError(f"{layer.name} varies by {layer.summary.spread:g}, which is out of range; rescale it")
+        if layer.finite and (layer.extent.peak > _LARGEST or 0 < layer.extent.spread < 1 / _LARGEST):
+            raise InputError(f"{layer.name} has values beyond 1e±60, whose products float64 cannot hold; rescale it")

@@ -43,7 +43,7 @@ class Measure:
     centred: bool = True
     """It ignores a layer's mean, and so is undefined for a constant layer."""
     biased: bool = False
-    """Unrelated layers score above 0, the more so the fewer the samples."""
+    """A CKA by the biased HSIC: unrelated layers score above 0, the more so the fewer the samples."""
     whitens: bool = False
     """It inverts a covariance, and so needs more samples than columns."""
     needs_inputs: bool = False

@@ -1,6 +1,6 @@
 """One layer of a source, read raw or centred, and a chunk of rows shared by everything in a pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import add
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lamina.measures.sources import Rows, Source, spans
-from lamina.measures.summary import Array, Summary
+from lamina.measures.summary import Array, Extent, Summary
 
 _SUMMARY_VALUES = 2**17
-# Fourth powers of deviations in this range, and their sums, neither overflow nor underflow float32.
+# Fourth powers of values in this range, and their sums, neither overflow nor underflow float32.
 _FLOAT32_RANGE = (1e-5, 1e5)
 
 
@@ -25,30 +25,31 @@ class Layer:
     number: int
     width: int
     order: Array | None = None
+    needs_mean: bool = True
+    """If so, the one look at the rows that finds the extent finds the mean too."""
 
     @cached_property
     def summary(self) -> Summary:
-        pieces = spans(self.source.samples, max(64, _SUMMARY_VALUES // self.width))
-        return self.source.summary(self.number) or reduce(
-            add, (Summary.of(self.source.read(self.number, rows)) for rows in pieces)
-        )
+        return self.source.summary(self.number) or reduce(add, map(Summary.of, self._pieces()))
+
+    @cached_property
+    def extent(self) -> Extent:
+        return self.summary.extent if self.needs_mean or self.source.summary(self.number) else Extent.of(self._pieces())
 
     @cached_property
     def finite(self) -> bool:
-        return self.summary.finite
+        return bool(np.isfinite(self.extent.peak))
 
     @cached_property
     def varies(self) -> bool:
-        return self.finite and self.summary.spread > 0
+        return self.finite and self.extent.spread > 0
 
     @property
     def fits_float32(self) -> bool:
         if self.source.read(self.number, slice(0, 0)).dtype != np.float32:
             return False
-        if not self.finite:
-            return True
         low, high = _FLOAT32_RANGE
-        return low <= (self.summary.spread or self.summary.peak or 1) <= high and self.summary.peak <= high**2
+        return not self.finite or ((self.extent.spread or self.extent.peak or 1) >= low and self.extent.peak <= high)
 
     def read(self, rows: Rows) -> Array:
         """`[rows, width]`. A layer with one value that is not finite reads as all NaN, so no result can hide it."""
@@ -62,6 +63,10 @@ class Layer:
         if rest is not None:
             centred -= rest
         return centred
+
+    def _pieces(self) -> Iterator[Array]:
+        pieces = spans(self.source.samples, max(64, _SUMMARY_VALUES // self.width))
+        return (self.source.read(self.number, rows) for rows in pieces)
 
     @cached_property
     def _mean(self) -> Array:
@@ -96,5 +101,13 @@ class Chunk:
 
     def centred(self, place: int) -> Array:
         if place not in self._centred:
-            self._centred[place] = self.layers[place].centre(self.raw(place), self.dtype)
+            start = len(self) * sum(layer.width for layer in self.layers[:place])
+            raw = self.raw(place)
+            out = self._buffer[start : start + raw.size].reshape(raw.shape)
+            self._centred[place] = self.layers[place].centre(raw, self.dtype, out)
         return self._centred[place]
+
+    @cached_property
+    def _buffer(self) -> Array:
+        # One large allocation gets huge pages, where one for each layer would fault 4 KB at a time.
+        return np.empty(len(self) * sum(layer.width for layer in self.layers), self.dtype)

@@ -25,6 +25,8 @@ class Options:
     """The most rows given to a measure that needs all pairs of samples, or to a user's own; None for all rows."""
     batch_size: int = 256
     """The least rows in a batch of minibatch CKA."""
+    shuffle: bool = True
+    """Draw minibatches at random. Without it they are consecutive rows, which is right only if those are unsorted."""
     bandwidth: float = 0.5
     """RBF CKA's σ, as a multiple of the median distance."""
     neighbours: int = 10

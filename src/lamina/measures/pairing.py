@@ -30,6 +30,10 @@ class Comparison:
         """The layers of `a`, which come first."""
         return self.layers[: len(self.left)]
 
+    def without_means(self) -> "Comparison":
+        """The same, for measures that centre each batch or subsample by itself."""
+        return replace(self, layers=tuple(replace(layer, needs_mean=False) for layer in self.layers))
+
     def pairs(self) -> list[Pair]:
         """What a symmetric, centred measure must compute: each pair of layers that vary, once, the lower first."""
         varying = [layer.varies for layer in self.layers]

@@ -12,7 +12,8 @@ from lamina.measures.pairing import Pair
 # Rows a chunk. Products of fewer rows run below the BLAS's peak, and float32 sums over more lose digits.
 FEATURE_ROWS = 2048
 # A tile holds this many rows squared for every layer, and should stay in the processor's cache.
-SAMPLE_ROWS = 512
+# A power of two would make its rows collide there.
+SAMPLE_ROWS = 500
 # With no large product to feed, a chunk is kept small enough to be still in the cache when it is used.
 STREAM_BYTES = 2**23
 # Matrices of a layer's width squared: kept for each layer that is decomposed, and in use during a decomposition.

@@ -14,7 +14,8 @@ from lamina.measures.plan import WORKSPACE_MATRICES, Pass, Work, plan, too_small
 from lamina.measures.sources import spans
 from lamina.measures.statistics import trajectories
 from lamina.measures.statistics.covariances import BlockSums, Covariance, Spectrum
-from lamina.measures.statistics.grams import GramSums, PanelSums, batch_sums, minibatches
+from lamina.measures.statistics.grams import GramSums, PanelSums
+from lamina.measures.statistics.minibatches import batch_sums
 from lamina.measures.statistics.rows import RowMean, RowNorms, RowProducts
 from lamina.measures.summary import Array
 
@@ -49,12 +50,8 @@ def stream(task: Comparison, measures: Mapping[str, Measure], options: Options, 
         done.values |= again.values
         done.passes += again.passes
     for name, measure in reading(measures, Statistic.BATCH_SUMS).items():
-        batches = minibatches(task.samples, options.batch_size, options.seed)
-        rows = len(batches[0])
-        if 8 * rows * (3 * sum(layer.width for layer in task.layers) + len(task.layers) * rows) > options.memory:
-            raise too_small(options.memory, f"batches of {rows} rows")
         norms = RowNorms(len(task.layers), task.samples)
-        done.values[name] = measure.formula(batch_sums(task.layers, batches, dtype, device, norms))
+        done.values[name] = measure.formula(batch_sums(task.layers, dtype, device, options, norms))
         done.norms = done.norms or norms
         done.passes += 1
     return done

@@ -1,5 +1,6 @@
 """What must be known of a layer before its first product: its mean, its size and whether it is usable."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -7,6 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How large a layer's values are."""
+
+    peak: float
+    """The largest absolute value, which is not finite if any value is not."""
+    spread: float
+    """Some column varies by at least this much. It is 0 only for a constant layer."""
+
+    @classmethod
+    def of(cls, pieces: Iterable[Array]) -> "Extent":
+        """From all of a layer's rows, at a fraction of the cost of a `Summary`."""
+        peak, spread, first = 0.0, 0.0, None
+        for piece in pieces:
+            peak = float(np.max([peak, -piece.min(), piece.max()]))
+            first = piece[0] if first is None else first
+            if not spread:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    spread = float(np.abs(piece - first).max())
+        return cls(peak, spread)
 
 
 @dataclass(frozen=True)
@@ -34,20 +57,12 @@ class Summary:
         )
 
     @property
-    def finite(self) -> bool:
-        return bool(np.isfinite(self.total).all())
-
-    @property
     def mean(self) -> Array:
         # The clip makes the mean of a constant column exact, so that it centres to zeros and not to rounding noise.
         return np.clip(self.total / self.samples, self.low, self.high)
 
     @property
-    def spread(self) -> float:
-        """The widest range of any column: 0 for a constant layer."""
-        return float((self.high - self.low).max())
-
-    @property
-    def peak(self) -> float:
-        """The largest absolute value."""
-        return float(max(-self.low.min(), self.high.max()))
+    def extent(self) -> Extent:
+        peak = float(np.maximum(-self.low.min(), self.high.max()))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return Extent(peak, float((self.high - self.low).max()))

@@ -36,7 +36,7 @@ def pwcca(x: Covariance, y: Covariance, cross: Array, options: Options) -> float
     return (weighted(x, left) + weighted(y, right.T)) / 2
 
 
-@reads(Statistic.COVARIANCES, biased=True)
+@reads(Statistic.COVARIANCES)
 def procrustes(x: Covariance, y: Covariance, cross: Array, options: Options) -> float:
     """‖XᵀY‖_* / (‖X‖_F ‖Y‖_F): the cosine between X and the rotation of Y that fits it best."""
     return float(np.linalg.svdvals(cross).sum() / np.sqrt(x.scatter.trace()) / np.sqrt(y.scatter.trace()))

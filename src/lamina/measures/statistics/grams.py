@@ -1,21 +1,19 @@
 """Sample space: sums over the Gram matrices K = XXᵀ of centred layers, built tile by tile and never held whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from lamina.measures.devices import Device
-from lamina.measures.layers import Chunk, Layer
-from lamina.measures.statistics.rows import RowNorms
+from lamina.measures.layers import Chunk
 from lamina.measures.summary import Array
 
 # The unbiased HSIC is a difference. In float32 it must keep this share of its terms to be right to 1e-5.
 _FLOAT32_CANCELLATION = 3e-2
-# A float32 dot product over more entries than this starts to lose digits.
-_DOT_LENGTH = 2**16
+# Tiles are multiplied together in pieces this long, which the BLAS takes without repacking and float32 sums well.
+_DOT_LENGTH = 4096
 
 
 @dataclass(frozen=True)
@@ -55,71 +53,48 @@ class GramSums:
         return bool((self.unbiased_hsic().diagonal() < _FLOAT32_CANCELLATION * self.unbiased_terms()).any())
 
 
+class Tiles:
+    """Multiplies tiles of the layers' Gram matrices in one buffer: fresh memory costs as much as a small product."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._buffer: Any = ()
+
+    def products(self, first: Sequence[Any], second: Sequence[Any]) -> Array:
+        """Σ KᵢⱼLᵢⱼ over rows i of `first` and j of `second`, `[layers, layers]`; without i = j if they are the same."""
+        xp, layers, height, length = self.device.xp, len(first), len(first[0]), len(second[0])
+        if len(self._buffer) < (size := layers * height * length) or self._buffer.dtype != first[0].dtype:
+            self._buffer = xp.empty(size, dtype=first[0].dtype, device=self.device.name)
+        flat = self._buffer[:size].reshape(layers, -1)
+        for x, y, tile in zip(first, second, flat, strict=True):
+            xp.matmul(x, y.T, out=tile.reshape(height, length))
+        if first is second:
+            flat[:, :: length + 1] = 0
+        whole = flat.shape[1] // _DOT_LENGTH * _DOT_LENGTH
+        pieces, rest = flat[:, :whole].reshape(layers, -1, _DOT_LENGTH).swapaxes(0, 1), flat[:, whole:]
+        # NumPy sends a matrix times its own transpose to a routine that is slow for few rows, so one row goes apart.
+        total = self.device.zeros(layers, layers)
+        total[1:] = (pieces[:, 1:] @ pieces.mT).sum(axis=0, dtype=xp.float64)
+        total[0, 0] = xp.linalg.vecdot(pieces[:, 0], pieces[:, 0]).sum(dtype=xp.float64)
+        lower = np.tril(self.device.get(total + rest @ rest.T))
+        symmetric: Array = lower + np.tril(lower, -1).T
+        return symmetric
+
+
 class PanelSums:
     """Σ KᵢⱼLᵢⱼ over the pairs i ≠ j whose earlier row lies in `panel`. It holds the panel's rows as they pass."""
 
     def __init__(self, layers: int, panel: range, device: Device) -> None:
         self.off_diagonal = np.zeros((layers, layers))
-        self._panel, self._device = panel, device
+        self._panel, self._tiles = panel, Tiles(device)
         self._held: list[list[Any]] = []
 
     def add(self, chunk: Chunk) -> None:
         if not self._panel or chunk.rows.start < self._panel.start:
             return
-        rows = [self._device.put(chunk.centred(place)) for place in range(len(chunk.layers))]
+        rows = [self._tiles.device.put(chunk.centred(place)) for place in range(len(chunk.layers))]
         for earlier in self._held:
-            self.off_diagonal += 2 * tile_products(earlier, rows, self._device)
+            self.off_diagonal += 2 * self._tiles.products(earlier, rows)
         if chunk.rows.start in self._panel:
-            self.off_diagonal += tile_products(rows, rows, self._device)
+            self.off_diagonal += self._tiles.products(rows, rows)
             self._held.append(rows)
-
-
-def tile_products(first: Sequence[Any], second: Sequence[Any], device: Device) -> Array:
-    """Σ KᵢⱼLᵢⱼ over rows i of `first` and j of `second`, `[layers, layers]`; without i = j if they are the same."""
-    tiles = device.xp.empty((len(first), len(first[0]), len(second[0])), dtype=first[0].dtype, device=device.name)
-    for place, (x, y) in enumerate(zip(first, second, strict=True)):
-        device.xp.matmul(x, y.T, out=tiles[place])
-    flat = tiles.reshape(len(first), -1)
-    if first is second:
-        flat[:, :: len(first[0]) + 1] = 0
-    total = device.zeros(len(first), len(first))
-    for start in range(0, flat.shape[1], _DOT_LENGTH):
-        piece = flat[:, start : start + _DOT_LENGTH]
-        total += piece @ piece.T
-    return device.get(total)
-
-
-def minibatches(samples: int, size: int, seed: int) -> list[Array]:
-    """A seeded split of all rows into batches of `size` to 2·`size` - 1.
-
-    Caches are often sorted by class or by document, and batches of neighbours would miss the variance between them.
-    """
-    order = np.random.default_rng(seed).permutation(samples)
-    return [np.sort(batch) for batch in np.array_split(order, max(1, samples // size))]
-
-
-def batch_sums(
-    layers: Sequence[Layer], batches: Sequence[Array], dtype: DTypeLike, device: Device, norms: RowNorms
-) -> Iterator[GramSums]:
-    """Each batch's own sums. `norms` receives every row's squared norm, centred within its batch."""
-    for batch in batches:
-        raw = [layer.read(batch) for layer in layers]
-        sums, diagonals = _one_batch(raw, dtype, device)
-        if dtype == np.float32 and sums.needs_float64():
-            sums, diagonals = _one_batch(raw, np.float64, device)
-        norms.add(diagonals)
-        yield sums
-
-
-def _one_batch(raw: Sequence[Array], dtype: DTypeLike, device: Device) -> tuple[GramSums, Array]:
-    samples = len(raw[0])
-    weights = np.full(samples, 1 / samples, dtype)
-    # Taking off the first row first removes a large mean exactly, and leaves a constant batch exactly 0.
-    centred = [np.subtract(features, features[0], dtype=dtype, order="C") for features in raw]
-    for features in centred:
-        features -= weights @ features
-    diagonals = np.array([np.vecdot(features, features) for features in centred], np.float64)
-    rows = [device.put(features) for features in centred]
-    off_diagonal = tile_products(rows, rows, device)
-    sums = GramSums(samples, off_diagonal, diagonals @ diagonals.T, diagonals.sum(axis=1), off_diagonal.diagonal())
-    return sums, diagonals
