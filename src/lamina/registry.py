@@ -88,7 +88,17 @@ MEASURES = Registry(
     },
 )
 
-TASKS = Registry("task", {"image-classification": "lamina.tasks.classification:IMAGE_CLASSIFICATION"})
+TASKS = Registry(
+    "task",
+    {
+        "image-classification": "lamina.tasks.classification:IMAGE_CLASSIFICATION",
+        "text-classification": "lamina.tasks.classification:TEXT_CLASSIFICATION",
+        "regression": "lamina.tasks.regression:REGRESSION",
+        "language-modelling": "lamina.tasks.language:LANGUAGE_MODELLING",
+        "detection": "lamina.tasks.detection:DETECTION",
+        "image-text": "lamina.tasks.image_text:IMAGE_TEXT",
+    },
+)
 
 BUILTINS = Registry("built-in data set", {"digits": "lamina.data.readers.builtin:digits"})
 

@@ -1,6 +1,6 @@
 """The prepared form of one split: `rows.arrow`, which is memory-mapped, and `summary.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from lamina.store.records import read_record
 
 ROWS_FILE, SUMMARY_FILE = "rows.arrow", "summary.json"
 
+NO_DIGEST = 0
+"""In place of the digest of a row that says nothing about overlap, such as a blank line of running text."""
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -21,17 +24,27 @@ class Summary:
     split: str
     rows: int
     classes: list[str]
+    """Empty where the task has none."""
     class_counts: list[int]
-    channels: int
+    """Rows of each class; for detection, objects."""
+    channels: int | None
+    """None for text."""
     image_size: list[int] | None
     """Height and width, if all images share them."""
+    max_length: int | None = None
+    """The data set's setting."""
+    windows: int | None = None
+    """For language modelling, the split's `limit`. It counts windows of tokens, so whoever tokenises applies it."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The source's column that was read for each role."""
 
 
 class PreparedSplit:
     """Rows are read when asked for, so a split need not fit in memory.
 
-    Columns: `sample_id` (the row's place in its source, from 0), `label` (an index into the classes), `digest` (of the
-    row's content), and either `pixels`, for small images of one shape, or `image`, still encoded.
+    Every split has the columns `sample_id` (the row's place in its source, from 0) and `digest` (of the row's
+    content). As the task needs, it has `label` (an index into the classes, or a number to regress on), `text`,
+    `text_pair`, `objects`, and either `pixels`, for small images of one shape, or `image`, still encoded.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -42,13 +55,32 @@ class PreparedSplit:
     def __len__(self) -> int:
         return self.summary.rows
 
+    def has(self, name: str) -> bool:
+        return name in self._table.column_names or (name == "image" and self.has("pixels"))
+
     def column(self, name: str) -> NDArray[Any]:
         values: NDArray[Any] = self._table[name].to_numpy()
         return values
 
     def images(self, rows: Indices) -> list[Pixels]:
-        if "image" in self._table.column_names:
-            encoded = self._table["image"]
-            return [decode_image(encoded[row].as_py()) for row in rows.tolist()]
-        pixels, shape = self._table["pixels"], (*(self.summary.image_size or ()), self.summary.channels)
+        """Upright, and all with the split's number of channels."""
+        channels = self.summary.channels or 1
+        if not self.has("pixels"):
+            decoded = map(decode_image, self._cells("image", rows))
+            return [image if image.shape[2] == channels else image.repeat(channels, axis=2) for image in decoded]
+        pixels, shape = self._table["pixels"], (*(self.summary.image_size or ()), channels)
         return [np.frombuffer(pixels[row].as_buffer(), np.uint8).reshape(shape) for row in rows.tolist()]
+
+    def texts(self, rows: Indices | None = None, column: str = "text") -> list[str]:
+        """For language modelling, the rows joined with nothing between them are the split's text."""
+        texts: list[str] = self._table[column].to_pylist() if rows is None else self._cells(column, rows)
+        return texts
+
+    def objects(self, rows: Indices) -> list[list[dict[str, Any]]]:
+        """Each image's objects: `bbox` (left, top, width and height, in pixels), `label`, `area` and `iscrowd`."""
+        return self._cells("objects", rows)
+
+    def _cells(self, name: str, rows: Indices) -> list[Any]:
+        # `take` would join the column's chunks, and so read all of it.
+        column = self._table[name]
+        return [column[row].as_py() for row in rows.tolist()]

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lamina.errors import InputError
@@ -16,10 +16,11 @@ class Sources:
     """Turns paths into digests, which go into ids, and keeps the way back, which does not."""
 
     def __init__(self, results: Results, *, provisional: bool) -> None:
+        self.results = results
         self.digests = Digests(results)
         self.locations: dict[str, list[str]] = {}
         self.notices: list[str] = []
-        self._provisional = provisional
+        self.provisional = provisional
         self._pinned: dict[object, str] = {}
 
     def pin_files(self, document: Document, where: KeyPath, patterns: Sequence[str]) -> str:
@@ -36,9 +37,15 @@ class Sources:
                 self._pinned[key] = self.unavailable(document.error(where, problem), list(patterns))
         return self._pinned[key]
 
+    def once(self, key: object, pin: Callable[[], str]) -> str:
+        """Every run that names a source gets the same answer, at the cost of one."""
+        if key not in self._pinned:
+            self._pinned[key] = pin()
+        return self._pinned[key]
+
     def unavailable(self, error: InputError, name: object) -> str:
         """A real run refuses a source that it cannot reach; a preview goes on with a stand-in for its digest."""
-        if not self._provisional:
+        if not self.provisional:
             raise error
         self.notices.append(f"{error}. Ids that depend on it are provisional.")
         return f"provisional-{digest_of(name)}"

@@ -30,7 +30,7 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     return steps
 
 
-_PLANNED_HERE = ("builtin", "files", "split", "limit")
+_PLANNED_HERE = ("builtin", "files", "split", "limit", "metrics")
 
 
 def _pin(config: Config, sources: Sources) -> dict[SplitName, dict[str, str]]:

@@ -1,11 +1,11 @@
 """`datasets.NAME`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from lamina.registry import BUILTINS, TASKS
-from lamina.study.schema.base import Count, Natural, Settings, Several, Share, SplitName, named_in
+from lamina.study.schema.base import Count, Natural, Settings, Several, Share, SplitName, Unordered, named_in
 
 Column = str | Natural
 
@@ -30,12 +30,20 @@ class Dataset(Settings):
     """For each split a path, a glob or a folder, or a list of them."""
     image: Column | None = None
     """The column of images, by name or by index from 0. Inferred where there is no doubt."""
+    text: Column | None = None
+    """The column of texts or captions, likewise."""
+    text_pair: Column | None = None
+    """The column of each pair's second text. Inferred only if `text` is too."""
     label: Column | None = None
     """The column of labels, likewise."""
     split: Split = Split()
     """How to cut missing splits."""
     limit: dict[SplitName, Count] = {}
-    """For each split, use only its first N rows, after any cut."""
+    """For each split, use only its first N rows, after any cut; for language modelling, its first N windows."""
+    max_length: Count | None = None
+    """The most tokens of a text that a model is given; for language modelling, the length of a window."""
+    metrics: Unordered[Literal["f1", "matthews"]] = []
+    """Metrics of classification to report beside accuracy."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

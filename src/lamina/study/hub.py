@@ -1,0 +1,88 @@
+"""Pinning a Hub repository to one commit."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from lamina.store.records import digest_of, read_record, write_record
+from lamina.study.document import Document, KeyPath
+from lamina.study.sources import Sources
+
+RepoType = Literal["model", "dataset"]
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_TIMEOUT_SECONDS = 10
+
+
+def split_revision(name: str) -> tuple[str, str | None]:
+    """The two parts of `id@revision`."""
+    repo_id, _, revision = name.partition("@")
+    return repo_id, revision or None
+
+
+def pin_hub(sources: Sources, document: Document, where: KeyPath, repo_id: str, repo_type: RepoType) -> str:
+    """The commit of `id` or `id@revision`.
+
+    The Hub is asked once for each store, so a later push to the repository changes no result. In a preview, a
+    repository that cannot be reached gets a provisional stand-in.
+    """
+    name, revision = split_revision(repo_id)
+    if revision and _COMMIT.fullmatch(revision):
+        return revision
+    key = [repo_type, name, revision or "main"]
+
+    def pin() -> str:
+        try:
+            return str(remembered(sources, key, lambda: _ask_commit(name, revision, repo_type)))
+        except ConnectionError as error:
+            return sources.unavailable(document.error(where, str(error)), key)
+
+    return sources.once(tuple(key), pin)
+
+
+def remembered(sources: Sources, key: list[str], ask: Callable[[], Any]) -> Any:
+    """What the Hub answered when this store first asked. A preview records nothing."""
+    path = _record_path(sources, key)
+    if path.exists():
+        return read_record(path)["answer"]
+    answer = ask()
+    if not sources.provisional:
+        write_record(path, {"question": key, "answer": answer})
+    return answer
+
+
+def _record_path(sources: Sources, key: list[str]) -> Path:
+    words = re.sub(r"[^a-z0-9]+", "-", " ".join(key[:2]).lower())[:80]
+    return sources.results.store / "hub" / f"{words}-{digest_of(key)[:16]}.json"
+
+
+def _ask_commit(name: str, revision: str | None, repo_type: RepoType) -> str:
+    """Raises ConnectionError, with the cause and the cure."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    try:
+        info = huggingface_hub.HfApi().repo_info(name, revision=revision, repo_type=repo_type, timeout=_TIMEOUT_SECONDS)
+        return str(info.sha)
+    except errors.HFValidationError:
+        problem = "is neither a folder nor a Hub id such as owner/name"
+    except errors.RevisionNotFoundError:
+        problem = f"has no revision '{revision}' on the Hub"
+    except errors.RepositoryNotFoundError:
+        problem = f"is not a {repo_type} on the Hub, or is private or gated; check the name, or run `hf auth login`"
+    except Exception as error:  # The HTTP client's errors share no base with the Hub's own.
+        if commit := _downloaded_commit(name, revision, repo_type):
+            return commit
+        cause = " ".join(str(error).split()) or type(error).__name__
+        problem = f"cannot be reached on the Hub ({cause}); run once with a connection, or name a local folder"
+    raise ConnectionError(f"'{name}' {problem}")
+
+
+def _downloaded_commit(name: str, revision: str | None, repo_type: RepoType) -> str | None:
+    """The commit in huggingface_hub's own cache, which is all that a cluster without a connection has."""
+    from huggingface_hub import constants
+    from huggingface_hub.file_download import repo_folder_name
+
+    ref = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type=repo_type), "refs", revision or "main")
+    return ref.read_text().strip() if ref.is_file() else None
