@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run test test-full test-gpu lint bench lock
+
+run: $(READY)  ## The default study; others with ARGS="my-study.yaml"
+	$(BIN)/lamina run $(ARGS)
+
+test: $(READY)  ## The quick tests, which download no model
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+
+test-full: $(READY)  ## The slower tests: real models and data, the wheel, Slurm, a browser
+	$(BIN)/pytest -n 2 -m slow -rs $(ARGS)
+
+test-gpu: $(READY)  ## The tests that need a CUDA device
+	$(BIN)/pytest -k gpu -rs $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/lint-imports
+
+bench: $(READY)  ## All benchmarks, or some with ARGS=NAME
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock:  ## Needs uv. Keeps the present pins where pyproject.toml allows; ARGS=--upgrade moves them
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make lock" --quiet --output-file requirements.lock $(ARGS)
+
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lamina needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
