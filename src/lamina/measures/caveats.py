@@ -13,7 +13,7 @@ from lamina.measures.statistics.grams import GramSums
 from lamina.measures.statistics.rows import RowMean, RowNorms
 from lamina.measures.summary import Array
 
-# Biased CKA is flagged when shuffled rows would score above this, and CCA and Procrustes under this many samples a column.
+# CKA is flagged when shuffled rows would score above this; CCA and Procrustes, under this many samples a column.
 CHANCE_CKA, CCA_SAMPLES_A_COLUMN = 0.2, 10
 
 
