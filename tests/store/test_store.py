@@ -10,14 +10,15 @@ from lamina.store.digests import Digests
 from lamina.store.fingerprint import essence
 from lamina.store.journal import Journal, JournalReader
 from lamina.store.layout import Results, StepFolder
-from lamina.store.manifest import Manifest, commit_build, describe_outputs, finish_swap, read_manifest, start_build
+from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_manifest, stage_manifest, start_build
 
 
 def build(folder, files):
     staging = start_build(folder)
     for name, text in files.items():
         (staging / name).write_text(text)
-    commit_build(folder, Manifest(1, "code", {}, describe_outputs(staging), "attempt", "launch", [], {}))
+    stage_manifest(folder, Manifest(1, "code", {}, describe_outputs(staging), "attempt", "launch", [], {}))
+    finish_swap(folder)
 
 
 def outputs(folder):
@@ -59,12 +60,12 @@ def test_a_damaged_manifest_is_no_result_and_a_later_format_is_refused(tmp_path)
 
 def test_a_journal_is_followed_as_it_grows_and_survives_a_torn_line(tmp_path):
     path = tmp_path / "journal.jsonl"
-    reader, first = JournalReader(path), Journal(path, "one", {})
+    reader, first = JournalReader(path), Journal.start(path, "one", {})
     first.metrics({"loss": 2.0, "undefined": float("nan")}, step=3)
     with path.open("a") as file:
         file.write('{"event": "metr')
     assert [point[:3] for point in reader.attempts()[0].points] == [("loss", 3, 2.0)]
-    Journal(path, "two", {}).end("failed", "why")
+    Journal.start(path, "two", {}).end("failed", "why")
     assert [(a.launch, a.outcome, a.error) for a in reader.attempts()] == [
         ("one", "running", None),
         ("two", "failed", "why"),

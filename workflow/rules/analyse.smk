@@ -6,6 +6,7 @@ rule analyse:
         touch(plan.marker("analyse")),
     log:
         plan.log("analyse"),
+    localrule: plan.is_small("analyse")
     threads: plan.threads("analyse")
     resources:
         **plan.resources("analyse"),

@@ -5,6 +5,7 @@ rule prepare:
     log:
         plan.log("prepare"),
     priority: 2
+    localrule: plan.is_small("prepare")
     threads: plan.threads("prepare")
     resources:
         **plan.resources("prepare"),

@@ -5,6 +5,7 @@ import sys
 import typer
 
 import lamina
+from lamina.cli.clean import clean
 from lamina.cli.init import init
 from lamina.cli.run import run, status
 from lamina.cli.ui import ui
@@ -14,7 +15,7 @@ from lamina.launch.summary import print_error
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (run, status, init, ui):
+for _command in (run, status, init, ui, clean):
     app.command()(_command)
 
 

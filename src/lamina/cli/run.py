@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, ResultsOption, SetOp
 from lamina.launch import summary
 from lamina.launch.driver import pass_through, run_plan, snakemake_command
 from lamina.launch.folder import freeze, results_at
+from lamina.store import sweep
+from lamina.study.state import assess
 
 _PREVIEWS = frozenset(
     {"-n", "--dry-run", "--dryrun", "--dag", "--rulegraph", "--filegraph", "--list", "--lint", "--summary"}
@@ -25,7 +28,10 @@ def run(
     overrides: SetOption = None,
     only: OnlyOption = None,
     cores: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cores to use. Default: all.")] = None,
-    profile: Annotated[str | None, typer.Option(metavar="NAME_OR_DIR", help="A Snakemake profile.")] = None,
+    profile: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME_OR_DIR", help="A Snakemake profile, such as `slurm`. Repeatable; later ones win."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Say what would run, and change nothing.")] = False,
     refresh: Annotated[
         list[str] | None,
@@ -38,7 +44,7 @@ def run(
     extra: list[str] = context.obj or []
     preview = dry_run or not _PREVIEWS.isdisjoint(extra)
     loaded = load_studies(studies, overrides, only)
-    command = snakemake_command(cores, profile, [*extra, *["--dry-run"] * dry_run])
+    command = snakemake_command(cores, profile or (), [*extra, *["--dry-run"] * dry_run])
     frozen = freeze(loaded, results_at(results), refresh or (), preview=preview)
     if preview and extra:
         with tempfile.TemporaryDirectory() as scratch:
@@ -58,9 +64,17 @@ def status(
     overrides: SetOption = None,
     only: OnlyOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="A list with each step, its id, its state and why.")] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check every output's checksum; the next run redoes failures.")
+    ] = False,
 ) -> None:
     """What is done and what would run, and why."""
     frozen = freeze(load_studies(studies, overrides, only), results_at(results), preview=True)
+    if verify:
+        for key in frozen.plan.steps:
+            if (folder := frozen.results.step(key)).manifest.exists() and (name := sweep.verify(folder)):
+                summary.print_warning(f"{folder.path / name} is damaged; the next run redoes it and all that read it")
+        frozen = replace(frozen, statuses=assess(frozen.plan, frozen.results))
     summary.print_caveats(frozen)
     if not as_json:
         summary.print_status(frozen)

@@ -9,27 +9,29 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import psutil
+
 from lamina.errors import InputError, suggest
 from lamina.launch import summary
-from lamina.launch.folder import Launch, sole_launcher
+from lamina.launch.folder import LAUNCHER, Launch, launching
 from lamina.launch.progress import show_progress
 from lamina.shipped import PROFILES, SNAKEFILE
 from lamina.study.frozen import FrozenPlan
 
 
-def snakemake_command(cores: int | None, profile: str | None, extra: Sequence[str]) -> list[str]:
+def snakemake_command(cores: int | None, profiles: Sequence[str], extra: Sequence[str]) -> list[str]:
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
     command += ["--workflow-profile", str(PROFILES / "default")]
-    if profile:
+    for profile in profiles:
         command += ["--profile", _find_profile(profile)]
-    if cores or not profile:
+    if cores or not profiles:
         command += ["--cores", str(cores or "all")]
     return [*command, *extra]
 
 
 def run_plan(frozen: FrozenPlan, command: Sequence[str]) -> int:
     """Returns the exit status: 0, 1 for a failed job, 2 for bad input, 130 if interrupted."""
-    with sole_launcher(frozen):
+    with launching(frozen):
         launch = Launch.create(frozen)
         summary.print_caveats(frozen)
         status = _run_snakemake(launch, command) if launch.has_work else 0
@@ -51,7 +53,7 @@ def pass_through(frozen: FrozenPlan, command: Sequence[str], scratch: Path) -> i
 def _run_snakemake(launch: Launch, command: Sequence[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (launch.folder / summary.SNAKEMAKE_LOG).open("w") as log:
-        environment = os.environ | launch.environment()
+        environment = os.environ | launch.environment() | {LAUNCHER: str(os.getpid())}
         process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     try:
         show_progress(launch, process)
@@ -63,8 +65,6 @@ def _run_snakemake(launch: Launch, command: Sequence[str]) -> int:
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """Snakemake cancels cluster jobs when it is interrupted, but waits for local ones."""
-    import psutil
-
     with contextlib.suppress(psutil.Error):
         snakemake = psutil.Process(process.pid)
         jobs = snakemake.children(recursive=True)

@@ -8,7 +8,7 @@ import contextlib
 import os
 import time
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from lamina.errors import InputError
 from lamina.store.layout import Results
+from lamina.store.sweep import claim
 from lamina.study.frozen import PLAN_VARIABLE, FrozenPlan
 from lamina.study.load import Study
 from lamina.study.plan.build import make_plan
@@ -24,6 +25,7 @@ from lamina.study.step import KINDS
 from lamina.tracking.target import is_behind
 
 TRACKED = "done/track"
+LAUNCHER = "LAMINA_LAUNCHER_PID"
 
 
 def marker(key: str) -> str:
@@ -82,17 +84,23 @@ class Launch:
 
 
 @contextlib.contextmanager
-def sole_launcher(frozen: FrozenPlan) -> Iterator[None]:
+def sole_launcher(results: Results, studies: Iterable[str]) -> Iterator[None]:
     """Different studies may run side by side on one store, but each study has one launcher."""
-    folder = frozen.results.scratch / "launchers"
+    folder = results.scratch / "launchers"
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as locks:
-        for study in frozen.plan.studies:
+        for name in studies:
             try:
-                locks.enter_context(FileLock(folder / study.name).acquire(blocking=False))
+                locks.enter_context(FileLock(folder / name).acquire(blocking=False))
             except Timeout:
-                where = frozen.results.root
-                raise InputError(
-                    f"the study '{study.name}' is already running in {where}; wait for it, or stop it"
-                ) from None
+                raise InputError(f"the study '{name}' is already running in {results.root}; wait, or stop it") from None
+        yield
+
+
+@contextlib.contextmanager
+def launching(frozen: FrozenPlan) -> Iterator[None]:
+    """Hold the plan's studies, and record the steps that they use, so that `lamina clean` keeps those."""
+    with sole_launcher(frozen.results, [study.name for study in frozen.plan.studies]):
+        for study in frozen.plan.studies:
+            claim(frozen.results, study.name, study.steps, add=study.partial)
         yield

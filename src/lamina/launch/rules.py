@@ -14,10 +14,13 @@ from typing import Any
 
 from lamina.errors import InputError
 from lamina.launch import summary
-from lamina.launch.folder import TRACKED, Launch, freeze, job_log, marker, results_at, sole_launcher
+from lamina.launch.folder import LAUNCHER, TRACKED, Launch, freeze, job_log, launching, marker, results_at
+from lamina.lifetime import end_with
 from lamina.shipped import DEFAULT_STUDY
 from lamina.study.frozen import PLAN_VARIABLE, inherited_plan
 from lamina.study.load import load_study
+from lamina.study.machine import REMOTE_JOB, local_gpus
+from lamina.study.plan.requests import Need
 from lamina.tracking.target import tracking_log
 
 MOST_SHARED_THREADS = 16
@@ -40,6 +43,11 @@ class Rules:
         self._plan = self._launch.frozen.plan
         self._waiting = Counter(self._plan.steps[key].kind for key in self._launch.frozen.todo)
         atexit.register(self._close)
+        if workflow.remote_exec:
+            os.environ[REMOTE_JOB] = "1"
+        elif workflow.is_main_process and LAUNCHER in os.environ:
+            # Jobs that are under way go on, and the next launch finds their results. No new ones start.
+            end_with(int(os.environ[LAUNCHER]))
 
     @property
     def folder(self) -> str:
@@ -59,9 +67,16 @@ class Rules:
     def inputs(self, kind: str) -> Callable[[Any], list[str]]:
         return lambda wildcards: sorted({*map(marker, self._plan.steps[f"{kind}/{wildcards.id}"].inputs.values())})
 
+    def is_small(self, kind: str) -> bool:
+        """A step that runs no model is not worth a wait in a cluster's queue, unless the study gives it resources."""
+        return all(need == Need() for need in self._needs(kind))
+
+    def _needs(self, kind: str) -> list[Need]:
+        return [need for key, need in self._plan.needs.items() if self._plan.steps[key].kind == kind]
+
     def resources(self, kind: str) -> dict[str, Callable[..., Any]]:
         """Only those that the study sets, because a rule's own resources replace the site's defaults."""
-        needs = [need for key, need in self._plan.needs.items() if self._plan.steps[key].kind == kind]
+        needs = self._needs(kind)
         return {
             theirs: self._resource(kind, ours, theirs)
             for ours, theirs in _RESOURCES.items()
@@ -80,18 +95,29 @@ class Rules:
         return value
 
     def threads(self, kind: str) -> Callable[[Any], int]:
-        """Unless the study says: one, or a share of this machine's cores for the steps that only run a model."""
-        cores = self._workflow.resource_settings.cores
-        local = not self._workflow.resource_settings.nodes or self._workflow.resource_settings.nodes == cores
-        shared = kind in ("cache", "analyse", "stitch") and cores and local
-        share = min(MOST_SHARED_THREADS, max(1, cores // max(1, self._waiting[kind]))) if shared else 1
-        return lambda wildcards: self._plan.needs[f"{kind}/{wildcards.id}"].threads or share
+        """Unless the study says: one, but local steps other than training share this machine's cores."""
+
+        def count(wildcards: Any) -> int:
+            if asked := self._plan.needs[f"{kind}/{wildcards.id}"].threads:
+                return asked
+            if kind == "train" or not self._workflow.is_main_process or not self._workflow.local_exec:
+                return 1
+            return min(
+                MOST_SHARED_THREADS,
+                max(1, (self._workflow.resource_settings.cores or 1) // max(1, self._waiting[kind])),
+            )
+
+        return count
 
     def start(self) -> None:
         self._keep_folder = True
         if self._plans_itself:
             with _as_exit_status():
-                self._held.enter_context(sole_launcher(self._launch.frozen))
+                self._held.enter_context(launching(self._launch.frozen))
+        wanted = any(self._plan.needs[key].gpus for key in self._launch.frozen.todo)
+        if wanted and self._workflow.local_exec and "gpu" not in self._workflow.global_resources:
+            # With none, each job that asks for one must still start, in order to say so.
+            self._workflow.register_resource("gpu", len(local_gpus()) or 1)
         if self._launch.frozen.todo:
             self._held.enter_context(self._follower())
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from lamina.errors import Notice
 from lamina.measures.kinds import Measure, Statistic
 from lamina.measures.layers import Layer
 from lamina.measures.pairing import Comparison
@@ -17,7 +18,7 @@ from lamina.measures.summary import Array
 CHANCE_CKA, CCA_SAMPLES_A_COLUMN = 0.2, 10
 
 
-class MeasureWarning(UserWarning):
+class MeasureWarning(Notice):
     """A value is undefined (and so NaN), or should be read with care. The message names the layers."""
 
 

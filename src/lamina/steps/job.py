@@ -1,13 +1,24 @@
 """What an entry point is given."""
 
+import contextlib
+import functools
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
+from lamina.registry import loading_plugins
 from lamina.store.digests import Digests
-from lamina.store.journal import Journal
+from lamina.store.journal import Journal, Outcome
+from lamina.store.layout import StepFolder
+from lamina.store.manifest import read_manifest
 from lamina.study.frozen import FrozenPlan
+from lamina.study.plan.requests import Need
+from lamina.study.plugins import load_plugin
 from lamina.study.step import Step
 
 
@@ -26,8 +37,16 @@ class Job:
         return self.step.settings
 
     @property
+    def need(self) -> Need:
+        return self.frozen.plan.needs[self.step.key]
+
+    @property
     def gpus(self) -> int:
-        return self.frozen.plan.needs[self.step.key].gpus or 0
+        return self.need.gpus or 0
+
+    @property
+    def folder(self) -> StepFolder:
+        return self.frozen.results.step(self.step.key)
 
     def input(self, role: str) -> Path:
         return self.frozen.results.step(self.step.inputs[role]).path
@@ -46,6 +65,32 @@ class Job:
         self._located.add(digest)
         return paths
 
-    def check_sources(self) -> None:
+    def input_digests(self) -> dict[str, str]:
+        digests = {}
+        for key in self.step.inputs.values():
+            if (manifest := read_manifest(self.frozen.results.step(key))) is None:
+                raise RuntimeError(f"the input {key} has no result; run again")
+            digests[key] = manifest.digest
+        return digests
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Within this, plug-ins load and notices reach the journal. At its end, the user's files are checked again."""
+
+        def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+            print(f"{category.__name__}: {message}", file=sys.stderr)
+            if issubclass(category, Notice):
+                self.journal.notice(str(message))
+
+        with warnings.catch_warnings(), loading_plugins(functools.partial(load_plugin, self.frozen.plan.plugins)):
+            warnings.simplefilter("always", Notice)
+            warnings.showwarning = show
+            yield
         for digest in sorted(self._located):
             self.locate(digest)
+
+
+def describe_failure(error: BaseException) -> tuple[Outcome, str]:
+    if isinstance(error, InputError):
+        return "refused", str(error)
+    return "failed", "".join(traceback.format_exception_only(error)).strip()

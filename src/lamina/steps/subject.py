@@ -15,8 +15,9 @@ INFERENCE_BATCH = 128
 
 
 def device_of(job: Job) -> torch.device:
-    if job.gpus and not torch.cuda.is_available():
-        raise InputError(f"`resources.{job.step.kind}.gpus` asks for a GPU, and torch finds none; set it to 0")
+    if job.gpus and (found := torch.cuda.device_count()) < job.gpus:
+        problem = f"`resources.{job.step.kind}.gpus` asks for {job.gpus}, and torch finds {found} CUDA devices"
+        raise InputError(f"{problem}; lower it (0 is the CPU), or check the driver")
     return torch.device("cuda" if job.gpus else "cpu")
 
 

@@ -1,47 +1,51 @@
 """A run's trained weights, and the curves of its training."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-
 from lamina.data.prepared import PreparedSplit
 from lamina.models.build import save_trained
 from lamina.registry import TASKS
 from lamina.steps.job import Job
-from lamina.steps.subject import load_subject
-from lamina.store.journal import Journal
+from lamina.steps.subject import device_of, load_subject
+from lamina.steps.torchrun import run_as_team
+from lamina.store.records import digest_of
 from lamina.store.rows import write_rows
 from lamina.study.schema.train import Train
-from lamina.training.loop import train
+from lamina.study.state import code_of
+from lamina.study.step import KINDS
+from lamina.training.checkpoint import Checkpoint
+from lamina.training.host import Host
+from lamina.training.loop import Trainer
+from lamina.training.team import ALONE, Team
 
-
-@dataclass(frozen=True)
-class _Curves:
-    """Passes the curves to the journal as they grow, and keeps them for the `training` table."""
-
-    journal: Journal
-    rows: list[dict[str, object]] = field(default_factory=list)
-
-    def metrics(self, values: Mapping[str, float], step: int = 0) -> None:
-        self.journal.metrics(values, step)
-        self.rows.extend({"step": step, "metric": name, "value": value} for name, value in values.items())
-
-    def progress(self, done: int, total: int) -> None:
-        self.journal.progress(done, total)
+CHECKPOINT_SECONDS = 600
 
 
 def run(job: Job) -> None:
+    if (processes := job.need.processes or job.gpus) > 1:
+        device_of(job)
+        run_as_team(job, processes, f"{__name__}:work")
+    else:
+        work(job, ALONE)
+
+
+def work(job: Job, team: Team) -> None:
     split = PreparedSplit(job.input("train"))
     task = TASKS.load(split.summary.task)
     network = load_subject(job, "start", job.settings, split)
     validation = None
     if "validation" in job.step.inputs:
         validation = task.examples(PreparedSplit(job.input("validation")), network)
-    settings, curves = Train.model_validate(job.settings["train"]), _Curves(job.journal)
-    seconds = train(
-        network.model, task, task.examples(split, network), validation, settings, job.settings["seed"], curves
-    )
+    made_from = digest_of([job.input_digests(), KINDS["train"].revision])
+    checkpoint = Checkpoint(job.folder.checkpoint, made_from, code_of("train"))
+    host = Host(job.journal, checkpoint, job.need.checkpoint or CHECKPOINT_SECONDS, team, bool(job.need.compile))
+    settings, examples = Train.model_validate(job.settings["train"]), task.examples(split, network)
+    progress = Trainer(network.model, task, examples, validation, settings, job.settings["seed"], host).run()
+    if not team.leads:
+        return
     save_trained(network, job.out)
-    summary = {"train_seconds": seconds, "parameters": sum(p.numel() for p in network.model.parameters())}
+    summary = {"train_seconds": progress.seconds, "parameters": sum(p.numel() for p in network.model.parameters())}
     job.journal.metrics(summary)
     write_rows(job.out, "runs", [summary])
-    write_rows(job.out, "training", curves.rows)
+    rows = [
+        {"step": step, "metric": name, "value": v} for step, values in progress.curves for name, v in values.items()
+    ]
+    write_rows(job.out, "training", rows)

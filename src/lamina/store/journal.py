@@ -32,6 +32,7 @@ class Attempt:
     started: float
     params: dict[str, Any]
     points: list[Point] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     progress: tuple[int, int] | None = None
     outcome: Outcome = "running"
     ended: float | None = None
@@ -39,14 +40,22 @@ class Attempt:
 
 
 class Journal:
-    """The writing end. Making one starts an attempt."""
+    """The writing end of one attempt."""
 
-    def __init__(self, path: Path, launch: str, params: Mapping[str, Any]) -> None:
-        self.attempt = uuid.uuid4().hex
+    def __init__(self, path: Path, attempt: str) -> None:
+        self.attempt = attempt
         self._path = path
         self._last_progress = -math.inf
+
+    @classmethod
+    def start(cls, path: Path, launch: str, params: Mapping[str, Any]) -> "Journal":
+        journal = cls(path, uuid.uuid4().hex)
         # The leading line break ends any line that a killed job left unfinished.
-        self._append("start", "\n", format=FORMAT, attempt=self.attempt, launch=launch, params=params)
+        journal._append("start", "\n", format=FORMAT, attempt=journal.attempt, launch=launch, params=params)
+        return journal
+
+    def notice(self, text: str) -> None:
+        self._append("notice", text=text)
 
     def metrics(self, values: Mapping[str, float], step: int = 0) -> None:
         """Record values at a training step or a layer. Undefined ones are left out."""
@@ -100,6 +109,8 @@ class JournalReader:
         match entry["event"]:
             case "metrics":
                 attempt.points += [Point(key, entry["step"], v, entry["time"]) for key, v in entry["values"].items()]
+            case "notice" if entry["text"] not in attempt.notices:
+                attempt.notices.append(entry["text"])
             case "progress":
                 attempt.progress = entry["done"], entry["total"]
             case "end":

@@ -31,6 +31,11 @@ class StepFolder:
         return self.path / "log.txt"
 
     @property
+    def checkpoint(self) -> Path:
+        """An unfinished step's state. It outlives failed attempts, and goes when the step succeeds."""
+        return self.path / "checkpoint.safetensors"
+
+    @property
     def staging(self) -> Path:
         """Where outputs are built, so that a failed redo leaves the old result whole."""
         return self.path / ".build"

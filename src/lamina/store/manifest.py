@@ -30,11 +30,20 @@ class Manifest:
     launch: str
     notices: list[str]
     environment: dict[str, Any]
+    damaged: str | None = None
+    """An output that failed its checksum."""
+    repairs: int = 0
+    """How often it was redone for that reason."""
+    dropped: bool = False
+    """The outputs were deleted on purpose, to free space."""
 
     @property
     def digest(self) -> str:
-        """Covers the inputs too, so that a redo reaches all that was built on it, however far downstream."""
-        return digest_of([self.inputs, self.outputs])
+        """Covers the inputs too, so that a redo reaches all that was built on it, however far downstream.
+
+        A repair changes it even if the bytes come out the same, because later steps may have read the damaged ones.
+        """
+        return digest_of([self.inputs, self.outputs, *([self.repairs] if self.repairs else [])])
 
 
 def read_manifest(folder: StepFolder) -> Manifest | None:
@@ -57,12 +66,12 @@ def describe_outputs(staging: Path) -> dict[str, Output]:
 
 
 def damaged_output(folder: StepFolder, manifest: Manifest) -> str | None:
-    """The name of an output that is missing or has the wrong size."""
+    """The name of an output that is missing, has the wrong size, or was found to fail its checksum."""
     for name, output in manifest.outputs.items():
         path = folder.path / name
         if not path.is_file() or path.stat().st_size != output["bytes"]:
             return name
-    return None
+    return manifest.damaged
 
 
 def start_build(folder: StepFolder) -> Path:
@@ -72,9 +81,9 @@ def start_build(folder: StepFolder) -> Path:
     return folder.staging
 
 
-def commit_build(folder: StepFolder, manifest: Manifest) -> None:
+def stage_manifest(folder: StepFolder, manifest: Manifest) -> None:
+    """From here on the build is complete, and whoever next holds the lock puts it in place."""
     write_record(StepFolder(folder.staging).manifest, asdict(manifest))
-    finish_swap(folder)
 
 
 def finish_swap(folder: StepFolder) -> None:
@@ -92,4 +101,5 @@ def finish_swap(folder: StepFolder) -> None:
             (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
             (staged.path / name).replace(folder.path / name)
     staged.manifest.replace(folder.manifest)
+    folder.checkpoint.unlink(missing_ok=True)
     shutil.rmtree(staged.path)

@@ -26,15 +26,19 @@ def code_of(kind: str) -> str:
     return fingerprint((f"steps.{kind}", *KINDS[kind].code))
 
 
-def stored_status(step: Step, results: Results, manifest_of: Callable[[str], Manifest | None] | None = None) -> Status:
-    """What the store says of a step, taking its inputs as they are now."""
+def stored_status(
+    step: Step, results: Results, manifest_of: Callable[[str], Manifest | None] | None = None, *, to_read: bool = True
+) -> Status:
+    """What the store says of a step, taking its inputs as they are now. `to_read`: a job will open its outputs."""
     manifest_of = manifest_of or (lambda key: read_manifest(results.step(key)))
     manifest, kind = manifest_of(step.key), KINDS[step.kind]
     if manifest is None:
         return Status("todo", "no result yet")
     if manifest.revision < kind.revision:
         return Status("todo", "a fix in lamina corrects this step's results")
-    if name := damaged_output(results.step(step.key), manifest):
+    if manifest.dropped and to_read:
+        return Status("todo", "it was dropped to free space, and is needed again")
+    if not manifest.dropped and (name := damaged_output(results.step(step.key), manifest)):
         return Status("todo", f"its output {name} is missing or damaged")
     for key in step.inputs.values():
         if (source := manifest_of(key)) is None or source.digest != manifest.inputs.get(key):
@@ -51,13 +55,29 @@ def assess(plan: Plan, results: Results, refresh: Collection[str] = ()) -> dict[
         if name not in known:
             raise InputError(f"--refresh {name}: give a step or its id; {suggest(name, [*KINDS, 'outdated'])}")
     manifest_of = functools.cache(lambda key: read_manifest(results.step(key)))
+    needed: set[str] = set()
+    while True:
+        statuses = _assess(plan, results, set(refresh), manifest_of, needed)
+        # The tables read a step's rows, never a cache.
+        readers = (
+            plan.steps[key] for key, s in statuses.items() if s.state == "todo" and not key.startswith("tables/")
+        )
+        dropped = {key for step in readers for key in step.inputs.values() if (m := manifest_of(key)) and m.dropped}
+        if dropped <= needed:
+            return statuses
+        needed |= dropped
+
+
+def _assess(
+    plan: Plan, results: Results, refresh: set[str], manifest_of: Callable[[str], Manifest | None], needed: set[str]
+) -> dict[str, Status]:
     shown_in = {study.report: results.study(study.name) for study in plan.studies}
     statuses: dict[str, Status] = {}
     for key, step in plan.steps.items():
-        status = stored_status(step, results, manifest_of)
+        status = stored_status(step, results, manifest_of, to_read=key in needed)
         manifest = manifest_of(key)
         pending = next((other for other in step.inputs.values() if statuses[other].state == "todo"), None)
-        if manifest and {step.kind, step.id, status.state} & set(refresh):
+        if manifest and {step.kind, step.id, status.state} & refresh:
             status = Status("todo", "asked to refresh", refreshed=True)
         elif pending and status.state != "todo":
             status = Status("todo", f"{pending.partition('/')[0]} will be redone")

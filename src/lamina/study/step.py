@@ -24,7 +24,7 @@ _RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.imag
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data",)),
-    "train": Kind(costly=True, code=("training", *_RUNS_A_MODEL)),
+    "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
     "analyse": Kind(costly=False, code=("measures", "activations", "tasks")),
     "stitch": Kind(costly=True, code=("stitching", "data.cuts", *_RUNS_A_MODEL)),

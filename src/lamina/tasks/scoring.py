@@ -29,15 +29,19 @@ class Tally:
         self._scores.append(stack_layers(by_layer))
         self._labels.append(batch.labels.cpu().numpy())
 
+    @classmethod
+    def joined(cls, tallies: Sequence["Tally"]) -> "Tally":
+        return cls(tallies[0].task, [s for t in tallies for s in t._scores], [y for t in tallies for y in t._labels])
+
     def metrics(self) -> dict[str, NDArray[np.float64]]:
         scores = {name: np.concatenate([part[name] for part in self._scores], axis=1) for name in self._scores[0]}
         return self.task.metrics(scores, np.concatenate(self._labels))
 
 
 @torch.no_grad()
-def evaluate(model: LayeredModel, task: Task, batches: Iterable[Batch]) -> dict[str, NDArray[np.float64]]:
-    """The task's metrics at layers 1 to L. The model must be in evaluation mode."""
+def tally_layers(model: LayeredModel, task: Task, batches: Iterable[Batch]) -> Tally:
+    """The task's scores at layers 1 to L. The model must be in evaluation mode."""
     tally = Tally(task)
     for batch in batches:
         tally.add(batch, [task.score(model, state, batch) for state in model.states(model.embed(batch.inputs))])
-    return tally.metrics()
+    return tally

@@ -5,6 +5,7 @@ A failure to reach MLflow is logged and never fails the study; the next run catc
 """
 
 import gc
+import logging
 import os
 import select
 import sys
@@ -22,6 +23,8 @@ def main() -> int:
     gc.set_threshold(200_000)  # Importing mlflow makes many lasting objects.
     from lamina.tracking.tracker import Tracker
 
+    # Libraries' own messages can quote the URI, and the tracker reports failures itself.
+    logging.disable()
     frozen = inherited_plan()
     os.chdir(frozen.origin if target.own_server() else frozen.results.root)
     tracker = Tracker(frozen)

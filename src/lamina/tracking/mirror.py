@@ -38,11 +38,12 @@ class Mirror:
             self._experiment = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":
                 client.restore_experiment(self._experiment)
-        self._runs = {
-            run.data.tags[_KEY]: _Run(run.info.run_id, run.data.params, run.data.tags, list(run.data.metrics))
-            for run in self._search()
-            if _KEY in run.data.tags
-        }
+        self._runs: dict[str, _Run] = {}
+        for run in list(self._search()):
+            if (key := run.data.tags.get(_KEY)) in self._runs:
+                client.delete_run(run.info.run_id)  # Made twice, by a request whose answer was lost.
+            elif key:
+                self._runs[key] = _Run(run.info.run_id, run.data.params, run.data.tags, list(run.data.metrics))
 
     def sync(self, nodes: Sequence[Node]) -> None:
         for node in nodes:

@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
@@ -18,7 +19,13 @@ from lamina.study.plan.build import StudyPlan
 EMBEDDED_URI = "sqlite:///mlflow.db"
 """Relative to the results folder, whose own path may hold characters that a URI cannot."""
 
-QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # By default a server that is down is retried for minutes. The next pass is the retry.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
 """Must be in the environment before mlflow is imported."""
 
 
@@ -28,6 +35,10 @@ def own_server() -> str | None:
 
 
 def without_credentials(text: str) -> str:
+    """Without the user and password of any URI in it, nor the tracking URI's password on its own."""
+    password = urlsplit(own_server() or "").password or ""
+    for secret in filter(None, (password, unquote(password))):
+        text = text.replace(secret, "***")
     return re.sub(r"(?<=://)[^/\s]*@", "***@", text)
 
 
@@ -80,6 +91,7 @@ def _stamps(results: Results) -> Path:
 
 
 def _state(frozen: FrozenPlan, study: StudyPlan) -> str:
-    keys = [*study.shared_steps, *(key for run in study.runs for key in run.steps)]
-    attempts = [manifest and manifest.attempt for key in keys for manifest in [read_manifest(frozen.results.step(key))]]
+    attempts = [
+        manifest and manifest.attempt for key in study.steps for manifest in [read_manifest(frozen.results.step(key))]
+    ]
     return digest_of([str(frozen.results.root), attempts])

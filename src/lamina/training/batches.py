@@ -1,42 +1,80 @@
 """The batch of each step. It depends on the seed and the step's number alone, never on the objective or the model."""
 
+import functools
 import math
+import random
+import zlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from lamina.data.source import Indices
 from lamina.registry import AUGMENTATIONS
 from lamina.study.schema.train import Train
 from lamina.tasks.task import Batch, Examples
+from lamina.training.augment import DRAWS
+from lamina.training.team import ALONE, Team
 
 DEFAULT_EPOCHS = 10
-_ORDER, _AUGMENT = 0, 1
+_ORDER, _AUGMENT, _NOISE = range(3)
 
 
-def steps_per_epoch(rows: int, settings: Train) -> int:
-    return math.ceil(rows / settings.batch_size)
+@dataclass(frozen=True)
+class Feed:
+    """Each epoch shows every row once, in a new order; its last batch may be short. Steps count from 0."""
+
+    examples: Examples
+    settings: Train
+    seed: int
+    team: Team = ALONE
+
+    @property
+    def epoch(self) -> int:
+        """In steps."""
+        return math.ceil(len(self.examples) / self.settings.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.settings.steps or (self.settings.epochs or DEFAULT_EPOCHS) * self.epoch
+
+    def rows(self, step: int) -> Indices:
+        """The whole team's."""
+        epoch, position = divmod(step, self.epoch)
+        size = self.settings.batch_size
+        return _order(self.seed, epoch, len(self.examples))[position * size :][:size]
+
+    def batches(self, start: int, device: torch.device) -> Iterator[tuple[Batch, float]]:
+        """This process's part of each batch, and the factor on its loss that makes the team's mean the batch's."""
+        for step in range(start, self.steps):
+            rows = self.rows(step)
+            mine = np.arange(len(rows))[self.team.rank :: self.team.size]
+            factor = len(mine) * self.team.size / len(rows)
+            # A process with no row must still take part in the backward pass.
+            mine = mine if len(mine) else np.arange(1)
+            yield self._augmented(self.examples.batch(rows[mine]).to(device), step, mine), factor
+
+    def seed_noise(self, step: int, device: torch.device) -> None:
+        """Dropout, and whatever a plug-in draws, starts anew at each step. So a resumed run draws the same."""
+        seed = int(np.random.SeedSequence([self.seed, _NOISE, step, self.team.rank]).generate_state(1)[0])
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _augmented(self, batch: Batch, step: int, mine: Indices) -> Batch:
+        if not self.settings.augment:
+            return batch
+        pixels = batch.inputs["pixels"]
+        for name in self.settings.augment:
+            stream = np.random.default_rng([self.seed, _AUGMENT, step, zlib.crc32(name.encode())])
+            chance = torch.from_numpy(stream.random((self.settings.batch_size, DRAWS), dtype=np.float32)[mine])
+            pixels = AUGMENTATIONS.load(name)(pixels, chance.to(pixels.device, non_blocking=True))
+        return replace(batch, inputs={**batch.inputs, "pixels": pixels})
 
 
-def total_steps(rows: int, settings: Train) -> int:
-    return settings.steps or (settings.epochs or DEFAULT_EPOCHS) * steps_per_epoch(rows, settings)
-
-
-def training_batches(examples: Examples, settings: Train, seed: int, device: torch.device) -> Iterator[Batch]:
-    """Each epoch shows every row once, in a new order; its last batch may be short."""
-    augmentations = [AUGMENTATIONS.load(name) for name in settings.augment]
-    for step in range(total_steps(len(examples), settings)):
-        epoch, position = divmod(step, steps_per_epoch(len(examples), settings))
-        if position == 0:
-            order = np.random.default_rng([seed, _ORDER, epoch]).permutation(len(examples))
-        batch = examples.batch(order[position * settings.batch_size :][: settings.batch_size]).to(device)
-        if augmentations:
-            generator = torch.Generator().manual_seed(
-                int(np.random.default_rng([seed, _AUGMENT, step]).integers(2**32))
-            )
-            pixels = batch.inputs["pixels"]
-            for augment in augmentations:
-                pixels = augment(pixels, generator)
-            batch = replace(batch, inputs={**batch.inputs, "pixels": pixels})
-        yield batch
+@functools.lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, rows: int) -> Indices:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)

@@ -42,6 +42,10 @@ class StudyPlan:
     partial: bool
     """Whether `--only` left some of its runs out."""
 
+    @property
+    def steps(self) -> list[str]:
+        return [*self.shared_steps, *(key for run in self.runs for key in run.steps)]
+
 
 @dataclass
 class Plan:

@@ -1,6 +1,8 @@
 """What each step asks of the machine."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from lamina.errors import InputError
 from lamina.study.load import Study
@@ -18,12 +20,16 @@ class Need:
     """Megabytes."""
     time: int | None = None
     """Minutes."""
+    processes: int | None = None
+    checkpoint: float | None = None
+    """Seconds."""
+    compile: bool | None = None
 
     def covering(self, other: "Need") -> "Need":
         """For a step that several runs share: the larger of each."""
         if other == self:
             return self
-        pairs = zip(asdict(self).values(), asdict(other).values(), strict=True)
+        pairs: Iterable[tuple[Any, Any]] = zip(asdict(self).values(), asdict(other).values(), strict=True)
         return Need(*(max((value for value in pair if value is not None), default=None) for pair in pairs))
 
 

@@ -15,13 +15,17 @@ def _megabytes(value: Any) -> int:
     raise ValueError(f"{value!r} is not an amount of memory; write it with a unit, as in 500MB or 32GB")
 
 
-def _minutes(value: Any) -> int:
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(m|min|h|d)", str(value)):
-        return math.ceil(float(match[1]) * {"m": 1, "min": 1, "h": 60, "d": 1440}[match[2]])
+def _seconds(value: Any) -> float:
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d)", str(value)):
+        return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}[match[2]]
     if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(value)):
         days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-        return days * 1440 + hours * 60 + minutes + math.ceil(seconds / 60)
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     raise ValueError(f"{value!r} is not a time; write it with a unit, as in 30m, 12h or 2d")
+
+
+def _minutes(value: Any) -> int:
+    return math.ceil(_seconds(value) / 60)
 
 
 class Request(Settings):
@@ -37,12 +41,23 @@ class Request(Settings):
     """Such as `12h`."""
 
 
+class TrainRequest(Request):
+    """What one training asks for."""
+
+    processes: Count | None = None
+    """Processes that share each batch. Unset: one for each GPU, or one."""
+    checkpoint: Annotated[float, BeforeValidator(_seconds)] | None = None
+    """The time between checkpoints, such as `30m`. Unset: 10 minutes. One is also saved on SIGTERM."""
+    compile: bool | None = None
+    """Use `torch.compile`."""
+
+
 class Requests(Settings):
     """A request for each kind of step."""
 
     prepare: Request = Request()
     """For reading data."""
-    train: Request = Request()
+    train: TrainRequest = TrainRequest()
     """For training."""
     cache: Request = Request()
     """For caching features."""

@@ -33,6 +33,8 @@ class Train(Settings):
     """The share of steps over which the rate rises from zero."""
     clip: Positive | None = 1.0
     """The largest gradient norm; null for no clipping."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the forward pass; weights stay float32. `auto` is bfloat16 on a GPU that has it, and float32 elsewhere."""
     augment: Unordered[Annotated[str, named_in(AUGMENTATIONS)]] = []
     """Random changes to training images."""
 

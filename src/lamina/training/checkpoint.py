@@ -1,0 +1,84 @@
+"""All that is needed to go on with a training, in one safetensors file.
+
+The schedule, the place in the data and the random state are functions of the seed and the step, so the step stands
+for all three.
+"""
+
+import json
+import os
+import warnings
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from lamina.errors import Notice
+from lamina.store.records import check_format
+
+FORMAT = 1
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    """Spent on the steps alone."""
+    curves: list[tuple[int, dict[str, float]]] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    """Of the steps since the last point on the curve."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    made_from: str
+    """A digest of the training's inputs. A checkpoint that was made from others is not used."""
+    code: str
+
+    def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, progress: Progress) -> None:
+        tensors = {f"model/{name}": tensor for name, tensor in _changing(model).items()}
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
+        about = {"format": FORMAT, "made_from": self.made_from, "code": self.code, "progress": asdict(progress)}
+        partial = self.path.with_suffix(".partial")
+        try:
+            on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+            save_file(on_host, partial, {"lamina": json.dumps(about)})
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
+        """Load the checkpoint in place, if there is one that fits."""
+        try:
+            with safe_open(self.path, "pt") as file:
+                about = json.loads(file.metadata()["lamina"])
+                check_format(self.path, about["format"], FORMAT)
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except FileNotFoundError:
+            return Progress()
+        except SafetensorError as error:
+            print(f"{self.path} is damaged ({error}), so training starts again")
+            return Progress()
+        if about["made_from"] != self.made_from:
+            return Progress()
+        if about["code"] != self.code:
+            warnings.warn("training was resumed after lamina's code had changed", Notice, stacklevel=1)
+        with torch.no_grad():
+            for name, tensor in _changing(model).items():
+                tensor.copy_(tensors.pop(f"model/{name}"))
+        states: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            _, index, name = key.split("/")
+            states.setdefault(int(index), {})[name] = tensor
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
+        return Progress(**about["progress"])
+
+
+def _changing(model: nn.Module) -> dict[str, Tensor]:
+    return {name: p for name, p in model.named_parameters() if p.requires_grad} | dict(model.named_buffers())

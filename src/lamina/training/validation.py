@@ -1,0 +1,23 @@
+"""Every layer's metrics on held-out rows, as training goes."""
+
+import numpy as np
+import torch
+
+from lamina.models.layered import LayeredModel
+from lamina.tasks.scoring import Tally, tally_layers
+from lamina.tasks.task import Examples, Task, in_order
+from lamina.training.team import Team
+
+
+def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: int, team: Team) -> dict[str, float]:
+    """The team shares the rows out, with none repeated to even the shares."""
+    device: torch.device = next(model.parameters()).device
+    rows = np.array_split(np.arange(len(examples)), team.size)[team.rank]
+    model.eval()
+    tally = tally_layers(model, task, (batch.to(device) for batch in in_order(examples, batch_size, rows)))
+    model.train()
+    metrics = Tally.joined(team.gather(tally)).metrics()
+    curves = {f"validation/{name}": float(values[-1]) for name, values in metrics.items()}
+    for name, values in metrics.items():
+        curves |= {f"validation_by_layer/{name}/{layer:02}": float(v) for layer, v in enumerate(values, start=1)}
+    return curves
