@@ -13,3 +13,10 @@ from tests.lab import Lab  # noqa: E402
 @pytest.fixture
 def lab(tmp_path):
     return Lab(tmp_path / "données de l'étude")
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    from tests.zoo import Zoo
+
+    return Zoo(tmp_path_factory.mktemp("zoo"))

@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lamina.api import similarity
+    from lamina.api import similarity, variability
 
 __version__ = "0.1.0"
-__all__ = ["similarity"]
+__all__ = ["similarity", "variability"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from lamina.errors import InputError
 from lamina.measures import ArraySource, Source, as_source, compare
 from lamina.measures.kinds import Choice
 from lamina.measures.summary import Array
+from lamina.measures.variability import variability as variability_of
 
 
 def similarity(
@@ -42,6 +43,16 @@ def similarity(
         )
     (values,) = compare(first, second, [measure], inputs=inputs, **options).values()
     return values
+
+
+def variability(a: Any, labels: Any, *, layers: Sequence[int] | None = None) -> Array:
+    """Hidden-state variability ν of each layer (Xie et al. 2022), as `[layers]`. The lowest sets classes apart best.
+
+    `a` and `layers` are as for `similarity`, and `labels` holds a class for each sample.
+
+    Bad input raises `ValueError`. An undefined value is NaN, with a `MeasureWarning` that says why.
+    """
+    return variability_of(open_features(a, layers), labels)
 
 
 def open_features(features: Any, layers: Sequence[int] | None = None) -> Source:

@@ -128,4 +128,6 @@ AUGMENTATIONS = Registry(
     },
 )
 
+SELECTION_SCORES = Registry("score", {"variability": "lamina.measures.variability:variability"})
+
 STITCH_FITS = Registry("fit", {"least-squares": "lamina.stitching.least_squares:fit_least_squares"})

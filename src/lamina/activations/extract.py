@@ -1,39 +1,141 @@
 """Running a network over a split, and caching every layer."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import itertools
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lamina.activations.parquet import FeatureWriter
 from lamina.activations.scores import ScoreWriter
-from lamina.models.build import Network
+from lamina.errors import InputError
+from lamina.models.network import Network
+from lamina.study.schema.run import Cache
+from lamina.tasks.ahead import ahead
+from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.scoring import stack_layers
-from lamina.tasks.task import Batch, Task
+from lamina.tasks.task import Batch, Scores, Task
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Some rows of a cache."""
+
+    columns: dict[str, NDArray[Any]]
+    features: dict[int, NDArray[Any]]
+    ids: NDArray[Any]
+    labels: NDArray[Any]
+    scores: Scores
+
+    def __len__(self) -> int:
+        return len(self.columns["sample_id"])
+
+    def bytes_a_row(self, precision: str) -> float:
+        features = sum(values.size for values in self.features.values()) * np.dtype(precision).itemsize
+        others = [*self.columns.values(), *self.scores.values(), *((self.ids, self.labels) if self.scores else ())]
+        return float(features + sum(values.nbytes for values in others)) / len(self)
 
 
 @torch.no_grad()
 def cache_layers(
-    network: Network, task: Task, batches: Iterable[Batch], folder: Path, rows: str, progress: Callable[[int], None]
-) -> None:
-    """Write the features of layers 0 to L and, if the head is trained, its scores at layers 1 to L.
+    network: Network,
+    task: Task,
+    examples: SplitExamples,
+    folder: Path,
+    options: Cache,
+    *,
+    threads: int = 1,
+    announce: Callable[[int], None] = lambda size: None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> int:
+    """Write the features of layers 0 to L and, if the head is trained, its scores. Returns the number of rows.
 
-    `rows` names the data that the sample ids refer to.
+    `announce` is told the size of the files, in bytes, before anything is written.
     """
-    model, done = network.model, 0
-    with FeatureWriter(folder, rows=rows) as feature_file, ScoreWriter(folder) as score_file:
+    examples = examples.narrowed(options.max_rows, options.skip_first)
+    device = next(network.model.parameters()).device
+    groups = list(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1))
+    batches = ahead(examples.batch, itertools.chain.from_iterable(groups), threads)
+    layers, total, done = _kept_layers(network, options), examples.samples, 0
+
+    def pieces() -> Iterator[_Piece]:
+        nonlocal done
         for batch in batches:
-            state = model.embed(batch.inputs)
-            # Copied at once: a later block may work in place.
-            features = {0: model.feature(state).to("cpu", torch.float32, copy=True).numpy()}
-            scores = []
-            for layer in range(1, model.depth + 1):
-                state = model.block(layer, state)
-                features[layer] = model.feature(state).to("cpu", torch.float32, copy=True).numpy()
-                if network.has_trained_head:
-                    scores.append(task.score(model, state, batch))
-            labels = batch.labels.cpu().numpy()
-            feature_file.write({"sample_id": batch.sample_ids, "label": labels}, features)
-            if scores:
-                score_file.write(batch.sample_ids, labels, stack_layers(scores))
-            progress(done := done + len(labels))
+            piece = _run(network, task, batch.to(device), layers, options)
+            if not done:
+                announce(size := round(total * piece.bytes_a_row(options.precision)))
+                _check_room(folder, size)
+            progress(done := done + len(piece), total)
+            yield piece
+
+    stream = pieces()
+    with (
+        FeatureWriter(folder, rows=examples.name, precision=options.precision) as features,
+        ScoreWriter(folder) as file,
+    ):
+        for group in groups:
+            piece = _in_order(itertools.islice(stream, len(group)))
+            features.write(piece.columns, piece.features)
+            if piece.scores:
+                file.write(piece.ids, piece.labels, piece.scores)
+    return done
+
+
+def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: Cache) -> _Piece:
+    model, features, scores = network.model, {}, []
+    scored, depth = model.readout_layers if network.has_trained_head else (), model.depth
+    state = model.embed(batch.inputs)
+    for layer in range(depth + 1):
+        state = model.block(layer, state) if layer else state
+        with contextlib.nullcontext() if options.norm or layer == depth else model.without_final_norm():
+            if layer in layers:
+                # Copied at once: a later block may work in place.
+                pooled = task.features(model, state, batch, options.pooling)
+                features[layer] = pooled.to("cpu", torch.float32, copy=True).numpy()
+            if layer in scored:
+                scores.append({name: value.clone() for name, value in task.score(model, state, batch).items()})
+    return _Piece(task.columns(model, batch), features, *task.samples(batch), stack_layers(scores) if scores else {})
+
+
+def _in_order(group: Iterable[_Piece]) -> _Piece:
+    """Batches that were sorted by length, joined and put back in the order of their ids."""
+    pieces = list(group)
+    if len(pieces) == 1 and (np.diff(pieces[0].ids) > 0).all():
+        return pieces[0]
+    order = np.argsort(np.concatenate([piece.ids for piece in pieces]))
+
+    def joined(parts: Iterable[NDArray[Any]], axis: int = 0) -> NDArray[Any]:
+        return np.concatenate(list(parts), axis).take(order, axis)
+
+    return _Piece(
+        {name: joined(piece.columns[name] for piece in pieces) for name in pieces[0].columns},
+        {layer: joined(piece.features.pop(layer) for piece in pieces) for layer in list(pieces[0].features)},
+        joined(piece.ids for piece in pieces),
+        joined(piece.labels for piece in pieces),
+        {name: joined((piece.scores[name] for piece in pieces), axis=1) for name in pieces[0].scores},
+    )
+
+
+def _kept_layers(network: Network, options: Cache) -> set[int]:
+    depth = network.model.depth
+    if options.layers and max(options.layers) > depth:
+        raise InputError(f"`cache.layers` asks for layer {max(options.layers)}, and the model has {depth}; remove it")
+    return {*(options.layers or range(depth)), depth}
+
+
+def _check_room(folder: Path, size: int) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"the cache will take {in_units(size)}, and the disk of {folder} has {in_units(free)} free; make room, or "
+            "under `run.cache` set `max_rows`, `layers` or `precision: float16`"
+        )
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -1,69 +1,93 @@
 """Making a layered model from a study's settings, and storing its weights."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_model, save_model
 
 from lamina.errors import InputError
+from lamina.models.checkpoints import load_checkpoint
+from lamina.models.head import fit_head, output_count, resize_head
+from lamina.models.hf import read_config
 from lamina.models.layered import LayeredModel, check_layering
-from lamina.models.preprocess import ImagePreprocess
-from lamina.models.timm_vit import TimmViT
+from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.store.records import read_record, write_record
+from lamina.study.architectures import FAMILIES, hf_family, timm_family
 from lamina.study.schema.model import Model
 
+__all__ = ["Network", "Origin", "Shape", "build_network", "load_trained", "save_trained"]
+
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
+_HERE = Origin()
 
 
-@dataclass(frozen=True)
-class Shape:
-    """What the data decides about a model."""
+def build_network(
+    settings: Model,
+    shape: Shape,
+    seed: int | None,
+    origin: Origin = _HERE,
+    *,
+    random: bool = False,
+    trains: bool = False,
+) -> Network:
+    """In evaluation mode. Weights that no file gives depend on the seed and the architecture alone.
 
-    classes: list[str]
-    channels: int
-    image_size: list[int] | None
-
-
-@dataclass(frozen=True)
-class Network:
-    """A model with all that is needed to use it."""
-
-    model: LayeredModel
-    preprocess: ImagePreprocess
-    shape: Shape
-    has_trained_head: bool
-
-
-def build_network(settings: Model, shape: Shape, seed: int | None) -> Network:
-    """In evaluation mode. The first weights depend on the seed and the architecture alone."""
-    import timm
-
-    if settings.pretrained:
-        raise InputError(f"'{settings.timm}': pretrained weights are not supported; set `pretrained: false`")
-    from_data = {"num_classes": len(shape.classes), "in_chans": shape.channels}
-    if shape.image_size:
-        from_data["img_size"] = tuple(shape.image_size)  # type: ignore[assignment]
-    if settings.args.get("num_classes", len(shape.classes)) != len(shape.classes):
-        raise InputError(f"'{settings.timm}': `num_classes` differs from the data's {len(shape.classes)}; remove it")
-    torch.manual_seed(seed or 0)
-    try:
-        network = timm.create_model(settings.timm, pretrained=False, **(from_data | settings.args))
-        preprocess = ImagePreprocess(network.patch_embed.img_size, network.patch_embed.proj.in_channels)
-        model = TimmViT(network)
-        check_layering(model, preprocess.example(), settings.timm)
-    except (TypeError, AssertionError, RuntimeError) as error:
-        given = from_data | settings.args
-        raise InputError(f"'{settings.timm}' cannot be built with {given}: {error}; check `args`") from error
-    return Network(model, preprocess, shape, has_trained_head=False)
+    With `random`, the architecture and preprocessing are as the settings say, and no weights are loaded.
+    """
+    fetch = settings.published and not settings.weights and not random
+    network = _construct(Blueprint(settings, shape, origin, fetch), seed)
+    if settings.weights and not random:
+        network = load_checkpoint(network, origin.locate(settings.weights[0]))
+    return _checked(fit_head(network, settings, trains=trains), settings)
 
 
 def save_trained(network: Network, folder: Path) -> None:
     save_model(network.model.network, str(folder / WEIGHTS_FILE))
-    write_record(folder / SHAPE_FILE, asdict(network.shape))
+    write_record(folder / SHAPE_FILE, {**asdict(network.shape), "outputs": network.outputs})
 
 
-def load_trained(settings: Model, folder: Path) -> Network:
-    network = build_network(settings, Shape(**read_record(folder / SHAPE_FILE)), seed=None)
+def load_trained(settings: Model, folder: Path, origin: Origin = _HERE) -> Network:
+    record = read_record(folder / SHAPE_FILE)
+    outputs = record.pop("outputs", record["classes"])
+    network = _construct(Blueprint(settings, Shape(**record), origin), seed=None)
+    if network.model.classifiers:
+        if output_count(network.model) != len(outputs):
+            resize_head(network.model, outputs)
+        network.model.name_outputs(outputs)
     load_model(network.model.network, folder / WEIGHTS_FILE, strict=True)
-    return replace(network, has_trained_head=True)
+    return _checked(replace(network, has_trained_head=True, outputs=outputs), settings)
+
+
+def _construct(blueprint: Blueprint, seed: int | None) -> Network:
+    settings = blueprint.settings
+    name = settings.family or (
+        timm_family(settings.timm) if settings.timm else hf_family(read_config(blueprint).model_type)
+    )
+    build = FAMILIES.load(name)
+    torch.manual_seed(seed or 0)
+    try:
+        network = build(blueprint)
+    except InputError:
+        raise
+    except (TypeError, AssertionError, RuntimeError, ValueError) as error:
+        if not settings.args:
+            raise
+        raise InputError(f"'{_title(settings)}' cannot be built with {settings.args}: {error}; check `args`") from error
+    if not (isinstance(network, Network) and isinstance(network.model, LayeredModel)):
+        raise InputError(f"the family '{name}' must return a Network that holds a LayeredModel; see docs/models.md")
+    return network
+
+
+def _checked(network: Network, settings: Model) -> Network:
+    try:
+        check_layering(network.model, network.example(), _title(settings))
+    except (TypeError, AssertionError, RuntimeError) as error:
+        raise InputError(
+            f"'{_title(settings)}' cannot run on its input: {error}; check `args` and `preprocess`"
+        ) from error
+    return network
+
+
+def _title(settings: Model) -> str:
+    return str(settings.timm or settings.family or settings.hf)

@@ -1,13 +1,16 @@
 """The one interface through which training, caching and stitching see a network."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lamina.errors import InputError
+from lamina.models.state_dicts import Mismatch, StateDict, load_by_name
 
 Inputs = Mapping[str, Tensor]
 """A batch as the network takes it. Each tensor's first dimension is the rows."""
@@ -18,8 +21,30 @@ class State:
     """A batch between two blocks."""
 
     hidden: Tensor
+    """`[rows, width]`, `[rows, tokens, width]` or, for a map, `[rows, channels, height, width]`."""
     context: Mapping[str, Tensor] = field(default_factory=dict)
-    """What blocks need beside `hidden`, such as a mask. Each tensor's first dimension is the rows."""
+    """What blocks need beside `hidden`. Each tensor's first dimension is the rows.
+
+    Text has two `[rows, tokens]` of bool: `mask` is false on padding, which is always on the right, and `content` is
+    also false on the special tokens that the tokenizer added.
+    """
+
+    @property
+    def positions(self) -> Tensor:
+        """`hidden` as `[rows, positions, width]`."""
+        if self.hidden.ndim == 4:
+            return self.hidden.flatten(2).mT
+        return self.hidden if self.hidden.ndim == 3 else self.hidden[:, None]
+
+    def last(self) -> Tensor:
+        """`[rows, width]`: the last position that is not padding."""
+        if "mask" not in self.context:
+            return self.positions[:, -1]
+        return self.at(self.context["mask"].sum(dim=1) - 1)
+
+    def at(self, position: Tensor) -> Tensor:
+        """`[rows, width]`: each row's own position."""
+        return self.positions[torch.arange(len(position), device=position.device), position]
 
     def rows(self, index: Tensor) -> "State":
         return State(self.hidden[index], {name: value[index] for name, value in self.context.items()})
@@ -31,24 +56,52 @@ class State:
 class LayeredModel(nn.Module, ABC):
     """`embed`, then blocks 1 to L, then a readout that can follow any block. Layer l is the output of block l."""
 
-    network: nn.Module
-    """The library's own model. Its state dict is what a run stores."""
+    network: Any
+    """The library's own model. Its state dict is what a run stores, and the names below are of its modules."""
+    head: Sequence[str] = ()
+    """The modules that belong to the task. A checkpoint without them has no trained head."""
+    classifiers: Sequence[str] = ()
+    """The linear layers among them that have an output for each class."""
+    extra_outputs = 0
+    """Outputs of the classifiers that follow the classes, such as DETR's "no object"."""
+    final_norms: Sequence[str] = ()
+    """The norms between the last block and the head."""
+    shared_readout = True
+    """False where widths differ by layer, so that the readout fits the last layer alone."""
+    prefix_tokens = 0
+    """Leading tokens that are no part of the image: the class token, registers."""
+
+    def __init__(self, network: Any = None) -> None:
+        super().__init__()
+        self.network = network
 
     @property
-    @abstractmethod
-    def depth(self) -> int: ...
+    def blocks(self) -> Sequence[nn.Module]:
+        """Block l is at place l - 1."""
+        return list(self.network.blocks)
+
+    @property
+    def depth(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def readout_layers(self) -> range:
+        return range(1 if self.shared_readout else self.depth, self.depth + 1)
 
     @abstractmethod
     def embed(self, inputs: Inputs) -> State:
         """Layer 0."""
 
-    @abstractmethod
     def block(self, layer: int, state: State) -> State:
         """From layer `layer - 1` to layer `layer`."""
+        return state.holding(self.blocks[layer - 1](state.hidden))
 
     @abstractmethod
     def feature(self, state: State) -> Tensor:
-        """`[rows, width]`: what feeds the prediction, before any final norm."""
+        """What feeds the prediction, before any final norm.
+
+        `[rows, width]`, or `[rows, tokens, width]` where each token makes a prediction of its own.
+        """
 
     @abstractmethod
     def readout(self, state: State) -> Tensor:
@@ -57,6 +110,43 @@ class LayeredModel(nn.Module, ABC):
     @abstractmethod
     def own_output(self, inputs: Inputs) -> Tensor:
         """The logits of the library's own forward pass."""
+
+    def mean(self, state: State) -> Tensor:
+        """`[rows, width]`: the mean over positions, without padding, special tokens and prefix tokens."""
+        if (content := state.context.get("content")) is None:
+            return state.positions[:, self.prefix_tokens :].mean(dim=1)
+        return state.positions.masked_fill(~content[..., None], 0).sum(dim=1) / content.sum(dim=1, keepdim=True)
+
+    def pool(self, state: State, pooling: str) -> Tensor:
+        """`pooling` is as in `run.cache`."""
+        poolings: dict[str, Callable[[State], Tensor]] = {
+            "readout": self.feature,
+            "mean": self.mean,
+            "first": lambda state: state.positions[:, 0],
+            "last": State.last,
+            "projected": self.readout,
+        }
+        return poolings[pooling](state)
+
+    @contextlib.contextmanager
+    def without_final_norm(self) -> Iterator[None]:
+        """Within this, the readout gives features to the head as they are."""
+        with contextlib.ExitStack() as hooks:
+            for name in self.final_norms:
+                norm = self.network.get_submodule(name)
+                hooks.enter_context(norm.register_forward_hook(lambda _, given, __: given[0]))
+            yield
+
+    def weight_names(self) -> set[str]:
+        """The names that a checkpoint of this network may use."""
+        return set(self.network.state_dict())
+
+    def load_weights(self, weights: StateDict) -> Mismatch:
+        """Load what fits, and say what does not."""
+        return load_by_name(self.network, weights)
+
+    def name_outputs(self, classes: Sequence[str]) -> None:
+        """Called when the classifiers' outputs have changed, for a library that keeps its own record of them."""
 
     def states(self, state: State, after: int = 0, until: int | None = None) -> Iterator[State]:
         """Given layer `after`, each later layer up to `until`, or the last."""
@@ -79,5 +169,7 @@ def check_layering(model: LayeredModel, inputs: Inputs, name: str) -> None:
     """Refuse a model whose blocks and readout do not add up to its own forward pass. Leaves it in evaluation mode."""
     model.eval()
     ours, theirs = model(inputs), model.own_output(inputs)
+    if not theirs.isfinite().all():
+        raise InputError(f"'{name}' gives an output that is not finite; check its weights")
     if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4 * float(theirs.abs().max())):
         raise InputError(f"'{name}' is not supported: run block by block, it does not give its own output")

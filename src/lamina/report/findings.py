@@ -14,7 +14,15 @@ from lamina.report.tables import Tables
 MOST_PANELS = 6
 """Sentences are written for this many panels; the table beside them has every setting."""
 
-_HEADLINES = {"accuracy": "accuracy", "cosine_to_last": "cosine to the last layer"}
+_HEADLINES = {
+    "accuracy": "accuracy",
+    "pearson": "Pearson correlation",
+    "ap50": "AP50",
+    "retrieval": "recall at 1",
+    "probe": "probe score",
+    "cosine_to_last": "cosine to the last layer",
+    "cka_to_last": "CKA to the last layer",
+}
 """The first of these that the study has is the one that the findings are about."""
 
 
@@ -40,6 +48,8 @@ def find(tables: Tables, layout: Layout) -> Findings:
         for split in ("test", "validation", "train"):
             rows = tables["layers"].filter(pl.col("metric") == metric, pl.col("split") == split)
             curves = [(group, curve) for group in left if (curve := pool(of_runs(rows, group.runs), "layer"))]
+            # Where the readout fits the last layer alone, its one value is no curve.
+            curves = [(group, curve) for group, curve in curves if len(curve.x) > 1 or curve.x[0] == 1]
             if curves:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
                 sentences += _layer_sentences(f"{split} {words}", curves, layout)
@@ -56,13 +66,13 @@ def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.Data
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
         rows.append([group.title, str(len(group.runs)), str(curve.x[-1]), *values, depth])
     width = len(header) if any(row[-1] for row in rows) else -1
-    return Overview(f"{subject.capitalize()} by layer, mean over seeds", header[:width], [row[:width] for row in rows])
+    return Overview(f"{_capitalised(subject)} by layer, mean over seeds", header[:width], [row[:width] for row in rows])
 
 
 def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout: Layout) -> Iterator[str]:
     for panel in layout.panels[:MOST_PANELS]:
         own = [(group, curve) for group, curve in curves if any(group is member for member in panel.groups)]
-        lead = f"For {panel.title}, {subject}" if panel.title else subject.capitalize()
+        lead = f"For {panel.title}, {subject}" if panel.title else _capitalised(subject)
         if len(own) == 1:
             curve = own[0][1]
             first, last = _number(curve.mean[0]), _number(curve.mean[-1])
@@ -82,16 +92,22 @@ def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
 
 
 def _stitching_sentences(stitching: pl.DataFrame) -> Iterator[str]:
-    for (experiment, fit), rows in in_points(stitching).partition_by("experiment", "fit", as_dict=True).items():
+    experiments = in_points(stitching).partition_by("experiment", "fit", "unit", as_dict=True)
+    for (experiment, fit, unit), rows in experiments.items():
+        digits = ".1f" if unit == "points" else ".3f"
         worst = dict(rows.group_by("control").agg(pl.col("penalty").max()).iter_rows())
         pairs = rows.filter(pl.col("control").is_null()).n_unique(["bottom", "top"])
         names = {"self": "a network stitched to itself", "random": "an untrained bottom"}
-        controls = [f"{worst[control]:.1f} for {name}" for control, name in names.items() if control in worst]
+        controls = [f"{worst[control]:{digits}} for {name}" for control, name in names.items() if control in worst]
         against = f", against {' and '.join(controls)}" if controls else ""
         yield (
             f"In the stitching experiment “{experiment}” ({fit}, {pairs} pair{'s' * (pairs > 1)}), "
-            f"the largest penalty at any cut is {worst[None]:.1f} points{against}."
+            f"the largest penalty at any cut is {worst[None]:{digits}} {unit}{against}."
         )
+
+
+def _capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
 
 
 def _number(value: float) -> str:

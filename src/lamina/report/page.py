@@ -53,6 +53,7 @@ def write_report(
         sections={heading: figures for heading, figures in sections.items() if figures},
         tables=tables,
         data=[row | {"class_counts": json.loads(row["class_counts"])} for row in tables["data"].to_dicts()],
+        preprocessing=_preprocessing(tables),
         settings=_settings(tables),
         environments=_environments(tables["steps"]),
     )
@@ -79,6 +80,11 @@ def _notices(tables: Tables, layout: Layout) -> list[tuple[str, str]]:
         more = f"; and {len(titles) - 4} more" if len(titles) > 4 else ""
         notices.append((text, "every setting" if len(titles) == len(layout.groups) else "; ".join(titles[:4]) + more))
     return notices
+
+
+def _preprocessing(tables: Tables) -> list[tuple[str, str, str]]:
+    rows = tables["preprocessing"].join(tables["runs"], on="run", maintain_order="left")
+    return list(rows.select("model", "dataset", "preprocessing").unique(maintain_order=True).iter_rows())
 
 
 def _settings(tables: Tables) -> list[tuple[str, list[str]]]:

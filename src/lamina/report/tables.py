@@ -37,6 +37,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
         "penalty": _REAL,
         "unit": _TEXT,
     },
+    "preprocessing": {"run": _TEXT, "preprocessing": _TEXT},
     "training": {"run": _TEXT, "step": _WHOLE, "metric": _TEXT, "value": _REAL},
 }
 """Tables with many rows for each run. A step adds to one by calling `write_rows` with its name."""

@@ -1,5 +1,7 @@
 """All the small analyses of one run, from its caches alone."""
 
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,53 +10,145 @@ from numpy.typing import NDArray
 
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
-from lamina.measures import compare
+from lamina.data.cuts import stratified_order
+from lamina.errors import Notice
+from lamina.measures import MeasureWarning, compare
 from lamina.measures.depth import effective_depth, relative_depth, saturation
-from lamina.registry import TASKS
+from lamina.measures.probe import FOLDS, cross_validated_probe, probe
+from lamina.registry import SELECTION_SCORES, TASKS
 from lamina.steps.job import Job
 from lamina.store.records import read_record
 from lamina.store.rows import write_rows
-from lamina.study.schema.analyses import Analyses
+from lamina.study.plan.analyses import PROBED
+from lamina.study.plan.applicability import NEED_EQUAL_WIDTHS
+from lamina.study.schema.analyses import Analyses, Probe, Selection
 
 Rows = list[dict[str, Any]]
+Curves = dict[str, dict[int, float]]
+"""For each metric, its value at the layers where it applies."""
 
 
 def run(job: Job) -> None:
-    settings = Analyses.model_validate(job.settings)
-    layers: Rows = []
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always", MeasureWarning)
+        _analyse(job)
+    for warning in raised:
+        kind = Notice if issubclass(warning.category, MeasureWarning) else warning.category
+        warnings.warn(str(warning.message), kind, 1)
+
+
+def _analyse(job: Job) -> None:
+    settings = Analyses.model_validate({key: value for key, value in job.settings.items() if key != "metrics"})
+    splits: list[str] = [split for split in ("test", "validation", "train") if split in job.step.inputs]
+    curves: dict[str, Curves] = {}
     similarity: Rows = []
-    splits = [split for split in ("test", "validation", "train") if split in job.step.inputs]
     for split in splits:
-        metrics = _readout_metrics(job.input(split))
-        if split == splits[0] and "accuracy" in metrics:
-            summary = {
-                "effective_depth": effective_depth(metrics["accuracy"], settings.depth.epsilon),
-                "effective_depth_relative": relative_depth(metrics["accuracy"], settings.depth.tolerance),
-            }
-            job.journal.metrics(summary)
-            write_rows(job.out, "runs", [summary])
-        cache = FeatureCache(job.input(split))
-        blocks = cache.select(layer for layer in cache.layers if layer)
-        measures = settings.similarity.measures if settings.similarity else []
-        against = None if measures else blocks.select(blocks.layers[-1:])
-        matrices = compare(blocks, against, sorted({"cosine", "cka", *measures}))
-        metrics |= {f"{name}_to_last": matrices[name][:, -1] for name in ("cosine", "cka")}
-        for position, layer in enumerate(blocks.layers):
-            values = {name: by_layer[position] for name, by_layer in metrics.items()}
+        readout = _readout(job.input(split), job.settings.get("metrics", []))
+        geometry, pairs = _geometry(job.input(split), settings.similarity.measures if settings.similarity else [])
+        curves[split] = readout | geometry
+        similarity += [{"split": split, **row} for row in pairs]
+        if settings.probe or (not readout and _about(job.input(split))["task"] in PROBED):
+            curves[split] |= _probe(job, split, settings.probe or Probe())
+    if settings.selection:
+        curves.setdefault(settings.selection.split, {}).update(_selection(job.input("selection"), settings.selection))
+    if "text_tower" in job.step.inputs:
+        similarity += [{"split": splits[0], **row} for row in _across_towers(job)]
+    if 1 in (by_layer := curves[splits[0]].get("accuracy", {})):
+        accuracy = np.array(list(by_layer.values()))
+        summary = {
+            "effective_depth": effective_depth(accuracy, settings.depth.epsilon),
+            "effective_depth_relative": relative_depth(accuracy, settings.depth.tolerance),
+        }
+        job.journal.metrics(summary)
+        write_rows(job.out, "runs", [summary])
+    layers: Rows = []
+    for split, metrics in curves.items():
+        for layer in sorted({layer for curve in metrics.values() for layer in curve}):
+            values = {name: curve[layer] for name, curve in metrics.items() if layer in curve}
             job.journal.metrics({f"{split}/{name}": value for name, value in values.items()}, step=layer)
             layers += [{"split": split, "layer": layer, "metric": name, "value": v} for name, v in values.items()]
-        similarity += [
-            {"split": split, "layer_a": blocks.layers[a], "layer_b": blocks.layers[b], "measure": name, "value": value}
-            for name in measures
-            for (a, b), value in np.ndenumerate(matrices[name])
-        ]
     write_rows(job.out, "layers", layers)
     write_rows(job.out, "similarity", similarity)
 
 
-def _readout_metrics(cache: Path) -> dict[str, NDArray[np.float64]]:
+def _readout(cache: Path, asked: Sequence[str]) -> Curves:
     if (stored := read_scores(cache)) is None:
         return {}
-    scores, labels = stored
-    task = TASKS.load(read_record(cache / "cache.json")["task"])
-    return {**task.metrics(scores, labels), "saturated_at": saturation(scores["prediction"])}
+    (scores, labels), about = stored, _about(cache)
+    task = TASKS.load(about["task"])
+    classes = len(about["classes"]) if "classes" in about else int(labels.max()) + 1
+    metrics = task.metrics(scores, labels) | task.further_metrics(scores, labels, classes, asked)
+    scored = range(about["depth"] + 1 - len(metrics["loss"]), about["depth"] + 1)
+    if "prediction" in scores and scored[0] == 1:
+        metrics["saturated_at"] = saturation(scores["prediction"])
+    for name, values in metrics.items():
+        if undefined := [str(layer) for layer, value in zip(scored, values, strict=True) if np.isnan(value)]:
+            cause = "the predictions or the labels are all alike"
+            warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
+    return _curves(metrics, scored)
+
+
+def _geometry(cache: Path, measures: Sequence[str]) -> tuple[Curves, Rows]:
+    blocks, to_last = _blocks(cache), ["cosine", "cka"]
+    if len(set(blocks.widths)) > 1:
+        to_last, measures = ["cka"], [name for name in measures if name not in NEED_EQUAL_WIDTHS]
+    against = None if measures else blocks.select(blocks.layers[-1:])
+    matrices = compare(blocks, against, sorted({*to_last, *measures}))
+    curves = _curves({f"{name}_to_last": matrices[name][:, -1] for name in to_last}, blocks.layers)
+    return curves, _pairs({name: matrices[name] for name in measures}, blocks, blocks)
+
+
+def _across_towers(job: Job) -> Rows:
+    """`layer_a` is of the image tower and `layer_b` of the text tower, both through their projections."""
+    image, text = (_blocks(job.input(role)) for role in ("image_tower", "text_tower"))
+    return _pairs({f"{name}_across_towers": values for name, values in compare(image, text).items()}, image, text)
+
+
+def _probe(job: Job, split: str, settings: Probe) -> Curves:
+    """Fitted on the training rows. On those themselves, and where there are none, it is cross-validated."""
+    reported = _blocks(job.input(split))
+    apart = split != "train" and "probe" in job.step.inputs
+    fit = _blocks(job.input("probe")) if apart else reported
+    labels = fit.column("label")
+    classes = np.zeros(len(labels)) if labels.dtype.kind == "f" else labels
+    kept = np.isin(np.arange(len(labels)), stratified_order(classes)[: settings.max_rows])
+    fit, labels, classes = fit.where(kept), labels[kept], classes[kept]
+    if apart:
+        return _curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
+    warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
+    shuffled = stratified_order(classes)
+    folds = np.empty(len(labels), np.int64)
+    folds[shuffled[np.argsort(classes[shuffled], kind="stable")]] = np.arange(len(labels)) % FOLDS
+    return _curves({"probe": cross_validated_probe(fit, labels, folds)}, reported.layers)
+
+
+def _selection(cache: Path, settings: Selection) -> Curves:
+    blocks, names = _blocks(cache), _about(cache).get("classes")
+    labels = blocks.column("label")
+    if names and (present := len(np.unique(labels))) < len(names):
+        warnings.warn(
+            f"layer scores cover the {present} of {len(names)} classes that have {settings.split} rows", Notice, 1
+        )
+    labels = np.array(names)[labels] if names and len(set(names)) == len(names) else labels
+    return _curves({name: SELECTION_SCORES.load(name)(blocks, labels) for name in settings.scores}, blocks.layers)
+
+
+def _about(cache: Path) -> dict[str, Any]:
+    return read_record(cache / "cache.json")
+
+
+def _blocks(cache: Path) -> FeatureCache:
+    features = FeatureCache(cache)
+    return features.select(layer for layer in features.layers if layer)
+
+
+def _curves(metrics: Mapping[str, NDArray[np.float64]], layers: Iterable[int]) -> Curves:
+    return {name: dict(zip(layers, map(float, values), strict=True)) for name, values in metrics.items()}
+
+
+def _pairs(matrices: Mapping[str, NDArray[np.float64]], a: FeatureCache, b: FeatureCache) -> Rows:
+    return [
+        {"layer_a": a.layers[row], "layer_b": b.layers[column], "measure": name, "value": value}
+        for name, matrix in matrices.items()
+        for (row, column), value in np.ndenumerate(matrix)
+    ]

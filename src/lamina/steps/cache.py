@@ -2,26 +2,41 @@
 
 import warnings
 
-from lamina.activations.extract import cache_layers
+from lamina.activations.extract import cache_layers, in_units
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
 from lamina.registry import TASKS
 from lamina.steps.job import Job
-from lamina.steps.subject import INFERENCE_BATCH, device_of, load_subject
+from lamina.steps.subject import load_subject
 from lamina.store.records import write_record
-from lamina.tasks.task import in_order
+from lamina.store.rows import write_rows
+from lamina.study.schema.run import Cache
 
 ABOUT_FILE = "cache.json"
+LARGE = 10**9
+"""The size of a cache of this many bytes is a notice, and that of a smaller one only a line of the log."""
 
 
 def run(job: Job) -> None:
     split = PreparedSplit(job.input("rows"))
-    task = TASKS.load(split.summary.task)
+    about, task = split.summary, TASKS.load(split.summary.task)
+    # Not validated again: an analysis may ask for a pooling that a study cannot name.
+    options = Cache().model_copy(update=job.settings["cache"])
     network = load_subject(job, "subject", job.settings["subject"], split)
     if not network.has_trained_head:
         warnings.warn("the model has no trained head, so it gets no accuracy, loss or saturation", Notice, 1)
-    examples, device = task.examples(split, network), device_of(job)
-    batches = (batch.to(device) for batch in in_order(examples, INFERENCE_BATCH))
-    cache_layers(network, task, batches, job.out, split.id, lambda done: job.journal.progress(done, len(examples)))
-    write_record(job.out / ABOUT_FILE, {"task": split.summary.task, "depth": network.model.depth})
-    job.journal.metrics({f"cached_rows/{split.summary.split}": len(examples)})
+
+    def announce(size: int) -> None:
+        print(message := f"the {about.split} cache takes {in_units(size)} of disk")
+        job.journal.metrics({f"cache_megabytes/{about.split}": size / 1e6})
+        if size >= LARGE:
+            warnings.warn(message, Notice, 1)
+
+    examples, progress = task.examples(split, network), job.journal.progress
+    rows = cache_layers(
+        network, task, examples, job.out, options, threads=job.threads, announce=announce, progress=progress
+    )
+    record = {"task": about.task, "split": about.split, "depth": network.model.depth, "classes": about.classes}
+    write_record(job.out / ABOUT_FILE, record)
+    write_rows(job.out, "preprocessing", [{"preprocessing": network.describe()}])
+    job.journal.metrics({f"cached_rows/{about.split}": rows})

@@ -7,11 +7,9 @@ import torch
 
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
-from lamina.models.build import Network, Shape, build_network, load_trained
+from lamina.models.build import Network, Origin, Shape, build_network, load_trained
 from lamina.steps.job import Job
 from lamina.study.schema.model import Model
-
-INFERENCE_BATCH = 128
 
 
 def device_of(job: Job) -> torch.device:
@@ -25,10 +23,13 @@ def load_subject(job: Job, role: str, settings: Mapping[str, Any], split: Prepar
     """The trained network in the input `role`, if there is one; or else the model as it comes, shaped to `split`."""
     torch.set_num_threads(job.threads)
     device, model = device_of(job), Model.model_validate(settings["model"])
+    origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"))
     if role in job.step.inputs:
-        network = load_trained(model, job.input(role))
+        network = load_trained(model, job.input(role), origin)
     else:
         data = split.summary
-        network = build_network(model, Shape(data.classes, data.channels, data.image_size), settings["seed"])
+        shape = Shape(data.classes, data.channels or 0, data.image_size, data.task)
+        random, trains = settings.get("random", False), job.step.kind == "train"
+        network = build_network(model, shape, settings["seed"], origin, random=random, trains=trains)
     network.model.to(device)
     return network

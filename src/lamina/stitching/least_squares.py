@@ -1,4 +1,7 @@
-"""The affine map that best turns the bottom's tokens into the top's (Csiszárik et al. 2021)."""
+"""The affine map that best turns the bottom's tokens into the top's (Csiszárik et al. 2021).
+
+On a CNN's maps it is a 1 × 1 convolution.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,10 +9,18 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from lamina.models.layered import State
 from lamina.stitching.pair import Pair, PairedBatch
 
 # A direction with under a millionth of the largest one's spread holds little but float32 rounding.
 _RELATIVE_VARIANCE_FLOOR = 1e-12
+
+
+class PointwiseMap(nn.Linear):
+    """One affine map at every position of a state's `hidden`."""
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return super().forward(hidden.movedim(1, -1)).movedim(-1, 1) if hidden.ndim == 4 else super().forward(hidden)
 
 
 class Regression:
@@ -39,7 +50,7 @@ class Regression:
         xx, xy = self._xx - torch.outer(self._x, mean_x), self._xy - torch.outer(self._x, mean_y)
         weight = torch.linalg.pinv(xx, rtol=_RELATIVE_VARIANCE_FLOOR, hermitian=True) @ xy
         bias = mean_y + self._origin_y - (mean_x + self._origin_x) @ weight
-        stitcher = nn.Linear(len(xx), xy.shape[1], device=xx.device)
+        stitcher = PointwiseMap(len(xx), xy.shape[1], device=xx.device)
         stitcher.load_state_dict({"weight": weight.T, "bias": bias})
         return stitcher
 
@@ -50,5 +61,9 @@ def fit_least_squares(pair: Pair, batches: Iterable[PairedBatch]) -> dict[int, n
     regressions: dict[int, Regression] = defaultdict(Regression)
     for batch in batches:
         for layer, source, target in pair.states(batch):
-            regressions[layer].add(source.hidden, target.hidden)
+            regressions[layer].add(_without_padding(source), _without_padding(target))
     return {layer: regression.solve() for layer, regression in regressions.items()}
+
+
+def _without_padding(state: State) -> Tensor:
+    return state.positions[state.context["mask"]] if "mask" in state.context else state.positions

@@ -13,6 +13,8 @@ from lamina.models.layered import LayeredModel, State
 from lamina.tasks.scoring import Tally
 from lamina.tasks.task import Batch, Task
 
+OTHER_TOKENS = "models that tokenise the text differently cannot be stitched; pair models with one tokenizer"
+
 PairedBatch = tuple[Batch, Batch]
 """The same rows, as the bottom and as the top take them."""
 
@@ -31,13 +33,25 @@ class Pair:
 
     def states(self, batch: PairedBatch) -> Iterator[tuple[int, State, State]]:
         """Each layer from 1, with the bottom's and the top's state there. One pass of each serves all cuts."""
+        if "tokens" in batch[1].inputs and not torch.equal(_real(batch[0]), _real(batch[1])):
+            raise InputError(OTHER_TOKENS)
         below = self.bottom.states(self.bottom.embed(batch[0].inputs))
         above = self.top.states(self.top.embed(batch[1].inputs))
         for layer, (source, target) in enumerate(zip(below, above, strict=True), start=1):
-            if source.hidden.shape[:-1] != target.hidden.shape[:-1]:
-                tokens = f"{source.hidden.shape[1]} and {target.hidden.shape[1]}"
-                raise InputError(f"networks with {tokens} tokens cannot be stitched token for token")
+            if _layout(source) != _layout(target):
+                layouts = f"{_layout(source)} and {_layout(target)} at layer {layer}"
+                raise InputError(f"networks with {layouts} cannot be stitched position for position")
             yield layer, source, target
+
+
+def _real(batch: Batch) -> torch.Tensor:
+    return batch.inputs["tokens"].masked_fill(~batch.inputs["mask"], -1)
+
+
+def _layout(state: State) -> str:
+    if state.hidden.ndim == 4:
+        return f"{state.hidden.shape[2]} × {state.hidden.shape[3]} maps"
+    return f"{state.hidden.shape[1]} tokens" if state.hidden.ndim == 3 else "one vector"
 
 
 @torch.no_grad()
@@ -52,5 +66,5 @@ def stitched_errors(
             stitched = pair.top.advance(target.holding(stitchers[layer](source.hidden)), after=layer)
             scores.append(task.score(pair.top, stitched, batch[1]))
         tally.add(batch[1], [*scores, task.score(pair.top, target, batch[1])])
-    errors = 1 - tally.metrics()["accuracy"]
+    errors = task.error(tally.metrics())
     return errors[:-1], float(errors[-1])

@@ -33,7 +33,7 @@ class Config:
     @property
     def seed(self) -> int | None:
         """None where nothing is drawn at random."""
-        return self.run.seed if self.run.train or not self.model.pretrained else None
+        return self.run.seed if self.run.train or not (self.model.published or self.model.weights) else None
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that has an effect, in the shape of `run`."""
@@ -64,6 +64,9 @@ class Config:
             else:
                 levels[axis.name] = choice.level if choice else level_of(value)
         return levels
+
+    def model_error(self, key: str, problem: str) -> InputError:
+        return self.document.error(("models", self.model_name, *key.split(".")), problem)
 
     def place(self, *path: str | int) -> KeyPath:
         """Where the user wrote the setting at this path under `run`."""

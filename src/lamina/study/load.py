@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lamina.errors import InputError, suggest
 from lamina.shipped import shipped_studies
+from lamina.study.checkpoints import expand_checkpoints
 from lamina.study.configs import Config, Levels, resolve_cell
 from lamina.study.document import Document, parse_value, read_document
 from lamina.study.grid import Axis, expand_grid
@@ -49,6 +50,7 @@ def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = 
     axes, cells = expand_grid(document, file.grid)
     _refuse_shadowed_overrides(document, axes)
     configs = [resolve_cell(document, file, cell, names) for cell in cells]
+    axes, configs = expand_checkpoints(axes, configs)
     levels = [config.levels(axes) for config in configs]
     return Study(document, file, plugins, axes, _narrow(path, configs, levels, only), levels, tuple(only))
 

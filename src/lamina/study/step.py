@@ -20,14 +20,14 @@ class Kind:
     """Raise it with a fix that corrects the step's results: older ones are then redone."""
 
 
-_RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images")
+_RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images", "data.cuts")
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data",)),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
-    "analyse": Kind(costly=False, code=("measures", "activations", "tasks")),
-    "stitch": Kind(costly=True, code=("stitching", "data.cuts", *_RUNS_A_MODEL)),
+    "analyse": Kind(costly=False, code=("measures", "activations", "tasks", "data.cuts")),
+    "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL)),
     "tables": Kind(costly=False, code=("report.tables", "report.provenance", "data.prepared")),
     "report": Kind(costly=False, code=("report",)),
 }

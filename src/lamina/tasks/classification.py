@@ -1,5 +1,6 @@
 """One class for each row."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,32 +10,16 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lamina.data.prepared import PreparedSplit
-from lamina.data.source import Indices
-from lamina.errors import InputError
-from lamina.models.build import Network
 from lamina.models.layered import LayeredModel, State
-from lamina.tasks.task import Batch, Examples, Scores
+from lamina.models.network import Network
+from lamina.tasks.examples import SplitExamples
+from lamina.tasks.rows import row_examples
+from lamina.tasks.task import Batch, Metrics, Scores, Task
 
 
-class ImageExamples:
-    def __init__(self, split: PreparedSplit, network: Network) -> None:
-        if split.summary.classes != network.shape.classes:
-            raise InputError(f"the model's classes {network.shape.classes} are not the data's, {split.summary.classes}")
-        self._split = split
-        self._preprocess = network.preprocess
-        self._labels = torch.tensor(split.column("label"))
-        self._ids = split.column("sample_id")
-
-    def __len__(self) -> int:
-        return len(self._split)
-
-    def batch(self, rows: Indices) -> Batch:
-        return Batch(self._preprocess(self._split.images(rows)), self._labels[torch.tensor(rows)], self._ids[rows])
-
-
-class ImageClassification:
-    def examples(self, split: PreparedSplit, network: Network) -> Examples:
-        return ImageExamples(split, network)
+class Classification(Task):
+    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
+        return row_examples(split, network)
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
         return cross_entropy(model.readout(state), batch.labels)
@@ -42,14 +27,18 @@ class ImageClassification:
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         return score_logits(model.readout(state), batch.labels)
 
-    def metrics(self, scores: Scores, labels: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
+        return accuracy_and_loss(scores, labels)
+
+    def further_metrics(self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str]) -> Metrics:
+        formulas = {"f1": f1, "matthews": matthews}
         return {
-            "accuracy": (scores["prediction"] == labels).mean(axis=1),
-            "loss": scores["loss"].mean(axis=1, dtype=np.float64),
+            name: np.array([formulas[name](predictions, labels, classes) for predictions in scores["prediction"]])
+            for name in (formulas if classes == 2 else asked)
         }
 
 
-IMAGE_CLASSIFICATION = ImageClassification()
+IMAGE_CLASSIFICATION = TEXT_CLASSIFICATION = Classification()
 
 
 def score_logits(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -62,5 +51,37 @@ def score_logits(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
         "loss": -log_p.gather(-1, labels[:, None])[:, 0],
         "confidence": top[:, 0],
         "margin": top[:, 0] - top[:, 1:].sum(dim=-1),
-        "entropy": torch.special.entr(p).sum(dim=-1),
+        "entropy": -torch.nansum(p.mul_(log_p), dim=-1),
     }
+
+
+def accuracy_and_loss(scores: Scores, labels: NDArray[Any]) -> Metrics:
+    return {
+        "accuracy": (scores["prediction"] == labels).mean(axis=1),
+        "loss": scores["loss"].mean(axis=1, dtype=np.float64),
+    }
+
+
+def f1(predictions: NDArray[Any], labels: NDArray[Any], classes: int) -> float:
+    """Of two classes, that of the second, as in GLUE. Of more, the mean over those that occur or are predicted."""
+    right, predicted, actual = _counts(predictions, labels, classes)
+    chosen = np.array([1]) if classes == 2 else np.arange(classes)
+    chosen = chosen[(predicted + actual)[chosen] > 0]
+    return float(np.mean(2 * right[chosen] / (predicted + actual)[chosen])) if len(chosen) else np.nan
+
+
+def matthews(predictions: NDArray[Any], labels: NDArray[Any], classes: int) -> float:
+    """Matthews' correlation, for any number of classes. As in GLUE, always predicting one class scores 0."""
+    right, predicted, actual = _counts(predictions, labels, classes)
+    total = float(len(labels))
+    if actual.max() == total:
+        return np.nan
+    spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - actual @ actual))
+    return float((right.sum() * total - predicted @ actual) / spread) if spread else 0.0
+
+
+def _counts(predictions: NDArray[Any], labels: NDArray[Any], classes: int) -> list[NDArray[np.float64]]:
+    """By class: the right predictions, all predictions, and the labels. A head may have more classes than the data."""
+    length = max(classes, int(predictions.max()) + 1)
+    parts = labels[predictions == labels], predictions, labels
+    return [np.bincount(part, minlength=length).astype(np.float64) for part in parts]

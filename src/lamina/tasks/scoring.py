@@ -27,7 +27,7 @@ class Tally:
 
     def add(self, batch: Batch, by_layer: Sequence[dict[str, Tensor]]) -> None:
         self._scores.append(stack_layers(by_layer))
-        self._labels.append(batch.labels.cpu().numpy())
+        self._labels.append(self.task.samples(batch)[1])
 
     @classmethod
     def joined(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -40,8 +40,9 @@ class Tally:
 
 @torch.no_grad()
 def tally_layers(model: LayeredModel, task: Task, batches: Iterable[Batch]) -> Tally:
-    """The task's scores at layers 1 to L. The model must be in evaluation mode."""
-    tally = Tally(task)
+    """The task's scores at the model's `readout_layers`. The model must be in evaluation mode."""
+    tally, scored = Tally(task), model.readout_layers
     for batch in batches:
-        tally.add(batch, [task.score(model, state, batch) for state in model.states(model.embed(batch.inputs))])
+        states = enumerate(model.states(model.embed(batch.inputs)), start=1)
+        tally.add(batch, [task.score(model, state, batch) for layer, state in states if layer in scored])
     return tally

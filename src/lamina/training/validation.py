@@ -19,5 +19,6 @@ def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: in
     metrics = Tally.joined(team.gather(tally)).metrics()
     curves = {f"validation/{name}": float(values[-1]) for name, values in metrics.items()}
     for name, values in metrics.items():
-        curves |= {f"validation_by_layer/{name}/{layer:02}": float(v) for layer, v in enumerate(values, start=1)}
+        by_layer = zip(model.readout_layers, values, strict=True)
+        curves |= {f"validation_by_layer/{name}/{layer:02}": float(value) for layer, value in by_layer}
     return curves

@@ -23,6 +23,39 @@ WORDING = {
         "The last layer's classifier, applied to each layer. A curve that is high early means that later layers "
         "add little.",
     ),
+    "f1": Wording("F1 by layer", "F1", "Of the second of two classes, or the mean over more, by the same classifier."),
+    "matthews": Wording(
+        "Matthews correlation by layer",
+        "Matthews correlation",
+        "Of the same classifier: 0 is chance, and 1 is perfect.",
+    ),
+    "pearson": Wording(
+        "Pearson correlation by layer",
+        "Pearson correlation",
+        "Between the labels and the last layer's head at each layer.",
+    ),
+    "spearman": Wording("Spearman correlation by layer", "Spearman correlation", "The same, between their ranks."),
+    "ap50": Wording(
+        "AP50 by layer",
+        "AP50",
+        "Average precision of each decoder layer's boxes, where an overlap of one half is right.",
+    ),
+    "ap": Wording("AP by layer", "AP", "COCO's average precision, over overlaps from 0.5 to 0.95."),
+    "retrieval": Wording(
+        "Retrieval by layer",
+        "Recall at 1",
+        "How often this layer of one tower finds its own image or caption first, among the other tower's outputs.",
+    ),
+    "probe": Wording(
+        "Linear probe by layer",
+        "Probe's score",
+        "A ridge probe fitted to each layer on other rows: its accuracy or, for regression, its correlation.",
+    ),
+    "variability": Wording(
+        "Variability by layer",
+        "Variability ν",
+        "The spread within classes against the spread between them. The lowest layer sets the classes apart best.",
+    ),
     "loss": Wording("Loss by layer", "Loss", "The loss of the same classifier at each layer; lower is better."),
     "saturated_at": Wording(
         "Saturation",

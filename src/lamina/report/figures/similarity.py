@@ -23,6 +23,10 @@ def similarity_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
             f"Each square compares two layers of one network on the {split} split, averaged over seeds. "
             "A block of one colour is a stretch of layers that changes little; a blank square is undefined."
         )
+        towers = measure.endswith("_across_towers")
+        if towers:
+            caption = f"Each square compares a layer of each tower, through their projections, on the {split} split."
+        x_label, y_label = ("Text layer", "Image layer") if towers else ("Layer", "Layer")
         if len(maps) > MOST_MAPS:
             caption += f" These are the first {MOST_MAPS} of {len(maps)} settings; the similarity table has them all."
         defined = rows["value"].drop_nans().to_numpy()
@@ -35,7 +39,7 @@ def similarity_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
                 mean = own.group_by("layer_a", "layer_b").agg(pl.col("value").mean()).sort("layer_a", "layer_b")
                 ys, xs = (np.unique(mean[column].to_numpy()) for column in ("layer_a", "layer_b"))
                 mesh = axes.pcolormesh(xs, ys, mean["value"].to_numpy().reshape(len(ys), len(xs)), norm=scale)
-                axes.set(xlabel="Layer", ylabel="Layer", box_aspect=1)
+                axes.set(xlabel=x_label, ylabel=y_label, box_aspect=1)
                 axes.yaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
             figure.colorbar(mesh, ax=grid, label=measure, shrink=0.8, aspect=30)
             yield Chart(name, title, caption, figure)

@@ -19,18 +19,23 @@ _CAPTION = (
 
 
 def in_points(stitching: pl.DataFrame) -> pl.DataFrame:
-    return stitching.with_columns(pl.col("penalty") * 100)
+    """Shares become percentage points, and nats stay."""
+    is_share = pl.col("unit") == "share"
+    return stitching.with_columns(
+        penalty=pl.col("penalty") * pl.when(is_share).then(100).otherwise(1),
+        unit=pl.when(is_share).then(pl.lit("points")).otherwise("unit"),
+    )
 
 
 def stitching_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
-    experiments = in_points(tables["stitching"]).partition_by("experiment", "fit", as_dict=True)
-    for number, ((experiment, fit), rows) in enumerate(experiments.items(), start=1):
+    experiments = in_points(tables["stitching"]).partition_by("experiment", "fit", "unit", as_dict=True)
+    for number, ((experiment, fit, unit), rows) in enumerate(experiments.items(), start=1):
         bottoms = set(rows.filter(pl.col("control").is_null())["bottom"])
         others = [group.title for group in layout.groups if bottoms & set(group.runs)]
         spare = dict(zip(others, colours_for(len(others)), strict=True))
         panels = [(top.title, _lines(of_runs(rows, top.runs, "top"), top, layout, spare)) for top in layout.groups]
         title = f"Stitching: {experiment}, fitted by {fit}"
-        yield from line_charts(f"stitching-{number}", title, _CAPTION, panels, "Cut after layer", "Penalty (points)")
+        yield from line_charts(f"stitching-{number}", title, _CAPTION, panels, "Cut after layer", f"Penalty ({unit})")
 
 
 def _lines(rows: pl.DataFrame, top: Group, layout: Layout, spare: dict[str, str]) -> list[Line]:

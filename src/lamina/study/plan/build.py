@@ -136,10 +136,11 @@ def _describe(run: PlannedRun) -> dict[str, Any]:
 
 
 def _params(run: PlannedRun) -> dict[str, Any]:
-    """All resolved settings. Splits go by their ids, since a path may change while the data stays the same."""
+    """All resolved settings. Files go by their ids, since a path may change while the content stays the same."""
     resolved = run.config.resolved()
     resolved["data"] = {key: value for key, value in resolved["data"].items() if key != "files"}
-    model = {f"model.{key}": value for key, value in run.config.model.resolved().items() if key != "args"}
+    pinned = run.config.model.resolved() | run.subject.settings["model"] | {"commit": run.subject.model.commit}
+    model = {f"model.{key}": v for key, v in flatten(pinned).items() if v is not None and key.split(".")[0] != "args"}
     splits = {f"data.rows.{name}": step.id for name, step in run.splits.items()}
     return {key: value for key, value in flatten(resolved | model | splits).items() if value != {}}
 

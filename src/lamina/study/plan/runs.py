@@ -7,6 +7,7 @@ from lamina.study.configs import Config, Levels
 from lamina.study.grid import Axis
 from lamina.study.load import Study
 from lamina.study.matching import satisfies
+from lamina.study.plan.applicability import check_applicable, check_cosine
 from lamina.study.plan.splits import plan_splits
 from lamina.study.plan.subjects import Subject, plan_subject
 from lamina.study.sources import Sources
@@ -34,13 +35,19 @@ def plan_runs(study: Study, sources: Sources) -> list[PlannedRun]:
     for config in study.configs:
         run = _plan_run(config, study.axes, sources)
         alike.setdefault(run.id, []).append(run)
+    check_cosine(study, [runs[0].subject.model for runs in alike.values()], sources)
     return [_merge(runs, study.axes) for runs in alike.values()]
 
 
-def plan_cache(config: Config, subject: Subject, split: Step) -> Step:
-    """One cache for each split, so that an analysis which needs another split leaves the others alone."""
-    options = {key: value for key, value in config.run.cache.identity().items() if key != "splits"}
-    settings = {"subject": subject.settings, "cache": options}
+def plan_cache(config: Config, subject: Subject, split: Step, **changes: object) -> Step:
+    """One cache for each split, so that an analysis which needs another split leaves the others alone.
+
+    `changes` are laid over `run.cache`.
+    """
+    family = subject.model.family
+    idle = {"splits", "norm"} if family and not family.final_norm else {"splits"}
+    options = {key: value for key, value in config.run.cache.identity().items() if key not in idle}
+    settings = {"subject": subject.settings, "cache": options | changes}
     words = f"{subject.words} {split.settings['split']}"
     return make_step("cache", words, settings, {"rows": split, **subject.inputs("subject")})
 
@@ -48,6 +55,7 @@ def plan_cache(config: Config, subject: Subject, split: Step) -> Step:
 def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
     splits = plan_splits(config, sources)
     subject = plan_subject(config, splits, sources)
+    check_applicable(config, subject.model)
     reported = config.run.cache.splits or [next(name for name in ("test", "validation", "train") if name in splits)]
     for name in reported:
         if name not in splits:

@@ -12,6 +12,8 @@ from lamina.study.schema.analyses import Stitching, StitchOptions
 from lamina.study.schema.run import SEED_LIMIT
 from lamina.study.step import Step, make_step
 
+STITCHABLE = ("image-classification", "text-classification", "language-modelling")
+
 RANDOM_BOTTOM_SEED = SEED_LIMIT
 """Beyond any seed that a study can give, so the control never shares its first weights with a trained run."""
 
@@ -20,6 +22,7 @@ def plan_stitching(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
     for position, experiment in enumerate(study.file.analyses.stitching):
         where = ("analyses", "stitching", position)
         for bottom, top in find_pairs(study, runs, experiment, where):
+            _check_pair(study, where, bottom, top)
             rows = _rows(study, where, top)
             cases: dict[str | None, tuple[PlannedRun, Subject]] = {
                 None: (bottom, bottom.subject),
@@ -31,6 +34,19 @@ def plan_stitching(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
                 labels = {"experiment": experiment.name, "bottom": run.id, "top": top.id, "control": control}
                 for fit in experiment.fit:
                     yield Part(_step(experiment, fit, subject, top.subject, rows), top, labels, list(rows.values()))
+
+
+def _check_pair(study: Study, where: KeyPath, bottom: PlannedRun, top: PlannedRun) -> None:
+    tasks = {run.config.dataset.task for run in (bottom, top)}
+    if len(tasks) > 1:
+        raise study.document.error(where, f"runs on {' and on '.join(sorted(tasks))} cannot be stitched")
+    if not tasks <= set(STITCHABLE):
+        raise study.document.error(
+            where, f"stitching has no penalty for {min(tasks)}; it has for {', '.join(STITCHABLE)}"
+        )
+    if top.subject.has_trained_head is False:
+        problem = f"the top of a stitched pair needs a trained head, and '{top.config.model_name}' has none"
+        raise study.document.error(where, f"{problem}; choose trained runs with `top`")
 
 
 def _rows(study: Study, where: KeyPath, top: PlannedRun) -> dict[str, Step]:

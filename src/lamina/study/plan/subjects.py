@@ -1,10 +1,11 @@
 """The network that a run studies: as it comes, or after a `train` step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.study.configs import Config
+from lamina.study.plan.models import PinnedModel, pin_model
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
@@ -15,28 +16,37 @@ class Subject:
 
     words: str
     settings: dict[str, Any]
+    model: PinnedModel
     training: Step | None = None
+
+    @property
+    def has_trained_head(self) -> bool | None:
+        """None if only loading it can tell."""
+        return True if self.training else self.model.has_trained_head
 
     def inputs(self, role: str) -> dict[str, Step]:
         return {role: self.training} if self.training else {}
 
     def untrained(self, seed: int) -> "Subject":
-        """The same architecture with random weights."""
-        model = self.settings["model"] | {"pretrained": False}
-        return Subject(f"{_architecture(model)} random", {"model": model, "seed": seed})
+        """The same architecture and preprocessing, with random weights."""
+        model = {key: value for key, value in self.settings["model"].items() if key not in ("weights", "head")}
+        settings = self.settings | {"model": model, "seed": seed}
+        if model.get("pretrained", True):
+            settings["random"] = True
+        return Subject(f"{self.model.words} random", settings, replace(self.model, has_trained_head=False))
+
+    def with_args(self, **args: object) -> "Subject":
+        """The same weights, for `args` that change only how they are used. None leaves a key unset."""
+        model = dict(self.settings["model"])
+        merged = {key: value for key, value in (model.pop("args", {}) | args).items() if value is not None}
+        return replace(self, settings=self.settings | {"model": model | ({"args": merged} if merged else {})})
 
 
 def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -> Subject:
-    model = config.model.identity()
-    train = config.run.train
+    model, train = pin_model(config, sources), config.run.train
+    settings = {"model": model.identity, "seed": config.seed} | ({"commit": model.commit} if model.commit else {})
     if train is None:
-        words = _architecture(model) if config.seed is None else f"{_architecture(model)} random s{config.seed}"
-        return Subject(words, {"model": model, "seed": config.seed})
-    words = f"{_architecture(model)} {train.objective} s{config.seed}"
-    settings = {"model": model, "seed": config.seed}
+        return Subject(model.words if config.seed is None else f"{model.words} random s{config.seed}", settings, model)
+    words = f"{model.words} {train.objective} s{config.seed}"
     rows = {split: splits[split] for split in ("train", "validation") if split in splits}
-    return Subject(words, settings, make_step("train", words, settings | {"train": train.identity()}, rows))
-
-
-def _architecture(model: Mapping[str, Any]) -> str:
-    return str(model["timm"])
+    return Subject(words, settings, model, make_step("train", words, settings | {"train": train.identity()}, rows))

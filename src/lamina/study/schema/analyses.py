@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from lamina.registry import MEASURES, STITCH_FITS
-from lamina.study.schema.base import Count, Label, Settings, Several, Share, Unordered, named_in
+from lamina.registry import MEASURES, SELECTION_SCORES, STITCH_FITS
+from lamina.study.schema.base import Count, Label, Settings, Several, Share, SplitName, Unordered, named_in
 
 
 class Similarity(Settings):
@@ -25,6 +25,22 @@ class Depth(Settings):
     """`effective_depth` is the first layer with accuracy at least 1 - epsilon, or else the last layer."""
     tolerance: Share = 0.01
     """`effective_depth_relative` is the first layer whose accuracy is within this of the last layer's."""
+
+
+class Selection(Settings):
+    """Scores of how well each layer sets the classes apart, on the features that `run.cache` pools."""
+
+    scores: Annotated[Unordered[Annotated[str, named_in(SELECTION_SCORES)]], Field(min_length=1)] = ["variability"]
+    """The scores to compute."""
+    split: SplitName = "train"
+    """The rows to compute them on."""
+
+
+class Probe(Settings):
+    """A linear probe on each layer. A model with no trained head, or no shared readout, gets one without asking."""
+
+    max_rows: Count = 5_000
+    """It is fitted on at most this many rows."""
 
 
 class Pairs(Settings):
@@ -63,6 +79,10 @@ class Analyses(Settings):
     """Similarity between all pairs of layers."""
     depth: Depth = Depth()
     """The thresholds of effective depth."""
+    selection: Selection | None = None
+    """Scores for choosing a layer."""
+    probe: Probe | None = None
+    """Linear probes for every run."""
     stitching: Several[Stitching] = []
     """Stitching experiments."""
 

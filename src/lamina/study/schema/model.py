@@ -1,19 +1,81 @@
 """`models.NAME`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from lamina.study.architectures import check_timm_name
-from lamina.study.schema.base import Settings
+from lamina.study.architectures import FAMILIES, timm_module
+from lamina.study.schema.base import Count, Label, Positive, Settings, Several, named_in
+
+
+class Preprocessing(Settings):
+    """Changes to how images reach the model. What is unset comes from the model, or from scratch from the data."""
+
+    size: Annotated[Several[Count], Field(min_length=1, max_length=2)] | None = None
+    """The side of the input, or its height and width; for DETR, the shorter side."""
+    crop: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of the resized image's side that the central crop keeps, such as 0.875."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    """How images are resized."""
+    mean: Annotated[Several[float], Field(min_length=1)] | None = None
+    """Taken from pixels that have been scaled to [0, 1]: one value, or one for each channel."""
+    std: Annotated[Several[Positive], Field(min_length=1)] | None = None
+    """What pixels are then divided by, likewise."""
+    prompt: str | None = None
+    """For CLIP's zero-shot classes: a sentence with `{}` for the class's name. Unset: `a photo of a {}.`"""
+
+    @field_validator("prompt")
+    @classmethod
+    def _has_a_gap(cls, prompt: str | None) -> str | None:
+        if prompt is not None and "{}" not in prompt:
+            raise ValueError("needs `{}` where the class's name goes")
+        return prompt
+
+    @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        return (self.size[0], self.size[-1]) if self.size else None
 
 
 class Model(Settings):
     """A network. Its class count and, from scratch, its image size and channels come from the data."""
 
-    timm: Annotated[str, AfterValidator(check_timm_name)]
-    """The name of a timm architecture."""
+    family: Annotated[str, named_in(FAMILIES)] | None = None
+    """`mlp`, or a plug-in that builds a family of your own. Otherwise it follows from `timm` or `hf`."""
+    timm: str | None = None
+    """The name of a timm architecture, with or without the tag of its weights."""
+    hf: str | None = None
+    """A model for transformers: a Hub id, `id@revision`, or a folder."""
     pretrained: bool = True
-    """Start from the published weights."""
+    """Start from the published weights, input size and preprocessing."""
+    weights: Annotated[Several[str], Field(min_length=1)] | None = None
+    """A checkpoint of your own, in place of the published weights. A glob or a list becomes the axis `weights`."""
+    head: Literal["by-name", "by-index", "new"] | Annotated[list[Label], Field(min_length=1)] = "by-name"
+    """How a trained head's outputs meet the data's classes; or their names as the data has them; `new` drops it."""
+    preprocess: Preprocessing = Preprocessing()
+    """Changes to the model's own preprocessing."""
     args: dict[str, Any] = {}
-    """Passed to the constructor."""
+    """Passed to the constructor, or laid over the configuration."""
+
+    @field_validator("timm")
+    @classmethod
+    def _is_supported(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name is not None and not info.data.get("family"):
+            timm_module(name)
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.timm and self.hf:
+            raise ValueError("give `timm` or `hf`, not both")
+        if not (self.timm or self.hf or self.family):
+            raise ValueError("give `timm`, `hf` or `family`")
+        return self
+
+    @property
+    def published(self) -> bool:
+        """Whether it is the model as published, though `weights` may replace the values."""
+        return self.pretrained and bool(self.timm or self.hf)
+
+    def unused(self) -> set[str]:
+        without_source = set() if self.timm or self.hf else {"pretrained"}
+        return without_source | (set() if self.published or self.weights else {"head"})

@@ -1,10 +1,10 @@
 """`run`: what every run starts from."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from lamina.study.schema.base import Label, Natural, Settings, SplitName, Unordered
+from lamina.study.schema.base import Count, Label, Natural, Settings, SplitName, Unordered
 from lamina.study.schema.train import Train
 
 SEED_LIMIT = 2**32 - 1
@@ -16,6 +16,18 @@ class Cache(Settings):
 
     splits: Annotated[Unordered[SplitName], Field(min_length=1)] | None = None
     """The splits to cache and analyse. Unset: `test`, or else `validation`, or else `train`."""
+    pooling: Literal["readout", "mean", "first", "last"] = "readout"
+    """A sample's feature: what the readout reads, the mean over its tokens or patches, or the first or last token."""
+    layers: Annotated[Unordered[Natural], Field(min_length=1)] | None = None
+    """Store the features of these layers only, and of the last. The readout is still scored at every layer."""
+    precision: Literal["float32", "float16"] = "float32"
+    """Of the stored features. The model runs in float32 either way."""
+    max_rows: Count | None = None
+    """At most this many rows of each split: a stratified subset or, for a language model, its first tokens."""
+    skip_first: Natural = 0
+    """For a language model, leave this many positions at the start of each window out of features and metrics."""
+    norm: bool = True
+    """False gives the inner layers to the head without the final norm, as Jiang, Zhou and Zhu did for GPT-2."""
 
 
 class Run(Settings):

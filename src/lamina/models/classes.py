@@ -1,0 +1,58 @@
+"""Finding the data's classes among the outputs of a trained head."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lamina.models.imagenet import lemmas
+
+_SYNSET = re.compile(r"(n\d{8})(?:[ _-]+(.*))?", flags=re.DOTALL)
+_NEARLY_ALL = 0.95
+
+
+def unnamed(count: int) -> list[str]:
+    return [f"LABEL_{place}" for place in range(count)]
+
+
+def in_words(name: str) -> str:
+    """A class as a prompt would call it: `n01443537` and `n01443537_goldfish` are `goldfish`."""
+    if match := _SYNSET.fullmatch(name):
+        name = match[2] or lemmas().get(match[1], name)
+    return name.split(",")[0].replace("_", " ")
+
+
+def by_name(classes: Sequence[str], outputs: Sequence[str]) -> list[int | None]:
+    """For each class, the one output that has its name; None if there is none, or there are several."""
+    places: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for place, output in enumerate(outputs):
+        for key in _keys(output):
+            places[key].add(place)
+    candidates = [next((places[key] for key in _keys(name) if key in places), set()) for name in classes]
+    if len(classes) == len(outputs):
+        # Lists that agree place by place settle the few names that are repeated or spelt otherwise, as `crane` is.
+        own = [place in found for place, found in enumerate(candidates)]
+        elsewhere = any(found and not here for found, here in zip(candidates, own, strict=True))
+        if sum(own) >= _NEARLY_ALL * len(classes) and not elsewhere:
+            return list(range(len(classes)))
+    single = [min(found) if len(found) == 1 else None for found in candidates]
+    return [place if single.count(place) == 1 else None for place in single]
+
+
+def by_index(classes: Sequence[str], count: int) -> list[int | None]:
+    """Classes that are numbers are those outputs. Others are the outputs in order, if there are as many."""
+    if all(name.isdecimal() for name in classes):
+        return [int(name) if int(name) < count else None for name in classes]
+    return [place if len(classes) == count else None for place in range(len(classes))]
+
+
+def _keys(name: str) -> list[tuple[int, str]]:
+    """What a name may be recognised by, the surest first: its WordNet id, all of it, and each of its synonyms."""
+    keys = []
+    if match := _SYNSET.fullmatch(name):
+        keys, name = [(0, match[1])], match[2] or ""
+    whole, parts = _plain(name), [_plain(part) for part in name.split(",")]
+    return [key for key in (*keys, (1, whole), *((2, part) for part in parts)) if key[1]]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", name).strip().casefold()

@@ -1,0 +1,1 @@
+"""One file for each family of models. `lamina.study.architectures` lists them."""

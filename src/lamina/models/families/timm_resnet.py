@@ -1,0 +1,84 @@
+"""timm's ResNets. A layer is a residual block.
+
+Beside timm's own, `args` takes `width`, which multiplies every layer's channels, and `stem`: `cifar` is one 3 × 3
+convolution with no stride or pooling, and `imagenet` the architecture's own.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lamina.errors import InputError
+from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.network import Blueprint, Network
+from lamina.models.timm_library import as_network, create
+
+SMALL_IMAGE = 64
+"""From scratch, images of up to this side get the CIFAR stem."""
+
+
+class TimmResNet(LayeredModel):
+    head = classifiers = ("fc",)
+    shared_readout = False
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        net = self.network
+        return [*net.layer1, *net.layer2, *net.layer3, *net.layer4]
+
+    def embed(self, inputs: Inputs) -> State:
+        net = self.network
+        return State(net.maxpool(net.act1(net.bn1(net.conv1(inputs["pixels"])))))
+
+    def feature(self, state: State) -> Tensor:
+        return self.mean(state)
+
+    def readout(self, state: State) -> Tensor:
+        logits: Tensor = self.network.forward_head(state.hidden)
+        return logits
+
+    def own_output(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self.network(inputs["pixels"])
+        return logits
+
+    def name_outputs(self, classes: Sequence[str]) -> None:
+        self.network.num_classes = len(classes)
+
+
+def build(blueprint: Blueprint) -> Network:
+    settings, args = blueprint.settings, blueprint.args
+    size = settings.preprocess.height_and_width or (None if settings.published else blueprint.shape.image_size)
+    small = not settings.published and size is not None and max(size) <= SMALL_IMAGE
+    stem, width = args.pop("stem", "cifar" if small else "imagenet"), args.pop("width", 1)
+    if stem not in ("cifar", "imagenet"):
+        raise InputError(f"`args.stem` is {stem!r}; choose from: cifar, imagenet")
+    if isinstance(width, bool) or not isinstance(width, int | float) or width < 1 / 32:
+        raise InputError(f"`args.width` multiplies the channels, and must be at least 1/32, not {width!r}")
+    if blueprint.fetch and (stem, width) != ("imagenet", 1):
+        raise InputError("published weights fit neither another `stem` nor another `width`; set `pretrained: false`")
+    network = create(blueprint, args) if width == 1 else _widened(blueprint, args, width)
+    if stem == "cifar":
+        network.conv1, network.maxpool = _convolution(network, 3, stride=1), nn.Identity()
+    height, side = size or network.pretrained_cfg["input_size"][1:]
+    return as_network(TimmResNet(network), blueprint, (height, side), network.in_chans)
+
+
+def _widened(blueprint: Blueprint, args: dict[str, Any], width: float) -> Any:
+    with torch.device("meta"):
+        plain = create(blueprint, args)
+    channels = [2 * round(count * width / 2) for count in args.get("channels", (64, 128, 256, 512))]
+    args = args | {"channels": channels, "stem_width": round(plain.bn1.num_features * width / 2)}
+    if isinstance(plain.conv1, nn.Sequential):
+        return create(blueprint, args)
+    # timm lets only a deep stem have another width, so one is asked for and then swapped for the plain kind.
+    network = create(blueprint, args | {"stem_type": "deep"})
+    network.conv1 = _convolution(network, 7, stride=2)
+    return network
+
+
+def _convolution(network: Any, kernel: int, stride: int) -> nn.Conv2d:
+    convolution = nn.Conv2d(network.in_chans, network.bn1.num_features, kernel, stride, kernel // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
+    return convolution

@@ -1,0 +1,43 @@
+"""transformers' ViT."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from lamina.models.hf import HfModel, configured, load_network, load_preprocess
+from lamina.models.layered import Inputs, State
+from lamina.models.network import Blueprint, Network
+
+
+class ViT(HfModel):
+    auto_class = "AutoModelForImageClassification"
+    head = classifiers = ("classifier",)
+    other_heads = ("pooler", "decoder", "embeddings.mask_token")
+    final_norms = ("vit.layernorm",)
+    prefix_tokens = 1
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.body.layers)
+
+    def embed(self, inputs: Inputs) -> State:
+        return State(self.body.embeddings(inputs["pixels"], interpolate_pos_encoding=self._is_resized(inputs)))
+
+    def feature(self, state: State) -> Tensor:
+        return state.hidden[:, 0]
+
+    def readout(self, state: State) -> Tensor:
+        logits: Tensor = self.network.classifier(self.body.layernorm(self.feature(state)))
+        return logits
+
+    def own_output(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self.network(inputs["pixels"], interpolate_pos_encoding=self._is_resized(inputs)).logits
+        return logits
+
+    def _is_resized(self, inputs: Inputs) -> bool:
+        return tuple(inputs["pixels"].shape[-2:]) != tuple(self.body.embeddings.patch_embeddings.image_size)
+
+
+def build(blueprint: Blueprint) -> Network:
+    config = configured(blueprint)
+    return load_network(ViT, blueprint, config, load_preprocess(blueprint, config))

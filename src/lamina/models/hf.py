@@ -1,0 +1,206 @@
+"""What the families of transformers share: loading a model, its tokenizer and its image processor."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lamina.errors import InputError, suggest
+from lamina.models.imagenet import with_synsets
+from lamina.models.layered import Inputs, LayeredModel
+from lamina.models.network import Blueprint, Network
+from lamina.models.preprocess import ImagePreprocess, Pixels, Preprocess, as_image, noise
+from lamina.models.state_dicts import Mismatch, StateDict, is_under
+from lamina.models.tokens import Tokenizer
+
+# Published weights may be in half precision.
+_LOADING = {"dtype": "float32"}
+_REPORTING = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+
+
+class HfModel(LayeredModel):
+    """`network` is replaced when weights are loaded, so a subclass keeps no reference to its parts."""
+
+    auto_class: str
+    other_heads: Sequence[str] = ()
+    """Modules of the same body's other tasks. A checkpoint may hold them, and they are passed over."""
+
+    @property
+    def body(self) -> Any:
+        return self.network.base_model
+
+    def weight_names(self) -> set[str]:
+        return {*self.network.state_dict(), *self.body.state_dict()}
+
+    def load_weights(self, weights: StateDict) -> Mismatch:
+        # Through the library, which knows the names that its earlier releases gave to the weights.
+        self.network, report = type(self.network).from_pretrained(
+            None, config=self.network.config, state_dict=dict(weights), **_LOADING, **_REPORTING
+        )
+        mismatch, prefix = _mismatch(report), f"{self.network.base_model_prefix}."
+        unexpected = [name for name in mismatch.unexpected if not is_under(name.removeprefix(prefix), self.other_heads)]
+        return replace(mismatch, unexpected=unexpected)
+
+    def name_outputs(self, classes: Sequence[str]) -> None:
+        _name_outputs(self.network.config, classes)
+        self.network.num_labels = len(classes)
+
+
+def read_config(blueprint: Blueprint) -> Any:
+    return _load("AutoConfig", blueprint, "configuration")
+
+
+def configured(blueprint: Blueprint, args: Mapping[str, Any] | None = None) -> Any:
+    """The model's configuration with `args` laid over it. From scratch, the data gives image size and channels."""
+    config, shape = read_config(blueprint), blueprint.shape
+    images = getattr(config, "vision_config", config)
+    if not blueprint.settings.published and hasattr(images, "num_channels") and shape.channels:
+        images.num_channels = shape.channels
+        if hasattr(images, "image_size") and (
+            size := blueprint.settings.preprocess.height_and_width or shape.image_size
+        ):
+            images.image_size = size[0] if size[0] == size[1] else list(size)
+    # Back to the default, SDPA, whose masks are those that blocks are called with.
+    config._attn_implementation = None
+    _override(config, blueprint.args if args is None else args)
+    return config
+
+
+def load_network(
+    kind: type[HfModel],
+    blueprint: Blueprint,
+    config: Any,
+    preprocess: Preprocess | None = None,
+    tokenizer: Tokenizer | None = None,
+) -> Network:
+    import transformers
+
+    suffix = kind.auto_class.removeprefix("AutoModel")
+    # A head for another task, such as tagging, can have the same weight names.
+    own_head = blueprint.settings.published and any(name.endswith(suffix) for name in config.architectures or ())
+    outputs = []
+    if kind.classifiers and own_head:
+        outputs = with_synsets([str(config.id2label[place]) for place in range(config.num_labels)])
+    elif kind.classifiers:
+        _name_outputs(config, blueprint.shape.outputs)
+    if not blueprint.fetch:
+        model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
+        return Network(model, preprocess, blueprint.shape, False, tokenizer, outputs)
+    network, report = _load(kind.auto_class, blueprint, "weights", config=config, **_LOADING, **_REPORTING)
+    model, found = kind(network), _mismatch(report)
+    lacking = Mismatch(
+        missing=[name for name in found.missing if not is_under(name, model.head)],
+        misshapen=[name for name in found.misshapen if not is_under(name, model.head)],
+    )
+    if lacking:
+        raise InputError(
+            f"the weights of '{_place(blueprint)}' do not fill the model: {lacking}; "
+            "remove the `args` that change its shape, or set `pretrained: false`"
+        )
+    trained = not (found.missing or found.misshapen) and (own_head or not kind.classifiers)
+    if not trained and not own_head and kind.classifiers:
+        for name in kind.classifiers:
+            network.get_submodule(name).weight.data.normal_(std=0.02)
+    return Network(model, preprocess, blueprint.shape, trained, tokenizer, outputs)
+
+
+def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Tokenizer:
+    library = _load("AutoTokenizer", blueprint, "tokenizer")
+    # Without its files, the library makes a tokenizer that knows only its special tokens.
+    if len(library) <= len(set(library.all_special_ids)) + 1:
+        raise InputError(f"'{_place(blueprint)}' has no tokenizer; save one there with `tokenizer.save_pretrained`")
+    library.truncation_side = "right"
+    return Tokenizer(library, longest, vocabulary)
+
+
+@dataclass(frozen=True)
+class ProcessedImages:
+    """The model's own image processor."""
+
+    processor: Any
+    channels: int = 3
+
+    def __call__(self, images: Sequence[Pixels]) -> Inputs:
+        batch = self.processor(images=[as_image(image, self.channels) for image in images], return_tensors="pt")
+        return {"pixels" if name == "pixel_values" else name: value for name, value in batch.items()}
+
+    def example(self) -> Inputs:
+        return self(noise(48, 48, self.channels))
+
+    def describe(self) -> str:
+        settings = self.processor.to_dict()
+        steps = {"do_resize": ("size", "resample", "crop_pct"), "do_center_crop": ("crop_size",)}
+        steps |= {"do_rescale": ("rescale_factor",), "do_normalize": ("image_mean", "image_std")}
+        used = [key for step, keys in steps.items() if settings.get(step) for key in keys if settings.get(key)]
+        words = ", ".join(f"{key} {getattr(settings[key], 'name', settings[key])}" for key in used)
+        return f"Images through the model's own {type(self.processor).__name__}: {words}."
+
+
+def load_processor(blueprint: Blueprint) -> Any:
+    processor, settings = _load("AutoImageProcessor", blueprint, "image processor"), blueprint.settings.preprocess
+    for name, values in (("image_mean", settings.mean), ("image_std", settings.std)):
+        if values:
+            processor.do_normalize = True
+            setattr(processor, name, tuple(values) if len(values) > 1 else values[0])
+    return processor
+
+
+def load_preprocess(blueprint: Blueprint, config: Any) -> Preprocess:
+    """The model's own processor, unless it is from scratch or `preprocess` changes how images are resized."""
+    settings, channels = blueprint.settings.preprocess, config.num_channels
+    side = getattr(config, "image_size", None) or blueprint.shape.image_size or 224
+    size = (side, side) if isinstance(side, int) else (side[0], side[1])
+    if not blueprint.settings.published or (settings.size and settings.mean and settings.std):
+        return ImagePreprocess(size, channels).overridden(settings)
+    own = ProcessedImages(load_processor(blueprint), channels)
+    if not (settings.size or settings.crop or settings.interpolation):
+        return own
+    height, width = own.example()["pixels"].shape[-2:]
+    mean, std = (own.processor.image_mean, own.processor.image_std) if own.processor.do_normalize else (0.0, 1.0)
+    mean, std = ([values] if isinstance(values, int | float) else values for values in (mean, std))
+    return ImagePreprocess((height, width), channels, mean, std).overridden(settings)
+
+
+def _place(blueprint: Blueprint) -> str:
+    if (name := blueprint.settings.hf) is None:
+        raise InputError("this family needs `hf`: a Hub id, or a folder")
+    return name if blueprint.origin.commit else str(blueprint.origin.locate(name))
+
+
+def _load(auto_class: str, blueprint: Blueprint, what: str, **options: Any) -> Any:
+    import transformers
+
+    # Its report on missing and unused weights would only repeat, less exactly, what is checked here.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    place, commit = _place(blueprint), blueprint.origin.commit
+    try:
+        return getattr(transformers, auto_class).from_pretrained(
+            place, trust_remote_code=False, **({"revision": commit} if commit else {}), **options
+        )
+    except OSError as error:
+        cure = "; or give `size`, `mean` and `std` under `preprocess`" if what == "image processor" else ""
+        raise InputError(f"cannot load the {what} of '{place}': {error}{cure}") from error
+
+
+def _override(config: Any, args: Mapping[str, Any]) -> None:
+    for key, value in args.items():
+        if not hasattr(config, key):
+            raise InputError(f"`args.{key}` is not a setting of this model; {suggest(key, config.to_dict())}")
+        if isinstance(value, Mapping) and hasattr(inner := getattr(config, key), "to_dict"):
+            _override(inner, value)
+        else:
+            try:
+                setattr(config, key, copy.deepcopy(value))
+            except Exception as error:  # The library's validators share no narrower class.
+                raise InputError(f"`args.{key}` cannot be {value!r}: {error}") from error
+
+
+def _name_outputs(config: Any, classes: Sequence[str]) -> None:
+    config.id2label = dict(enumerate(classes))
+    config.label2id = {name: place for place, name in enumerate(classes)}
+
+
+def _mismatch(report: Mapping[str, Any]) -> Mismatch:
+    misshapen = [name for name, *_ in report["mismatched_keys"]]
+    return Mismatch(list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen)

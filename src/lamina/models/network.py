@@ -1,0 +1,78 @@
+"""What a family is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lamina.models.layered import Inputs, LayeredModel
+from lamina.models.preprocess import Preprocess
+from lamina.models.tokens import Tokenizer
+from lamina.study.schema.model import Model
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the data decides about a model."""
+
+    classes: list[str]
+    channels: int
+    image_size: list[int] | None
+    task: str = "image-classification"
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of a new head's outputs."""
+        return ["value"] if self.task == "regression" else self.classes
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model's files are."""
+
+    locate: Callable[[str], Path] = Path
+    """From what the settings hold for `weights` or a local `hf`, which in a plan is a digest, to the path."""
+    commit: str | None = None
+    """That of its Hub repository, if it has one."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A family is a function from this to a `Network`. Checkpoints, class matching and the self-check come after."""
+
+    settings: Model
+    shape: Shape
+    origin: Origin = Origin()
+    fetch: bool = False
+    """Whether to load the published weights. They are not needed if others will replace them."""
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return dict(self.settings.args)
+
+
+@dataclass(frozen=True)
+class Network:
+    """A model with all that is needed to use it."""
+
+    model: LayeredModel
+    preprocess: Preprocess | None
+    """For images; None if it takes none."""
+    shape: Shape
+    has_trained_head: bool = False
+    tokenizer: Tokenizer | None = None
+    outputs: list[str] = field(default_factory=list)
+    """The names of the head's outputs. Once built, the data's classes come first, in the data's order."""
+    note: str = ""
+    """Anything more that the report should say of the preprocessing."""
+
+    def example(self) -> Inputs:
+        """A small batch, for checking the model."""
+        return {name: value for part in self._parts() for name, value in part.example().items()}
+
+    def describe(self) -> str:
+        """The preprocessing, in words."""
+        return " ".join([*(part.describe() for part in self._parts()), self.note]).strip()
+
+    def _parts(self) -> list[Preprocess | Tokenizer]:
+        return [part for part in (self.preprocess, self.tokenizer) if part is not None]

@@ -1,0 +1,137 @@
+"""From text to a network's input. Padding is always on the right, and is told by length, never by a token's id."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lamina.errors import InputError
+from lamina.models.layered import Inputs
+
+_TEXTS_AT_ONCE = 512
+_PIECE, _CONTEXT = 100_000, 200
+_WORD_END = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The tokens of many texts, end to end."""
+
+    tokens: NDArray[np.int32]
+    segments: NDArray[np.int8]
+    """Which text of a pair each token is from."""
+    special: NDArray[np.bool_]
+    lengths: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    truncated: int
+    """How many texts were cut short."""
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    library: Any
+    """A tokenizer of transformers."""
+    longest: int
+    """The most tokens that the model takes."""
+    vocabulary: int
+    """The rows of the model's embedding."""
+
+    def length(self, asked: int | None) -> int:
+        if asked and asked > self.longest:
+            raise InputError(f"`max_length` is {asked}, and the model takes at most {self.longest} tokens; lower it")
+        return asked or self.longest
+
+    def encode(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int | None) -> Encoded:
+        length = self.length(max_length)
+        if length <= (added := self.library.num_special_tokens_to_add(pair=pairs is not None)):
+            raise InputError(f"`max_length` is {length}, and the tokenizer's own tokens take {added}; raise it")
+        kinds = {"input_ids": np.int32, "token_type_ids": np.int8, "special_tokens_mask": np.bool_}
+        parts: dict[str, list[NDArray[Any]]] = {name: [] for name in kinds}
+        sizes: list[int] = []
+        truncated = 0
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            given = [list(column[start : start + _TEXTS_AT_ONCE]) for column in (texts, pairs) if column is not None]
+            options = {"return_token_type_ids": True, "return_special_tokens_mask": True, "verbose": False}
+            encoded = self.library(*given, **options)
+            if too_long := sum(len(row) > length for row in encoded["input_ids"]):
+                truncated += too_long
+                encoded = self.library(*given, truncation=True, max_length=length, **options)
+            sizes += map(len, encoded["input_ids"])
+            for name, kind in kinds.items():
+                parts[name].append(np.fromiter(itertools.chain.from_iterable(encoded[name]), kind))
+        tokens, segments, special = (np.concatenate(parts[name]) for name in kinds)
+        lengths = np.array(sizes, np.int64)
+        return Encoded(self._checked(tokens), segments, special, lengths, np.cumsum(lengths) - lengths, truncated)
+
+    def pad(self, encoded: Encoded, rows: NDArray[np.int64]) -> Inputs:
+        """`tokens`, `segments`, `mask` and `content`, each `[rows, tokens]`."""
+        lengths = encoded.lengths[rows, None]
+        places = np.arange(lengths.max())
+        mask = places < lengths
+        index = encoded.starts[rows, None] + places * mask
+        content = mask & ~encoded.special[index]
+        arrays = {
+            "tokens": np.where(mask, encoded.tokens[index], self._padding).astype(np.int64),
+            "segments": (encoded.segments[index] * mask).astype(np.int64),
+            "mask": mask,
+            # An empty text has only its special tokens to average.
+            "content": np.where(content.any(axis=1, keepdims=True), content, mask),
+        }
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def __call__(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> Inputs:
+        return self.pad(self.encode(texts, pairs, None), np.arange(len(texts)))
+
+    def stream(self, text: str, at_least: int | None = None) -> NDArray[np.int32]:
+        """The tokens of one long text, without special tokens. With `at_least`, the rest may be left unread."""
+        parts, count = [np.empty(0, np.int32)], 0
+        for part in self._pieces(text):
+            parts.append(np.array(part, np.int32))
+            if at_least and (count := count + len(part)) >= at_least:
+                break
+        return self._checked(np.concatenate(parts))
+
+    def example(self) -> Inputs:
+        """Two texts of different lengths, for checking a model."""
+        return self(["a dog", "the cat sat on the mat"])
+
+    def describe(self) -> str:
+        return f"Text through the model's own {type(self.library).__name__} ({len(self.library):,} tokens)."
+
+    @property
+    def _padding(self) -> int:
+        own = self.library.pad_token_id
+        return int(own) if own is not None and own < self.vocabulary else 0
+
+    def _pieces(self, text: str) -> Iterator[list[int]]:
+        """A tokenizer needs about a hundred times a text's size in memory, so it gets the text in pieces.
+
+        Each piece starts with the end of the one before, because some tokenizers treat the start of a text specially.
+        """
+        start = 0
+        while start < len(text):
+            ends = (match.start() for match in _WORD_END.finditer(text, start + _PIECE))
+            end = next((end for end in ends if self._is_boundary(text, end)), len(text))
+            context = text[max(0, start - _CONTEXT) : start]
+            yield self._plain(context + text[start:end])[len(self._plain(context)) :]
+            start = end
+
+    def _is_boundary(self, text: str, place: int) -> bool:
+        before = self._plain(text[place - _CONTEXT : place])
+        return self._plain(text[place - _CONTEXT : place + _CONTEXT])[: len(before)] == before
+
+    def _plain(self, text: str) -> list[int]:
+        return list(self.library(text, add_special_tokens=False, verbose=False)["input_ids"]) if text else []
+
+    def _checked(self, tokens: NDArray[np.int32]) -> NDArray[np.int32]:
+        if len(tokens) and tokens.max() >= self.vocabulary:
+            raise InputError(
+                f"the tokenizer gives the token {tokens.max()}, and the model knows only {self.vocabulary}; "
+                "use the tokenizer that belongs to the model, or raise `args.vocab_size`"
+            )
+        return tokens

@@ -1,0 +1,65 @@
+"""Refusing, before any job starts, the settings that make no sense for a run's model or task."""
+
+from collections.abc import Iterator, Sequence
+
+from lamina.registry import OBJECTIVES
+from lamina.study.architectures import TRAITS, Family
+from lamina.study.configs import Config
+from lamina.study.load import Study
+from lamina.study.plan.models import PinnedModel
+from lamina.study.sources import Sources
+
+NEED_EQUAL_WIDTHS = ("cosine", "cosine_raw")
+
+_Problem = tuple[tuple[str, ...], str]
+"""A path under `run`, and what is wrong there."""
+
+
+def check_applicable(config: Config, model: PinnedModel) -> None:
+    family, task = model.family, config.dataset.task
+    if family and task not in family.tasks:
+        able = [name for name, other in TRAITS.items() if task in other.tasks]
+        problem = f"'{config.model_name}' does {' and '.join(family.tasks)}, and '{config.dataset_name}' is {task}"
+        raise config.document.error(config.place("model"), f"{problem}; the families for that are {', '.join(able)}")
+    given = config.model.preprocess.identity()
+    if family and not family.takes_images and given:
+        raise config.model_error("preprocess", "is about images; a text model's length is the data's `max_length`")
+    if family and "prompt" in given and not (task == "image-classification" and "image-text" in family.tasks):
+        raise config.model_error("preprocess.prompt", "applies only to CLIP on labelled images; remove it")
+    for path, problem in (*_of_task(config), *(_of_family(config, family) if family else ())):
+        raise config.document.error(config.place(*path), problem)
+
+
+def check_cosine(study: Study, models: Sequence[PinnedModel], sources: Sources) -> None:
+    similarity = study.file.analyses.similarity
+    uneven = [model.words for model in models if model.family and not model.family.shared_readout]
+    if not uneven or not similarity or not set(similarity.measures) & set(NEED_EQUAL_WIDTHS):
+        return
+    problem = f"the sample-wise cosine needs equal widths, and those of {uneven[0]} differ by layer"
+    where = ("analyses", "similarity", "measures")
+    if len(uneven) == len(models) and "measures" in similarity.model_fields_set:
+        raise study.document.error(where, f"{problem}; remove it, and use cka, which takes any")
+    sources.notices.append(f"{study.document.error(where, problem)}, so it is left out for such models.")
+
+
+def _of_task(config: Config) -> Iterator[_Problem]:
+    task, cache, train = config.dataset.task, config.run.cache, config.run.train
+    if train and train.augment and task in ("text-classification", "language-modelling"):
+        yield ("train", "augment"), f"changes images, and '{config.dataset_name}' is text; remove it"
+    if train and train.augment and task == "detection":
+        yield ("train", "augment"), "would move the image and leave its boxes behind; remove it for detection"
+    if task == "language-modelling" and cache.pooling != "readout":
+        yield ("cache", "pooling"), "does not apply to language modelling, where each token is a sample; remove it"
+    if task != "language-modelling" and cache.skip_first:
+        yield ("cache", "skip_first"), f"applies to language modelling, and '{config.dataset_name}' is {task}"
+
+
+def _of_family(config: Config, family: Family) -> Iterator[_Problem]:
+    name, train, pooling = config.model_name, config.run.train, config.run.cache.pooling
+    if train and train.objective != "standard" and train.objective in OBJECTIVES.entries and not family.shared_readout:
+        problem = f"'{train.objective}' needs one readout for all layers, and the widths of '{name}' differ by layer"
+        yield ("train", "objective"), f"{problem}; use `standard`, or leave these runs out with `grid.exclude`"
+    if train and train.augment and not family.takes_images:
+        yield ("train", "augment"), f"changes images, and '{name}' reads text; remove it"
+    if pooling not in family.poolings:
+        yield ("cache", "pooling"), f"'{pooling}' does not apply to '{name}'; choose from: {', '.join(family.poolings)}"

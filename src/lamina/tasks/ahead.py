@@ -1,0 +1,27 @@
+"""Making batches before they are needed. Pillow and NumPy let go of the interpreter's lock, so threads suffice."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def ahead(make: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """`map(make, items)`, in order, with at most `threads` results waiting. With one thread, there is no worker."""
+    if threads <= 1:
+        yield from map(make, items)
+        return
+    waiting: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads, "lamina-batches")
+    try:
+        for item in items:
+            waiting.append(pool.submit(make, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

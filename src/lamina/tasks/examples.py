@@ -1,0 +1,87 @@
+"""A split as one network takes it, and how its rows are put into batches for inference."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lamina.data.cuts import stratified_order
+from lamina.data.prepared import PreparedSplit
+from lamina.data.source import Indices
+from lamina.errors import InputError
+from lamina.models.layered import Inputs
+from lamina.models.network import Network
+
+GPU_BATCH_SCALE = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each part's first dimension is the rows."""
+
+    inputs: Inputs
+    labels: Tensor
+    sample_ids: Indices
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(
+            {name: value.to(device) for name, value in self.inputs.items()}, self.labels.to(device), self.sample_ids
+        )
+
+
+class Examples(Protocol):
+    """All that training needs."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, rows: Indices) -> Batch: ...
+
+
+class SplitExamples(ABC):
+    """`batch` may be called from several threads at once."""
+
+    def __init__(self, split: PreparedSplit, network: Network) -> None:
+        if split.summary.classes != network.shape.classes:
+            raise InputError(f"the model's classes {network.shape.classes} are not the data's, {split.summary.classes}")
+        self.split = split
+        self.ids: Indices = split.column("sample_id")
+        self.rows: Indices = np.arange(len(split))
+        """Those that inference goes through."""
+        self.name = split.id
+        """Equal for two networks only if a sample id means the same sample to both."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @abstractmethod
+    def batch(self, rows: Indices) -> Batch: ...
+
+    @abstractmethod
+    def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
+        """`rows` as batches of a size that suits a CPU, times `scale`. Rows are out of order only within a group."""
+
+    @property
+    def samples(self) -> int:
+        """How many there are in `rows`."""
+        return len(self.rows)
+
+    def narrowed(self, max_rows: int | None, skip_first: int = 0) -> Self:
+        """As the options of `run.cache` with these names ask."""
+        return self.subset(max_rows)
+
+    def subset(self, max_rows: int | None) -> Self:
+        """With `rows` cut to a stratified subset, which is the same for every network and holds every smaller one."""
+        narrow = copy.copy(self)
+        if max_rows and max_rows < len(self):
+            classed = self.split.summary.classes and self.split.has("label")
+            order = stratified_order(self.split.column("label") if classed else np.zeros(len(self)))
+            narrow.rows = np.sort(order[:max_rows])
+        return narrow
+
+    def _in_batches_of(self, size: int) -> Iterator[list[Indices]]:
+        return ([self.rows[start : start + size]] for start in range(0, len(self.rows), size))

@@ -1,0 +1,73 @@
+"""Matching images with their captions, for a model with two towers.
+
+The layers are those of one tower, and each is matched against the other tower's final output. A label stands for the
+image's content, so that several captions of one image all count as right.
+"""
+
+import hashlib
+from typing import Any, Protocol, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lamina.data.prepared import PreparedSplit
+from lamina.data.source import Indices
+from lamina.models.layered import LayeredModel, State
+from lamina.models.network import Network
+from lamina.tasks.examples import SplitExamples
+from lamina.tasks.rows import ImageExamples, encode_split, tokenizer_of
+from lamina.tasks.task import Batch, Metrics, Scores, Task
+
+_QUERIES_AT_ONCE = 1024
+
+
+class Towers(Protocol):
+    """What this task needs of a model whose readout is a unit vector. The other tower's is `context["partner"]`."""
+
+    scale: Tensor
+
+
+class CaptionedImages(ImageExamples):
+    def __init__(self, split: PreparedSplit, network: Network) -> None:
+        super().__init__(split, network)
+        self._tokenizer = tokenizer_of(network)
+        self._captions = encode_split(split, self._tokenizer)
+
+    def batch(self, rows: Indices) -> Batch:
+        images = self.split.images(rows)
+        labels = [int.from_bytes(hashlib.blake2b(image.tobytes(), digest_size=7).digest()) for image in images]
+        inputs = {**self.preprocess(images), **self._tokenizer.pad(self._captions, rows)}
+        return Batch(inputs, torch.tensor(labels), self.ids[rows])
+
+
+class ImageText(Task):
+    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
+        return CaptionedImages(split, network)
+
+    def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
+        """CLIP's contrastive loss over the batch, in both directions."""
+        logits = cast(Towers, model).scale * model.readout(state) @ state.context["partner"].T
+        own = torch.arange(len(logits), device=logits.device)
+        return (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
+
+    def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
+        query = cast(Towers, model).scale * model.readout(state)
+        return {"query": query.float(), "partner": state.context["partner"].float()}
+
+    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
+        """Each row looks for its partner among all rows, so the figures depend on how many there are."""
+        partners, images = torch.tensor(scores["partner"][-1]), torch.tensor(labels)
+        found, losses = np.zeros((2, len(scores["query"])))
+        for layer, queries in enumerate(scores["query"]):
+            for start in range(0, len(labels), _QUERIES_AT_ONCE):
+                part = slice(start, start + _QUERIES_AT_ONCE)
+                log_p = (torch.tensor(queries[part]) @ partners.T).log_softmax(dim=1)
+                found[layer] += int((images[log_p.argmax(dim=1)] == images[part]).sum())
+                losses[layer] -= float(log_p.masked_fill(images[part, None] != images, -np.inf).logsumexp(dim=1).sum())
+        return {"retrieval": found / len(labels), "loss": losses / len(labels)}
+
+
+IMAGE_TEXT = ImageText()

@@ -1,0 +1,125 @@
+"""Predicting each next token of running text.
+
+The text is tokenised as one string without special tokens, and cut into windows that do not overlap. A window of n
+tokens predicts its last n - 1, and each of those predictions is a sample. Its id is the place, in the whole text, of
+the token at which it is made.
+"""
+
+import copy
+import hashlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
+
+from lamina.data.prepared import PreparedSplit
+from lamina.data.source import Indices
+from lamina.errors import InputError
+from lamina.models.layered import LayeredModel, State
+from lamina.models.network import Network
+from lamina.tasks.classification import accuracy_and_loss, score_logits
+from lamina.tasks.examples import SplitExamples
+from lamina.tasks.rows import BATCH_TOKENS, tokenizer_of
+from lamina.tasks.task import Batch, Metrics, Scores, Task
+
+IGNORED = -100
+"""The label of a position that is no sample."""
+DEFAULT_WINDOW = 1024
+CHUNK_TOKENS = 256
+"""Logits exist for this many tokens of one layer at a time: 51 MB for GPT-2."""
+
+
+class Windows(SplitExamples):
+    """A row is a window. The last may be shorter than the others."""
+
+    def __init__(self, split: PreparedSplit, network: Network) -> None:
+        super().__init__(split, network)
+        about, tokenizer = split.summary, tokenizer_of(network)
+        self.length = tokenizer.length(about.max_length or min(tokenizer.longest, DEFAULT_WINDOW))
+        wanted = about.windows and about.windows * self.length
+        self._tokens = tokenizer.stream("".join(split.texts()), wanted)[:wanted]
+        if min(self.length, len(self._tokens)) < 2:
+            found = f"the {about.split} text has {len(self._tokens)}, and `max_length` is {self.length}"
+            raise InputError(f"predicting the next token takes at least two; {found}")
+        self.ids = np.arange(0, len(self._tokens) - 1, self.length)
+        self.rows = np.arange(len(self.ids))
+        self.name = f"{split.id}/{self.length}-token windows of {hashlib.sha256(self._tokens.data).hexdigest()[:16]}"
+        self._skip, self._end = 0, len(self._tokens) - 1
+
+    def batch(self, rows: Indices) -> Batch:
+        starts, last = self.ids[rows], len(self._tokens) - 1
+        positions = np.arange(min(self.length - 1, last - starts.min()))
+        places = starts[:, None] + positions
+        tokens, following = (self._tokens[np.minimum(at, last)].astype(np.int64) for at in (places, places + 1))
+        labels = np.where((places < self._end) & (positions >= self._skip), following, IGNORED)
+        inputs = {"tokens": torch.from_numpy(tokens), "mask": torch.from_numpy(places < last)}
+        return Batch(inputs, torch.from_numpy(labels), starts)
+
+    def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
+        return self._in_batches_of(max(1, scale * BATCH_TOKENS // self.length))
+
+    @property
+    def samples(self) -> int:
+        return int((np.minimum(self.length - 1, self._end - self.ids[self.rows]) - self._skip).sum())
+
+    def narrowed(self, max_rows: int | None, skip_first: int = 0) -> Self:
+        """Its first `max_rows` samples, of those that are not among the `skip_first` of their window."""
+        narrow, each = copy.copy(self), self.length - 1 - skip_first
+        if each < 1 or skip_first >= self._end:
+            raise InputError(f"`cache.skip_first` leaves nothing of windows of {self.length} tokens; lower it")
+        if max_rows:
+            whole, rest = divmod(max_rows - 1, each)
+            narrow._end = min(self._end, whole * self.length + skip_first + rest + 1)
+        narrow._skip, narrow.rows = skip_first, np.flatnonzero(self.ids + skip_first < narrow._end)
+        return narrow
+
+
+class LanguageModelling(Task):
+    unit = "nats"
+
+    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
+        return Windows(split, network)
+
+    def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
+        """Each chunk's logits are made again in the backward pass, or a sum over layers would hold them all."""
+
+        def total(hidden: Tensor, labels: Tensor) -> Tensor:
+            return cross_entropy(model.readout(State(hidden)).float(), labels, reduction="sum")
+
+        totals = [checkpoint(total, *chunk, use_reentrant=False) for chunk in chunks(state, batch)]
+        return torch.stack(totals).sum() / (batch.labels != IGNORED).sum()
+
+    def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
+        parts = [score_logits(model.readout(State(hidden)), labels) for hidden, labels in chunks(state, batch)]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
+        return accuracy_and_loss(scores, labels)
+
+    def error(self, metrics: Metrics) -> NDArray[np.float64]:
+        return metrics["loss"]
+
+    def samples(self, batch: Batch) -> tuple[Indices, NDArray[Any]]:
+        labels = batch.labels.cpu().numpy()
+        rows, positions = np.nonzero(labels != IGNORED)
+        return batch.sample_ids[rows] + positions, labels[rows, positions]
+
+    def features(self, model: LayeredModel, state: State, batch: Batch, pooling: str) -> Tensor:
+        return model.feature(state)[batch.labels != IGNORED]
+
+    def columns(self, model: LayeredModel, batch: Batch) -> dict[str, NDArray[Any]]:
+        return {**super().columns(model, batch), "position": np.nonzero(batch.labels.cpu().numpy() != IGNORED)[1]}
+
+
+LANGUAGE_MODELLING = LanguageModelling()
+
+
+def chunks(state: State, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+    """The batch's samples as `[tokens, width]` and their labels, a few at a time."""
+    kept = batch.labels != IGNORED
+    return zip(state.hidden[kept].split(CHUNK_TOKENS), batch.labels[kept].split(CHUNK_TOKENS), strict=True)
