@@ -22,7 +22,7 @@ def states(lab, *arguments):
 
 
 def test_one_command_goes_from_the_study_to_the_report_and_a_failure_spares_the_rest(lab):
-    label = "[/b] $(touch pwned) `x` {id}"
+    label = "a [/b] $(touch pwned) `x` {id}"
     train = {"optimizer": "sgd", "clip": None}
     lab.write(
         {"name": "é {x} $HOME", "run": {"train": train}, "grid": {"rate": {label: {}, "wild": {"train.lr": 1e30}}}}
@@ -30,8 +30,8 @@ def test_one_command_goes_from_the_study_to_the_report_and_a_failure_spares_the_
     results = ["--results", "my {results} é"]
     failed = lab.cli("run", *results, "--cores", "2")
     assert failed.returncode == 1
-    assert re.search(r"train \(rate=wild\).*log.txt:\n(.|\n)*the loss is nan at step", failed.stderr)
-    assert f"done: analyse (rate={label})" in failed.stdout
+    assert re.search(r"train \(wild\).*log.txt:\n(.|\n)*the loss is nan at step", failed.stderr)
+    assert f"done: analyse ({label})" in failed.stdout
     assert states(lab, *results) >= {("train", "done"), ("train", "todo"), ("report", "todo")}
 
     done = lab.cli("run", *results, "--only", f"rate={label}")
@@ -43,8 +43,8 @@ def test_one_command_goes_from_the_study_to_the_report_and_a_failure_spares_the_
     assert not list(lab.folder.rglob("pwned"))
     tracked = Tracked(folder / "mlflow.db", "é {x} $HOME")
     assert {name: run.info.status for name, run in tracked.cells.items()} == {
-        f"rate={label}": "FINISHED",
-        "rate=wild": "FAILED",
+        label: "FINISHED",
+        "wild": "FAILED",
     }
 
     shutil.rmtree(folder / ".lamina")

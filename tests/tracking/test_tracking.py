@@ -37,7 +37,7 @@ def by_layer(lab, study, run, metric):
 def test_a_study_is_an_experiment_with_a_run_for_each_cell_and_a_child_for_each_step(lab):
     study = lab.write(GRID)
     tracked = run_and_track(lab, study)
-    standard, aligned = tracked.cells["objective=standard"], tracked.cells["objective=aligned"]
+    standard, aligned = tracked.cells["standard"], tracked.cells["aligned"]
     assert len(tracked.cells) == 2
     assert tracked.children(standard) == tracked.children(aligned) == STEPS
     assert {

@@ -12,6 +12,7 @@ from lamina.store.journal import JournalReader
 from lamina.store.layout import log_tail
 from lamina.store.records import read_record
 from lamina.study.frozen import FrozenPlan
+from lamina.study.machine import local_gpus
 from lamina.study.plan.build import Plan
 from lamina.study.step import KINDS
 from lamina.tracking.target import tracking_log
@@ -45,6 +46,11 @@ def step_titles(plan: Plan) -> dict[str, str]:
 def print_caveats(frozen: FrozenPlan) -> None:
     for notice in frozen.plan.notices:
         print_warning(notice)
+    idle = [key for key in frozen.todo if key.startswith(("train/", "cache/")) and frozen.plan.needs[key].gpus is None]
+    if idle and local_gpus():
+        print_warning(
+            "this machine has a GPU, and jobs use the CPU unless told: `resources: {train: {gpus: 1}, cache: {gpus: 1}}`"
+        )
     outdated = Counter(frozen.plan.steps[key].kind for key, s in frozen.statuses.items() if s.state == "outdated")
     if outdated:
         counts = ", ".join(f"{count} {kind}" for kind, count in outdated.items())

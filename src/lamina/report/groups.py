@@ -9,6 +9,8 @@ import polars as pl
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
+from lamina.study.titles import title_of
+
 PALETTE = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 """Okabe and Ito's colours, which stay apart under the common kinds of colour blindness."""
 
@@ -48,12 +50,12 @@ def lay_out(runs: pl.DataFrame, axes: Sequence[Mapping[str, Any]]) -> Layout:
     names = [axis["name"] for axis in axes]
     across = [axis["name"] for axis in axes if any(key.split(".")[0] in _PANEL_KEYS for key in axis["sets"])]
     coloured = [name for name in names if name not in across] or across[-1:]
-    while len(coloured) > 1 and len({_words(row, coloured) for row in rows}) > len(PALETTE):
+    while len(coloured) > 1 and len({title_of(row, coloured) for row in rows}) > len(PALETTE):
         coloured.pop()
     across = [name for name in names if name not in coloured]
 
     def label(row: Mapping[str, Any]) -> str:
-        return _words(row, coloured) or ("other" if coloured else str(row["model"]))
+        return title_of(row, coloured) or ("other" if coloured else str(row["model"]))
 
     labels = list(dict.fromkeys(map(label, rows)))
     colours = dict(zip(labels, colours_for(len(labels)), strict=True))
@@ -64,7 +66,10 @@ def lay_out(runs: pl.DataFrame, axes: Sequence[Mapping[str, Any]]) -> Layout:
         (
             first,
             Group(
-                [row["run"] for row in same], _words(first, names) or label(first), label(first), colours[label(first)]
+                [row["run"] for row in same],
+                title_of(first, names) or label(first),
+                label(first),
+                colours[label(first)],
             ),
         )
         for same in members.values()
@@ -90,21 +95,9 @@ def _panels(groups: list[tuple[dict[str, Any], Group]], across: list[str]) -> li
     covered = {place for place, other in itertools.permutations(distinct, 2) if None in place and fits(place, other)}
     return [
         Panel(
-            _words(dict(zip(across, panel, strict=True)), across),
+            title_of(dict(zip(across, panel, strict=True)), across),
             [group for place, (_, group) in zip(places, groups, strict=True) if fits(place, panel)],
         )
         for panel in distinct
         if panel not in covered
     ]
-
-
-def _words(row: Mapping[str, Any], axes: Sequence[str]) -> str:
-    """A name speaks for itself; any other value comes with its axis."""
-    words = []
-    for axis in axes:
-        if (level := row[axis]) is not None:
-            is_name = isinstance(level, str) and not level[:1].isdigit() and level[:1] not in "[{"
-            plain = is_name and level not in ("none", "default")
-            shown = int(level) if isinstance(level, float) and level.is_integer() else level
-            words.append(level if plain else f"{axis.rpartition('.')[2]}={shown}")
-    return ", ".join(words)

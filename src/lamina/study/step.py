@@ -29,7 +29,7 @@ KINDS = {
     "analyse": Kind(costly=False, code=("measures", "activations", "tasks", "data.cuts")),
     "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL)),
     "tables": Kind(costly=False, code=("report.tables", "report.provenance", "data.prepared")),
-    "report": Kind(costly=False, code=("report",)),
+    "report": Kind(costly=False, code=("report", "study.titles")),
 }
 
 

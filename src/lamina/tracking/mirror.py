@@ -33,7 +33,7 @@ class Mirror:
         self._client = client
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            self._experiment = client.create_experiment(name, artifact_location, tags=_EXPERIMENT_TAGS)
+            self._experiment = client.create_experiment(name, artifact_location)
         else:
             self._experiment = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":
@@ -118,10 +118,6 @@ class Mirror:
         held: dict[Any, Any] = {**run.params, **run.points}
         wanted: dict[Any, Any] = {**params, **points}
         return any(wanted[key] != value if key in wanted else settled for key, value in held.items())
-
-
-_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
-"""Without it, the UI opens on its page for LLM traces."""
 
 
 def _name(key: str) -> str:

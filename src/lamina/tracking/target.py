@@ -72,6 +72,13 @@ def adopt_database(results: Results) -> None:
                     database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (f"{here}/{rest}", row))
 
 
+def experiments(results: Results) -> list[tuple[int, str]]:
+    """The id and name of each study in the embedded store."""
+    query = "SELECT experiment_id, name FROM experiments WHERE experiment_id > 0 AND lifecycle_stage = 'active'"
+    with contextlib.closing(sqlite3.connect(results.mlflow_database, timeout=60)) as database:
+        return database.execute(query).fetchall()
+
+
 def is_behind(frozen: FrozenPlan) -> bool:
     """Whether MLflow may lack something that the journals hold. A user's own server is always asked."""
     if own_server() or not frozen.results.mlflow_database.exists():

@@ -16,6 +16,7 @@ from lamina.study.plan.runs import PlannedRun, plan_runs
 from lamina.study.plan.stitching import plan_stitching
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
+from lamina.study.titles import title_of
 
 ANALYSES = (plan_analyses, plan_stitching)
 
@@ -147,12 +148,11 @@ def _params(run: PlannedRun) -> dict[str, Any]:
 
 def _run_plan(study: Study, run: PlannedRun, parts: list[Part]) -> RunPlan:
     levels = {axis.name: level for axis in study.axes if (level := run.levels[axis.name]) is not None}
-    words = [f"{name.rpartition('.')[2]}={level}" for name, level in levels.items()]
     labels = {axis.name: levels[axis.name] for axis in study.axes if axis.named and axis.name in levels}
     parts = [part for part in parts if part.step.kind != "prepare"]
     return RunPlan(
         run.id,
-        ", ".join(words) or run.config.model_name,
+        title_of(levels, levels) or run.config.model_name,
         _params(run) | labels,
         list(dict.fromkeys(part.step.key for part in parts)),
         [part.step.key for part in parts if "run" in part.labels],
