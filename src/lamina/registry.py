@@ -102,6 +102,8 @@ TASKS = Registry(
 
 BUILTINS = Registry("built-in data set", {"digits": "lamina.data.readers.builtin:digits"})
 
+READERS = Registry("reader", {}, takes_plugins=True)
+
 OBJECTIVES = Registry(
     "objective",
     {

@@ -1,113 +1,128 @@
 """From a reader's rows to the prepared form of one split."""
 
-import hashlib
-import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from PIL import Image, UnidentifiedImageError
+from numpy.typing import NDArray
 
-from lamina.data.cuts import cut_rows
-from lamina.data.images import decode_image
+from lamina.data.cuts import cut_rows, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
-from lamina.data.source import Indices, Pixels, SourceRows
+from lamina.data.source import Indices, SourceRows, check_same_columns
+from lamina.data.write import Progress, write_rows
 from lamina.errors import InputError, Notice, suggest
 from lamina.store.records import write_record
-
-SMALL_IMAGE = 64 * 64
-"""Images of one shape with at most this many pixels are stored decoded."""
-_CHUNK = 256
-
-Progress = Callable[[int, int], None]
+from lamina.study.schema.data import CLASSIFICATION
 
 
-def classes_of(source: SourceRows) -> list[str]:
-    """As the source declares them; or else in sorted order, by value if all are whole numbers."""
-    if source.classes:
-        return list(source.classes)
-    names = {name for name in source.labels if name is not None}
-    return sorted(names, key=int) if all(name.removeprefix("-").isdecimal() for name in names) else sorted(names)
+@dataclass(frozen=True)
+class Request:
+    task: str
+    split: str
+    cuts: Mapping[str, float | str]
+    limit: int | None
+    max_length: int | None
 
 
 def prepare_split(
-    source: SourceRows,
-    folder: Path,
-    *,
-    task: str,
-    split: str,
-    classes: Sequence[str],
-    cuts: Mapping[str, float | str],
-    limit: int | None,
-    progress: Progress,
+    source: SourceRows, training: SourceRows, request: Request, folder: Path, *, threads: int, progress: Progress
 ) -> Summary:
-    labels = _label_indices(source, classes)
-    whole = cut_rows(labels, cuts, split)
-    rows = whole[:limit]
-    if lost := sorted(set(labels[whole].tolist()) - set(labels[rows].tolist())):
-        names = ", ".join(classes[index] for index in lost[:10]) + (", ..." if len(lost) > 10 else "")
-        warnings.warn(f"`limit` leaves the {split} split without {len(lost)} of its classes: {names}", Notice, 1)
-    for decoded in (True, False):
-        if shapes := _write_rows(folder / ROWS_FILE, source, rows, labels, decoded, progress):
-            break
+    """`training` decides the classes. It is `source` itself if the split is cut from the training data."""
+    task, running = request.task, request.task == "language-modelling"
+    check_same_columns(training, source)
+    classes = _classes_of(training) if task in (*CLASSIFICATION, "detection") else []
+    values = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
+    strata: NDArray[Any] = np.zeros(source.count, dtype=np.int64)
+    if task in CLASSIFICATION:
+        strata = _label_indices(source, classes)
+        values["label"] = strata.tolist()
+    elif task == "regression":
+        values["label"] = source.values["label"]
+        strata = quantile_strata(np.array(values["label"]))
+    elif task == "detection":
+        values["objects"] = _indexed_objects(source, classes)
+
+    whole = cut_rows(source.count if running else strata, request.cuts, request.split, source.values.get("group"))
+    rows = whole if running else whole[: request.limit]
+    if running and not any(values["text"][row].strip() for row in rows.tolist()):
+        raise InputError(f"{source.place(rows[0])}: the {request.split} split is all blank; cut more rows with `split`")
+    counts = _class_counts(values, rows, len(classes))
+    _tell_lost(f"`limit` leaves the {request.split} split", classes, _class_counts(values, whole, len(classes)), counts)
+    if request.split == "train" and request.cuts:
+        everything = _class_counts(values, np.arange(source.count), len(classes))
+        _tell_lost("`split` leaves the train split", classes, everything, _class_counts(values, whole, len(classes)))
+    if training is not source and task in CLASSIFICATION and training.classes:
+        _tell_untrained(source, training)
+
+    shapes = write_rows(folder / ROWS_FILE, source, values, rows, running=running, threads=threads, progress=progress)
     sizes = {shape[:2] for shape in shapes}
     summary = Summary(
         task,
-        split,
+        request.split,
         len(rows),
-        list(classes),
-        np.bincount(labels[rows], minlength=len(classes)).tolist(),
-        channels=max(shape[2] for shape in shapes),
+        classes,
+        counts.tolist(),
+        channels=max((shape[2] for shape in shapes), default=None),
         image_size=list(sizes.pop()) if len(sizes) == 1 else None,
+        max_length=request.max_length,
+        windows=request.limit if running else None,
+        columns=dict(source.columns),
     )
     write_record(folder / SUMMARY_FILE, asdict(summary))
     return summary
 
 
+def _classes_of(source: SourceRows) -> list[str]:
+    """As the source declares them; or else in sorted order, by value if all are whole numbers."""
+    if source.classes:
+        return list(source.classes)
+    names = sorted(set(source.values["label"]))
+    return sorted(names, key=int) if all(name.removeprefix("-").isdecimal() for name in names) else names
+
+
 def _label_indices(source: SourceRows, classes: Sequence[str]) -> Indices:
-    if not source.labels:
-        raise InputError("the data has no rows")
     index = {name: position for position, name in enumerate(classes)}
-    for row, name in enumerate(source.labels):
-        if name is None:
-            raise InputError(f"{source.place(row)}: the label is missing; label the row, or remove it")
-        if name not in index:
-            raise InputError(
-                f"{source.place(row)}: the label '{name}' is not in the training data; {suggest(name, index)}"
-            )
-    return np.array([index[str(name)] for name in source.labels], dtype=np.int64)
+    return np.array([_index_of(name, index, source, row) for row, name in enumerate(source.values["label"])], np.int64)
 
 
-def _checked_images(source: SourceRows, rows: Indices) -> Iterator[tuple[bytes | Pixels, Pixels]]:
-    for row, image in zip(rows.tolist(), source.images(rows), strict=True):
-        try:
-            yield image, decode_image(image)
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            cause = "it is not in a known format" if isinstance(error, UnidentifiedImageError) else error
-            raise InputError(f"{source.place(row)}: the image is broken ({cause}); replace or remove it") from None
+def _indexed_objects(source: SourceRows, classes: Sequence[str]) -> list[list[dict[str, Any]]]:
+    index = {name: position for position, name in enumerate(classes)}
+    return [
+        [found | {"label": _index_of(found["label"], index, source, row)} for found in objects]
+        for row, objects in enumerate(source.values["objects"])
+    ]
 
 
-def _write_rows(
-    path: Path, source: SourceRows, rows: Indices, labels: Indices, decoded: bool, progress: Progress
-) -> set[tuple[int, ...]]:
-    """The images' shapes; none if they were to be stored `decoded` and turn out too large or too varied for that."""
-    column = "pixels" if decoded else "image"
-    schema = pa.schema({"sample_id": pa.int64(), "label": pa.int64(), "digest": pa.uint64(), column: pa.large_binary()})
-    images = _checked_images(source, rows)
-    shapes: set[tuple[int, ...]] = set()
-    with pa.ipc.new_file(str(path), schema) as writer:
-        for start in range(0, len(rows), _CHUNK):
-            chosen, digests, cells = rows[start : start + _CHUNK], [], []
-            for image, pixels in itertools.islice(images, len(chosen)):
-                shapes.add(pixels.shape)
-                if decoded and (len(shapes) > 1 or pixels.shape[0] * pixels.shape[1] > SMALL_IMAGE):
-                    return set()
-                content = pixels.tobytes()
-                digests.append(int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()))
-                cells.append(content if decoded else image)
-            writer.write_batch(pa.record_batch([chosen, labels[chosen], digests, cells], schema=schema))
-            progress(start + len(chosen), len(rows))
-    return shapes
+def _index_of(name: str, index: Mapping[str, int], source: SourceRows, row: int) -> int:
+    if name not in index:
+        raise InputError(
+            f"{source.place(row)}: the label '{name}' is not in the training data, so correct or remove the row; "
+            f"{suggest(name, index)}"
+        )
+    return index[name]
+
+
+def _class_counts(values: Mapping[str, Sequence[Any]], rows: Indices, classes: int) -> Indices:
+    if "objects" in values:
+        labels = [found["label"] for row in rows.tolist() for found in values["objects"][row]]
+    else:
+        labels = [values["label"][row] for row in rows.tolist()] if classes else []
+    return np.bincount(np.array(labels, dtype=np.int64), minlength=classes)
+
+
+def _tell_lost(cause: str, classes: Sequence[str], before: Indices, after: Indices) -> None:
+    if lost := [classes[index] for index in np.flatnonzero((before > 0) & (after == 0)).tolist()]:
+        names = ", ".join(lost[:10]) + (", ..." if len(lost) > 10 else "")
+        warnings.warn(f"{cause} without {len(lost)} of its classes: {names}", Notice, 1)
+
+
+def _tell_untrained(source: SourceRows, training: SourceRows) -> None:
+    """A class that the training data declares may still have no row there."""
+    seen = set(training.values["label"])
+    for row, name in enumerate(source.values["label"]):
+        if name not in seen:
+            warnings.warn(f"{source.place(row)}: the class '{name}' has no row in the training data", Notice, 1)
+            return

@@ -80,6 +80,11 @@ class PreparedSplit:
         """Each image's objects: `bbox` (left, top, width and height, in pixels), `label`, `area` and `iscrowd`."""
         return self._cells("objects", rows)
 
+    def rows_also_in(self, other: "PreparedSplit") -> int:
+        """How many rows have the pixels, or the words, of one of `other`'s."""
+        digests = self.column("digest")
+        return int(np.isin(digests[digests != NO_DIGEST], other.column("digest")).sum())
+
     def _cells(self, name: str, rows: Indices) -> list[Any]:
         # `take` would join the column's chunks, and so read all of it.
         column = self._table[name]

@@ -1,23 +1,93 @@
-"""What a reader gives: light columns in memory, and images on demand."""
+"""A source's rows as a task needs them: light columns in memory, and images on demand."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lamina.errors import InputError
+
 Indices = NDArray[np.int64]
 Pixels = NDArray[np.uint8]
 """`[height, width, channels]`."""
+StoredImage = bytes | Path | Pixels
+Images = Callable[[Indices], Iterator[StoredImage]]
+"""The images of some rows, which are given in rising order."""
+Place = Callable[[int], str]
+"""A row's file and number, for messages."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keys of `lamina.study.schema.data.Dataset` that decide how a source is read."""
+
+    task: str = "image-classification"
+    reader: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    image: str | int | None = None
+    text: str | int | None = None
+    text_pair: str | int | None = None
+    label: str | int | None = None
+    group: str | int | None = None
+
+    @property
+    def given(self) -> dict[str, str | int]:
+        """The columns that the user chose, by role."""
+        roles = ("image", "text", "text_pair", "label", "group")
+        return {role: key for role in roles if (key := getattr(self, role)) is not None}
+
+    @property
+    def needs_images(self) -> bool:
+        return self.task in ("image-classification", "detection", "image-text")
 
 
 @dataclass(frozen=True)
 class SourceRows:
-    labels: Sequence[str | None]
-    """Each row's class, by name."""
-    classes: Sequence[str] | None
+    count: int
+    place: Place
+    values: Mapping[str, Sequence[Any]]
+    """By role: `label` (a class's name, or a number), `text`, `text_pair`, `group`, `objects`, and `size`, which is
+    the height and width that an image's annotations assume."""
+    classes: Sequence[str] | None = None
     """The classes in their order, if the source declares them."""
-    images: Callable[[Indices], Iterator[bytes | Pixels]]
-    """The images of some rows, given in rising order: encoded or as pixels."""
-    place: Callable[[int], str]
-    """A row's file and number, for messages."""
+    images: Images | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For each role, the column that it was read from."""
+
+
+def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
+    """The rows of several files, one after the other."""
+    if len(parts) == 1:
+        return parts[0]
+    for part in parts[1:]:
+        check_same_columns(parts[0], part)
+    starts = np.cumsum([0, *(part.count for part in parts)])
+
+    def place(row: int) -> str:
+        shard = int(np.searchsorted(starts, row, side="right")) - 1
+        return parts[shard].place(row - int(starts[shard]))
+
+    def images(rows: Indices) -> Iterator[StoredImage]:
+        for part, start, own in zip(parts, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False):
+            if part.images and len(own):
+                yield from part.images(own - start)
+
+    values = {role: list(itertools.chain(*(part.values[role] for part in parts))) for role in parts[0].values}
+    declared = list(dict.fromkeys(name for part in parts for name in part.classes or ()))
+    return SourceRows(int(starts[-1]), place, values, declared or None, parts[0].images and images, parts[0].columns)
+
+
+def check_same_columns(first: SourceRows, other: SourceRows) -> None:
+    """Columns are inferred file by file, so two files could be read in two ways."""
+    for role in ("label", "text", "text_pair"):
+        found = [rows.columns.get(role, "no column") for rows in (first, other)]
+        if found[0] != found[1] and ("no column" in found or all(name.startswith("column") for name in found)):
+            raise InputError(
+                f"`{role}` is {found[0]} in {first.place(0)}, and {found[1]} in {other.place(0)}; "
+                "name the columns, or give the files the same layout"
+            )

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from lamina.data.prepared import PreparedSplit
@@ -27,11 +26,12 @@ def gather_provenance(runs: Records, parts: Records, results: Results) -> Tables
         for run in runs
         for key, value in run["settings"].items()
     ]
+    data, overlaps = _data(runs, {part["step"] for part in parts}, results)
     return {
-        "data": _data(runs, {part["step"] for part in parts}, results),
+        "data": data,
         "settings": _text_table(settings, "run", "setting", "value"),
         "steps": _text_table(steps, "run", "step", "id", "code", "environment"),
-        "notices": _text_table(notices, "run", "step", "notice"),
+        "notices": _text_table([*notices, *overlaps], "run", "step", "notice"),
     }
 
 
@@ -39,18 +39,28 @@ def _text_table(rows: Sequence[tuple[str, ...]], *names: str) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
 
 
-def _data(runs: Records, prepared: set[str], results: Results) -> pl.DataFrame:
-    """One row for each split, with the number of its rows whose content is also among the training rows."""
-    rows = []
-    for name, keys in dict.fromkeys((run["dataset"], tuple(run["splits"])) for run in runs):
+def _data(runs: Records, prepared: set[str], results: Results) -> tuple[pl.DataFrame, list[tuple[str, str, str]]]:
+    """One row for each split, and a notice for each run whose held-out rows also occur among its training rows."""
+    sharing: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    for run in runs:
+        sharing.setdefault((run["dataset"], tuple(run["splits"])), []).append(run["run"])
+    rows, notices = [], []
+    for (name, keys), owners in sharing.items():
         splits = [PreparedSplit(results.step(key).path) for key in keys if key in prepared]
         training = next((split for split in splits if split.summary.split == "train"), None)
         for split in splits:
-            about, shared = split.summary, None
-            if training is not None and split is not training:
-                shared = int(np.isin(split.column("digest"), training.column("digest")).sum())
+            about = split.summary
+            shared = None if training is None or split is training else split.rows_also_in(training)
             counts = json.dumps(dict(zip(about.classes, about.class_counts, strict=True)), ensure_ascii=False)
-            rows.append((name, about.split, split.id, about.rows, shared, counts))
+            columns = json.dumps(about.columns, ensure_ascii=False)
+            rows.append((name, about.split, split.id, about.rows, shared, counts, columns))
+            if shared:
+                notice = (
+                    f"{shared} of the {about.rows} {about.split} rows of '{name}' are also among its training rows, "
+                    "so figures on them may be too good"
+                )
+                notices += [(owner, "prepare", notice) for owner in owners]
     text, whole = pl.String, pl.Int64
-    schema = {"dataset": text, "split": text, "id": text, "rows": whole, "also_in_train": whole, "class_counts": text}
-    return pl.DataFrame(list(dict.fromkeys(rows)), schema=schema, orient="row")
+    schema = {"dataset": text, "split": text, "id": text, "rows": whole, "also_in_train": whole}
+    schema |= {"class_counts": text, "columns": text}
+    return pl.DataFrame(list(dict.fromkeys(rows)), schema=schema, orient="row"), notices

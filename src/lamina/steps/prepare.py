@@ -1,35 +1,41 @@
 """One split of a data set, in the prepared form."""
 
+import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from lamina.data.prepare import classes_of, prepare_split
-from lamina.data.readers.parquet import read_parquet
-from lamina.data.source import SourceRows
+from lamina.data.prepare import Request, prepare_split
+from lamina.data.readers.files import read_files
+from lamina.data.readers.hub import read_hub
+from lamina.data.source import Reading, SourceRows
 from lamina.registry import BUILTINS
 from lamina.steps.job import Job
 
 
 def run(job: Job) -> None:
     settings = job.settings
-    source = _read(job, settings["source"])
-    summary = prepare_split(
-        source,
-        job.out,
-        task=settings["reading"].get("task", "image-classification"),
-        split=settings["split"],
-        classes=classes_of(_read(job, settings["classes_from"]) if "classes_from" in settings else source),
-        cuts=settings.get("cuts", {}),
-        limit=settings.get("limit"),
-        progress=job.journal.progress,
-    )
-    print(f"{summary.rows} rows; by class: {dict(zip(summary.classes, summary.class_counts, strict=True))}")
+    options = dict(settings["reading"])
+    max_length = options.pop("max_length", None)
+    reading = Reading(**options)
+    request = Request(reading.task, settings["split"], settings.get("cuts", {}), settings.get("limit"), max_length)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        source = training = _read(job, settings["source"], replace(reading, group=settings.get("group")), Path(scratch))
+        if "classes_from" in settings:
+            training = _read(job, settings["classes_from"], reading, Path(scratch))
+        summary = prepare_split(source, training, request, job.out, threads=job.threads, progress=job.journal.progress)
+    print(f"{summary.rows} rows" + "".join(f"; {role} from {name}" for role, name in summary.columns.items()))
+    if summary.classes:
+        print(f"by class: {dict(zip(summary.classes, summary.class_counts, strict=True))}")
     job.journal.metrics({"rows": summary.rows, "classes": len(summary.classes)})
 
 
-def _read(job: Job, source: Mapping[str, Any]) -> SourceRows:
+def _read(job: Job, source: Mapping[str, Any], reading: Reading, scratch: Path) -> SourceRows:
     if "builtin" in source:
         rows: SourceRows = BUILTINS.load(source["builtin"])(source["part"])
         return rows
-    reading = job.settings["reading"]
-    return read_parquet(job.locate(source["files"]), reading.get("image"), reading.get("label"))
+    if "files" in source:
+        return read_files(job.locate(source["files"]), reading)
+    location = source.get("hub") or str(job.locate(source["hub_folder"])[0])
+    return read_hub(location, source.get("commit"), source.get("subset"), source["part"], reading, scratch)

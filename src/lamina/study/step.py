@@ -23,7 +23,7 @@ class Kind:
 _RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images", "data.cuts")
 
 KINDS = {
-    "prepare": Kind(costly=True, code=("data",)),
+    "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data")),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
     "analyse": Kind(costly=False, code=("measures", "activations", "tasks", "data.cuts")),

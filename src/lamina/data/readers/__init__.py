@@ -1,1 +1,1 @@
-"""One file for each kind of source. Each gives `lamina.data.source.SourceRows`."""
+"""One file for each format. `files` chooses among them."""

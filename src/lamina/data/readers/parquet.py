@@ -1,7 +1,8 @@
-"""Images in Parquet, as the Hub lays them out."""
+"""Parquet, with images and class names as the Hub lays them out."""
 
+import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,78 +10,80 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lamina.data.source import Indices, SourceRows
-from lamina.errors import InputError, suggest
+from lamina.data.image_files import find_images
+from lamina.data.source import Indices, StoredImage
+from lamina.data.table import Column, Table
+from lamina.errors import InputError
+
+Batches = Callable[[str], Iterable[Any]]
+"""A column's Arrow arrays, in order."""
 
 
-def read_parquet(paths: Sequence[Path], image: str | int | None, label: str | int | None) -> SourceRows:
-    files = [_open(path) for path in paths]
-    starts = np.cumsum([0, *(file.metadata.num_rows for file in files)])
-    image_columns = [
-        _column(path, file, "image", image, _holds_images) for path, file in zip(paths, files, strict=True)
-    ]
+def read_parquet(path: Path, pinned: Sequence[Path]) -> Table:
+    def batches(name: str) -> Iterator[Any]:
+        try:
+            # Without these options the reader keeps what it has read, or loads a whole row group at once.
+            with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+                for batch in file.iter_batches(batch_size=256, columns=[name], use_threads=False):
+                    yield batch[name]
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{path}: the column '{name}' cannot be read ({error}); replace the file") from None
 
     def place(row: int) -> str:
-        shard = int(np.searchsorted(starts, row, side="right")) - 1
-        return f"{paths[shard]}, row {row - starts[shard] + 1}"
+        return f"{path}, row {row + 1}"
 
-    def images(rows: Indices) -> Iterator[bytes]:
-        position = 0
-        for file, column in zip(files, image_columns, strict=True):
-            for batch in file.iter_batches(batch_size=256, columns=[column]):
-                first, last = np.searchsorted(rows, [position, position + len(batch)])
-                cells = batch[column].take(rows[first:last] - position).to_pylist()
-                yield from ((cell["bytes"] if isinstance(cell, dict) else cell) or b"" for cell in cells)
-                position += len(batch)
-                if last == len(rows):
-                    return
+    def outside(name: str, row: int) -> StoredImage:
+        return next(find_images([name], path, pinned, lambda _: place(row))(np.array([0])))
 
-    labels: list[str | None] = []
-    classes = None
-    for path, file in zip(paths, files, strict=True):
-        column = _column(path, file, "label", label, _holds_labels)
-        classes = _declared_classes(file, column) or classes
-        labels += [_class_name(value, classes) for value in file.read([column])[column].to_pylist()]
-    return SourceRows(labels, classes, images, place)
-
-
-def _open(path: Path) -> Any:
     try:
-        return pq.ParquetFile(path)
+        with pq.ParquetFile(path) as file:
+            schema, count = file.schema_arrow, file.metadata.num_rows
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+        raise InputError(f"{path} is not a readable Parquet file ({error}); replace it") from None
+    return Table(str(path), count, arrow_columns(schema, batches, outside), place, path)
 
 
-def _holds_images(field: Any) -> bool:
-    kind = field.type["bytes"].type if pa.types.is_struct(field.type) and "bytes" in field.type.names else field.type
+def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], StoredImage]) -> list[Column]:
+    """`outside` fetches the image of a row that holds only its path."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+
+    @functools.cache
+    def values(name: str) -> list[Any]:
+        return [value for array in batches(name) for value in array.to_pylist()]
+
+    def images(name: str, rows: Indices) -> Iterator[StoredImage]:
+        position = 0
+        for array in batches(name):
+            first, last = np.searchsorted(rows, [position, position + len(array)])
+            for row in rows[first:last].tolist():
+                cell = array[row - position].as_py()
+                if isinstance(cell, dict):
+                    cell = outside(cell["path"], row) if not cell["bytes"] and cell.get("path") else cell["bytes"]
+                yield b"" if cell is None else cell
+            position += len(array)
+            if last == len(rows):
+                return
+
+    def column(field: Any) -> Column:
+        if _holds_images(field.type):
+            return Column(field.name, images=functools.partial(images, field.name))
+        if pa.types.is_nested(field.type):
+            return Column(field.name)
+        names = features.get(field.name, {}).get("names")
+        return Column(field.name, functools.partial(values, field.name), classes=distinct_names(names))
+
+    return [column(field) for field in schema]
+
+
+def distinct_names(names: Sequence[str] | None) -> list[str] | None:
+    """Two classes with one name, like ImageNet's two cranes, must stay two. A later one gets its index added."""
+    if not names:
+        return None
+    first = {name: index for index, name in reversed(list(enumerate(names)))}
+    return [name if first[name] == index else f"{name} ({index})" for index, name in enumerate(names)]
+
+
+def _holds_images(kind: Any) -> bool:
+    if pa.types.is_struct(kind) and "bytes" in kind.names:
+        return _holds_images(kind["bytes"].type) or bool(pa.types.is_null(kind["bytes"].type))
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind))
-
-
-def _holds_labels(field: Any) -> bool:
-    return not _holds_images(field) and not pa.types.is_nested(field.type)
-
-
-def _column(path: Path, file: Any, role: str, given: str | int | None, fits: Callable[[Any], bool]) -> str:
-    schema = file.schema_arrow
-    candidates = [field.name for field in schema if fits(field)]
-    if given is None:
-        named = [name for name in candidates if name.strip().lower() == role]
-        if len(found := named or candidates) != 1:
-            raise InputError(f"{path}: cannot tell which column is the {role}; set `{role}` to one of {schema.names}")
-        return str(found[0])
-    name = schema.names[given] if isinstance(given, int) and given < len(schema) else given
-    if name not in candidates:
-        raise InputError(f"{path}: {given!r} is not a column of {role}s; {suggest(given, candidates)}")
-    return str(name)
-
-
-def _declared_classes(file: Any, column: str) -> list[str] | None:
-    hub = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
-    names: list[str] | None = hub.get("info", {}).get("features", {}).get(column, {}).get("names")
-    return names
-
-
-def _class_name(value: Any, classes: Sequence[str] | None) -> str | None:
-    if classes and isinstance(value, int):
-        return classes[value] if 0 <= value < len(classes) else None
-    return None if value is None else str(value)

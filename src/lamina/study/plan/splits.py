@@ -1,8 +1,12 @@
 """The `prepare` steps of a run: one for each split, so that new test data never retrains."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lamina.study.configs import Config
+from lamina.study.plan.companions import companions_of
+from lamina.study.plan.hub_data import pin_hub_splits
 from lamina.study.schema.base import SplitName
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
@@ -10,19 +14,25 @@ from lamina.study.step import Step, make_step
 _CUT_ORDER: tuple[SplitName, ...] = ("test", "validation")
 """Test rows are cut first, so they are the same whether or not validation rows are held out."""
 
+_NOT_READING = ("builtin", "files", "hub", "subset", "hub_splits", "split", "limit", "metrics")
+
+Provided = dict[SplitName, dict[str, Any]]
+
 
 def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     dataset = config.dataset
     provided = _pin(config, sources)
     cuts = _cuts(config, provided)
-    reading = {key: value for key, value in dataset.identity().items() if key not in _PLANNED_HERE}
+    reading = {key: value for key, value in dataset.identity().items() if key not in _NOT_READING}
     steps: dict[str, Step] = {}
     for split in (*provided, *cuts):
-        origin = "train" if split in cuts else split
+        origin = _origin(config, split) if split in cuts else split
         settings: dict[str, Any] = {"split": split, "source": provided[origin], "reading": reading}
-        if origin == "train" and cuts:
-            settings["cuts"] = {"test": cuts["test"]} if split == "test" else cuts
-        if origin != "train" and "train" in provided:
+        if taken := {name: size for name, size in cuts.items() if _origin(config, name) == origin}:
+            settings["cuts"] = {"test": taken["test"]} if split == "test" and "test" in taken else taken
+            if dataset.split.group is not None:
+                settings["group"] = dataset.split.group
+        if origin != "train" and "train" in provided and dataset.task not in ("language-modelling", "image-text"):
             settings["classes_from"] = provided["train"]
         if split in dataset.limit:
             settings["limit"] = dataset.limit[split]
@@ -30,20 +40,33 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     return steps
 
 
-_PLANNED_HERE = ("builtin", "files", "split", "limit", "metrics")
-
-
-def _pin(config: Config, sources: Sources) -> dict[SplitName, dict[str, str]]:
+def _pin(config: Config, sources: Sources) -> Provided:
     """The source of each split that the data set brings with it."""
     if builtin := config.dataset.builtin:
         return {split: {"builtin": builtin, "part": split} for split in ("train", "test")}
-    return {
-        split: {"files": sources.pin_files(config.document, config.place("data", "files", split), patterns)}
-        for split, patterns in (config.dataset.files or {}).items()
-    }
+    if hub := config.dataset.hub:
+        return pin_hub_splits(config, hub, sources)
+    return {split: _pin_files(config, split, names, sources) for split, names in (config.dataset.files or {}).items()}
 
 
-def _cuts(config: Config, provided: dict[SplitName, dict[str, str]]) -> dict[SplitName, float | str]:
+def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], sources: Sources) -> dict[str, Any]:
+    where = config.place("data", "files", split)
+    digest = sources.pin_files(config.document, where, patterns)
+    paths = [Path(path) for path in sources.locations.get(digest, [])]
+    # A digest holds only a file's last suffix. Where more of the name can change the rows, it goes into the id too.
+    if config.dataset.reader:
+        return {"files": digest, "names": [path.name for path in paths]}
+    if companions := companions_of(paths, config.dataset.task):
+        digest = sources.pin_files(config.document, where, [*patterns, *map(str, companions)])
+    packed = [Path(path.stem).suffix.lower() for path in paths if path.suffix.lower() == ".gz"]
+    return {"files": digest, "packed": packed} if any(packed) else {"files": digest}
+
+
+def _origin(config: Config, cut: SplitName) -> SplitName:
+    return config.dataset.split.validation_from if cut == "validation" else "train"
+
+
+def _cuts(config: Config, provided: Provided) -> dict[SplitName, float | str]:
     cuts: dict[SplitName, float | str] = {}
     for split in _CUT_ORDER:
         size = getattr(config.dataset.split, split)
@@ -54,7 +77,10 @@ def _cuts(config: Config, provided: dict[SplitName, dict[str, str]]) -> dict[Spl
             cuts[split] = size
         elif size is None and split == "validation" and config.run.train and split not in provided:
             cuts[split] = "default"
-    if (cuts or config.run.train) and "train" not in provided:
+    if config.dataset.split.validation_from == "test" and ("test" not in provided or "validation" in provided):
+        problem = "applies only to a data set that comes with a test split and no validation split; remove it"
+        raise config.document.error(config.place("data", "split", "validation_from"), problem)
+    if (config.run.train or any(_origin(config, cut) == "train" for cut in cuts)) and "train" not in provided:
         problem = "has no `train` split to train on or to cut other splits from"
-        raise config.document.error(config.place("data", "files"), problem)
+        raise config.document.error(config.place("data", "hub" if config.dataset.hub else "files"), problem)
     return cuts

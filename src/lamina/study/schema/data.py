@@ -1,13 +1,33 @@
 """`datasets.NAME`."""
 
+import codecs
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from lamina.registry import BUILTINS, TASKS
-from lamina.study.schema.base import Count, Natural, Settings, Several, Share, SplitName, Unordered, named_in
+from lamina.registry import BUILTINS, READERS, TASKS
+from lamina.study.schema.base import Count, Label, Natural, Settings, Several, Share, SplitName, Unordered, named_in
 
 Column = str | Natural
+
+COLUMN_KEYS = {
+    "image-classification": ("image", "label"),
+    "text-classification": ("text", "text_pair", "label"),
+    "regression": ("text", "text_pair", "label"),
+    "language-modelling": ("text",),
+    "detection": (),
+    "image-text": ("image", "text"),
+}
+"""For each task, the columns that a study may name."""
+CLASSIFICATION = ("image-classification", "text-classification")
+
+
+def _codec(name: str) -> str:
+    try:
+        b"a".decode(name, errors="ignore")
+    except LookupError:
+        raise ValueError(f"unknown encoding '{name}'; use one of Python's names, such as cp1251 or shift_jis") from None
+    return codecs.lookup(name).name
 
 
 class Split(Settings):
@@ -17,17 +37,33 @@ class Split(Settings):
     """A share, a number of rows, or 0 for none. Unset, a run that trains holds out a tenth, at most 5,000 rows."""
     test: Natural | Share | None = None
     """A share, or a number of rows."""
+    group: Column | None = None
+    """A column, such as a patient or a customer, whose rows with one value all go to one split."""
+    validation_from: Literal["train", "test"] = "train"
+    """The split that gives up the validation rows. Rows cut from `test` are left out of its figures."""
 
 
 class Dataset(Settings):
-    """A data set: one of `builtin` and `files`."""
+    """A data set: one of `builtin`, `files` and `hub`."""
 
     task: Annotated[str, named_in(TASKS)] = "image-classification"
-    """What is predicted from what."""
+    """What is predicted from what. It is never inferred: data that does not fit it is refused."""
     builtin: Annotated[str, named_in(BUILTINS)] | None = None
     """A data set that needs no download."""
     files: Annotated[dict[SplitName, Annotated[Several[str], Field(min_length=1)]], Field(min_length=1)] | None = None
     """For each split a path, a glob or a folder, or a list of them."""
+    hub: Label | None = None
+    """A data set on the Hugging Face Hub, as `id` or `id@revision`, or a folder in the Hub's layout."""
+    subset: Label | None = None
+    """Which of a Hub data set's configurations to read, such as `sst2` of GLUE."""
+    hub_splits: Annotated[dict[SplitName, Label], Field(min_length=1)] | None = None
+    """For each split to use, its name on the Hub. Unset, splits are matched by name."""
+    reader: Annotated[str, named_in(READERS)] | None = None
+    """The plug-in that reads `files`. Unset, each file's format is recognised."""
+    encoding: Annotated[str, AfterValidator(_codec)] | None = None
+    """The encoding of text files, needed only if it is not UTF-8, UTF-16 or Latin-1."""
+    header: bool | None = None
+    """Whether CSV and TSV files start with the columns' names. Inferred where there is no doubt."""
     image: Column | None = None
     """The column of images, by name or by index from 0. Inferred where there is no doubt."""
     text: Column | None = None
@@ -35,7 +71,7 @@ class Dataset(Settings):
     text_pair: Column | None = None
     """The column of each pair's second text. Inferred only if `text` is too."""
     label: Column | None = None
-    """The column of labels, likewise."""
+    """The column of labels, by name or by index from 0. Inferred where there is no doubt."""
     split: Split = Split()
     """How to cut missing splits."""
     limit: dict[SplitName, Count] = {}
@@ -47,6 +83,37 @@ class Dataset(Settings):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.builtin is None) == (self.files is None):
-            raise ValueError("give exactly one of `builtin` and `files`")
+        if [self.builtin, self.files, self.hub].count(None) != 2:
+            raise ValueError("give exactly one of `builtin`, `files` and `hub`")
+        for key, source in {"subset": "hub", "hub_splits": "hub", "reader": "files"}.items():
+            if getattr(self, key) is not None and getattr(self, source) is None:
+                raise ValueError(f"`{key}` applies only with `{source}`; remove it")
+        if self.hub_splits and len(set(self.hub_splits.values())) < len(self.hub_splits):
+            raise ValueError("`hub_splits` uses one of the Hub's splits twice; cut it in two with `split`")
         return self
+
+    @model_validator(mode="after")
+    def _keys_fit_the_task(self) -> Self:
+        given = [key for key in ("image", "text", "text_pair", "label") if getattr(self, key) is not None]
+        if self.builtin and (given or self.task != "image-classification" or self.split.group is not None):
+            raise ValueError(f"'{self.builtin}' is for image-classification and has no columns to name")
+        unfit = [key for key in given if key not in COLUMN_KEYS[self.task]]
+        if self.metrics and self.task not in CLASSIFICATION:
+            unfit.append("metrics")
+        if unfit and "task" not in self.model_fields_set:
+            tasks = ", ".join(task for task, keys in COLUMN_KEYS.items() if set(given) <= set(keys))
+            cure = f"set `task` to one of: {tasks}" if tasks else "remove it"
+            raise ValueError(f"`{unfit[0]}` does not apply to {self.task}, the default task; {cure}")
+        if unfit:
+            raise ValueError(f"`{unfit[0]}` does not apply to {self.task}; remove it, or change `task`")
+        return self
+
+    def unused(self) -> set[str]:
+        keys = {"image", "text", "text_pair", "label"} - set(COLUMN_KEYS[self.task])
+        if "text" in keys:
+            keys.add("max_length")
+        if self.hub is None:
+            keys |= {"hub", "subset", "hub_splits"}
+        if self.builtin:
+            keys |= {"reader", "encoding", "header"}
+        return keys | ({"encoding", "header"} if self.reader else set())

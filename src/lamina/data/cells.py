@@ -1,0 +1,112 @@
+"""From a column's cells to class names, numbers and texts."""
+
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.data.source import Place
+from lamina.errors import InputError, Notice
+
+_MISSING = frozenset({"", "nan", "n/a", "#n/a", "<na>", "null", "\\n", "#value!", "#ref!", "#name?", "#div/0!"})
+_PERHAPS_MISSING = frozenset({"NA", "None", "-", "–", "—", "--", "?"})
+"""These are classes in some data sets: North America, or no finding."""
+_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_PERHAPS_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+def tidy(value: Any) -> str:
+    """A short cell as text. A missing one is empty."""
+    text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip().strip("\u200b\ufeff")
+    return "" if text.casefold() in _MISSING else text.replace("\xa0", " ")
+
+
+def is_number(value: Any) -> bool:
+    return _NUMBER.fullmatch(str(value).strip().replace("−", "-")) is not None
+
+
+def class_names(cells: Sequence[Any], declared: Sequence[str] | None, place: Place) -> list[str]:
+    """`1`, `1.0` and ` 1 ` are one class."""
+    spelled = {cell: _class_name(cell, declared) for cell in dict.fromkeys(cells)}
+    names = [spelled[cell] for cell in cells]
+    distinct = set(spelled.values())
+    if distinct == {"-1"} or (declared and distinct == {""}):
+        raise InputError(
+            f"{place(0)}: no row has a label (each is {cells[0]!r}), as in the Hub's GLUE test splits; test on "
+            "labelled rows, for example with `hub_splits: {train: train, test: validation}` or a dev file"
+        )
+    if not declared:
+        _check_spellings(names, place)
+    if "" in distinct:
+        row = names.index("")
+        found = f" (it is {cells[row]!r})" if str(cells[row] or "").strip() else ""
+        raise InputError(f"{place(row)}: the label is missing{found}; label the row, or remove it")
+    return names
+
+
+def numbers(cells: Sequence[Any], place: Place) -> list[float]:
+    """With a decimal point or a decimal comma, but not both in one column."""
+    texts = [tidy(cell).replace("−", "-") for cell in cells]
+    for row, text in enumerate(texts):
+        if not text:
+            raise InputError(f"{place(row)}: the label is missing; label the row, or remove it")
+        if not is_number(text) or not math.isfinite(float(text.replace(",", "."))):
+            raise InputError(
+                f"{place(row)}: the label '{text[:60]}' is not a plain number, as regression needs; write it like "
+                "1234.5, or check `label` and `task`"
+            )
+    commas = [row for row, text in enumerate(texts) if "," in text]
+    if commas and (any("." in text for text in texts) or all(_PERHAPS_THOUSANDS.fullmatch(texts[r]) for r in commas)):
+        raise InputError(
+            f"{place(commas[0])}: the comma in '{texts[commas[0]]}' may mark decimals or thousands; write the labels "
+            "with a decimal point and no other separator"
+        )
+    return [float(text.replace(",", ".")) for text in texts]
+
+
+def texts(cells: Sequence[Any], place: Place) -> list[str]:
+    """Exactly as written, since a space at either end is a token to some models. A missing one is empty."""
+    found = ["" if cell is None or cell != cell else str(cell) for cell in cells]
+    for row, text in enumerate(found):
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise InputError(f"{place(row)}: the text has half of a character, as from a cut-off emoji; remove that")
+    return found
+
+
+def _class_name(cell: Any, declared: Sequence[str] | None) -> str:
+    if declared and cell in declared:
+        return str(cell)
+    name = tidy(cell)
+    if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", name.replace("−", "-")):
+        name = whole[1]
+    if declared and re.fullmatch(r"-?[0-9]+", name):
+        return declared[int(name)] if 0 <= int(name) < len(declared) else ""
+    return name.capitalize() if name.casefold() in ("true", "false") else name
+
+
+def _check_spellings(names: list[str], place: Place) -> None:
+    distinct = [name for name in dict.fromkeys(names) if name]
+    words = [name for name in distinct if not is_number(name)]
+    fractions = [name for name in distinct if is_number(name) and re.search("[.,]", name)]
+    if fractions and not words:
+        raise InputError(
+            f"{place(names.index(fractions[0]))}: the label {fractions[0]} is not a whole number or a name; for "
+            "scores set `task: regression`, or else give the classes names"
+        )
+    for name in (name for name in words if name in _PERHAPS_MISSING):
+        where = place(names.index(name))
+        if set(words) <= _PERHAPS_MISSING and len(words) < len(distinct):
+            raise InputError(f"{where}: the label is missing (it is '{name}'); label the row, or remove it")
+        warnings.warn(f"{where}: '{name}' is read as a class; if it marks a missing label, remove its rows", Notice, 1)
+    if len(words) == 1 and len(distinct) > 2 and names.count(words[0]) == 1:
+        raise InputError(
+            f"{place(names.index(words[0]))}: the label is '{words[0][:60]}', and all others are numbers; correct "
+            "the row, or remove it"
+        )
+    first: dict[str, str] = {}
+    for name in words:
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            problem = f"'{name}' and '{other}' are read as two classes; if they are one, spell them alike"
+            warnings.warn(f"{place(names.index(name))}: {problem}", Notice, 1)

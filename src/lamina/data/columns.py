@@ -1,0 +1,178 @@
+"""Which column of a table has which role: as the user says, or else as its name or its content leaves no doubt."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from lamina.data.cells import is_number, tidy
+from lamina.data.source import Reading
+from lamina.data.table import Column, Table, plain_name
+from lamina.errors import InputError, Notice, suggest
+from lamina.study.plan.companions import IMAGE_SUFFIXES
+from lamina.study.schema.data import COLUMN_KEYS
+
+_LABELS = ("labels", "goldlabel", "class", "classindex", "target")
+_SCORES = ("labels", "score", "similarityscore", "target")
+_TEXTS = ("text", "sentence", "caption")
+_PAIRS = (
+    ("text", "textpair"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("#1string", "#2string"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+)
+_IDS = ("id", "idx", "index")
+USUAL_NAMES = frozenset(
+    {"label", "image", "img", "filename", *_LABELS, *_SCORES, *_TEXTS, *_IDS, *(n for pair in _PAIRS for n in pair)}
+)
+"""In the form of `plain_name`."""
+
+_SAMPLE = 1_000
+
+
+def choose_columns(table: Table, reading: Reading) -> dict[str, int]:
+    """The index of each role's column."""
+    roles = COLUMN_KEYS[reading.task]
+    chosen = {role: _find(table, role, key) for role, key in reading.given.items()}
+    group = chosen.pop("group", None)
+    if len(set(chosen.values())) < len(chosen):
+        raise InputError(f"{table.name}: two of {', '.join(f'`{role}`' for role in chosen)} name the same column")
+
+    def free() -> list[int]:
+        return [i for i, column in enumerate(table.columns) if column.values and i not in chosen.values()]
+
+    if "image" in roles and "image" not in chosen:
+        chosen["image"] = _image(table, reading.task)
+    if "label" in roles and "label" not in chosen:
+        for names in (("label",), _SCORES if reading.task == "regression" else _LABELS):
+            if len(named := _named(table, free(), names)) == 1:
+                chosen["label"] = named[0]
+                break
+    if "text" in roles and "text" not in chosen:
+        chosen |= _texts(table, free(), pairs="text_pair" in roles and "text_pair" not in chosen)
+    if "label" in roles and "label" not in chosen:
+        chosen["label"] = _label(table, free(), reading.task)
+    return chosen if group is None else chosen | {"group": group}
+
+
+def describe(table: Table, index: int) -> str:
+    name = table.columns[index].name
+    return f"'{name}'" if name else f"column {index}"
+
+
+def _find(table: Table, role: str, key: str | int) -> int:
+    everything = range(len(table.columns))
+    if isinstance(key, int):
+        found = [key] if key in everything else []
+    else:
+        found = [i for i in everything if table.columns[i].name == key] or _named(table, everything, [plain_name(key)])
+    names = [column.name for column in table.columns if column.name]
+    if not found and isinstance(key, str) and names:
+        raise InputError(f"{table.name}: `{role}` is '{key}', and there is no such column; {suggest(key, names)}")
+    if len(found) != 1:
+        problem = "several columns have that name" if found else "there is no such column"
+        raise InputError(f"{table.name}: `{role}` is {key!r}, and {problem}; give an index: {_menu(table, everything)}")
+    column = table.columns[found[0]]
+    if not (_has_images(column) if role == "image" else column.values):
+        needed = "images or their paths" if role == "image" else "one plain value in each row"
+        raise InputError(f"{table.name}: `{role}` is {key!r}, which does not hold {needed}; choose another column")
+    return found[0]
+
+
+def _image(table: Table, task: str) -> int:
+    found = [i for i, column in enumerate(table.columns) if column.images] or [
+        i for i, column in enumerate(table.columns) if _has_images(column)
+    ]
+    if not found:
+        raise InputError(
+            f"{table.name} has no column of images, and the task is {task}; for text, set `task` to "
+            "text-classification, regression or language-modelling"
+        )
+    return _only(table, "image", _named(table, found, ("image", "img")) or found, found)
+
+
+def _texts(table: Table, free: list[int], *, pairs: bool) -> dict[str, int]:
+    prose = _where(table, free, _is_prose)
+    for pair in _PAIRS if pairs else ():
+        first, second = (_named(table, free, [name]) for name in pair)
+        if len(first) == len(second) == 1:
+            return {"text": first[0], "text_pair": second[0]}
+    named = _named(table, free, _TEXTS)
+    titled = [plain_name(table.columns[i].name) for i in prose][:1] in ([""], ["title"])
+    if pairs and not named and len(prose) == 2 and titled:
+        _tell(table, f"{describe(table, prose[0])} and {describe(table, prose[1])} are read as a pair of texts", "text")
+        return {"text": prose[0], "text_pair": prose[1]}
+    words = _where(table, free, lambda cells: not all(map(is_number, cells[:_SAMPLE])))
+    text = _only(table, "text", named or prose or words, free)
+    if unread := ", ".join(describe(table, i) for i in prose if i != text):
+        _tell(table, f"the text is read from {describe(table, text)}, and not from {unread}", "text")
+    return {"text": text}
+
+
+def _label(table: Table, free: list[int], task: str) -> int:
+    others = [i for i in free if i not in _named(table, free, _IDS)]
+    fitting = _where(table, others, _is_scores if task == "regression" else _is_classes)
+    label = _only(table, "label", [i for i in others if table.columns[i].classes] or fitting, free)
+    if len(others) > 1 and plain_name(table.columns[label].name) != "quality":  # MRPC's name for it
+        _tell(table, f"the label is read from {describe(table, label)}", "label")
+    return label
+
+
+def _only(table: Table, role: str, found: Sequence[int], options: Sequence[int]) -> int:
+    if len(found) == 1:
+        return found[0]
+    if not options:
+        raise InputError(f"{table.name} has no column left for the {role}; add one, or check `task`")
+    raise InputError(
+        f"{table.name}: cannot tell which column is the {role}; check `task`, and set `{role}` to one of: "
+        f"{_menu(table, options)}"
+    )
+
+
+def _tell(table: Table, choice: str, key: str) -> None:
+    warnings.warn(f"{table.name}: {choice}; set `{key}` to confirm or change that", Notice, 1)
+
+
+def _menu(table: Table, indices: Sequence[int]) -> str:
+    def entry(index: int) -> str:
+        column = table.columns[index]
+        return f"{index} ({column.name or repr(str(column.values()[0])[:30] if column.values else '')})"
+
+    return ", ".join(map(entry, indices))
+
+
+def _named(table: Table, indices: Sequence[int], names: Sequence[str]) -> list[int]:
+    return [i for i in indices if plain_name(table.columns[i].name) in names]
+
+
+def _where(table: Table, indices: Sequence[int], test: Callable[[Sequence[Any]], bool]) -> list[int]:
+    return [i for i in indices if (values := table.columns[i].values) and test(values())]
+
+
+def _has_images(column: Column) -> bool:
+    cells = column.values()[:_SAMPLE] if column.values else ()
+    return bool(column.images) or any(PurePath(tidy(cell)).suffix.lower() in IMAGE_SUFFIXES for cell in cells)
+
+
+def _is_prose(cells: Sequence[Any]) -> bool:
+    sample = [cell for cell in cells[:: len(cells) // _SAMPLE + 1] if isinstance(cell, str) and cell.strip()]
+    # Each letter of a script that is written without spaces counts as half a word.
+    words = sum(
+        sum(word[:1].isalpha() for word in cell.split()) + sum(c >= "\u2e80" for c in cell) / 2 for cell in sample
+    )
+    return words > 2 * len(sample) and len(set(sample)) > len(sample) / 5
+
+
+def _is_classes(cells: Sequence[Any]) -> bool:
+    filled = [name for cell in cells if (name := tidy(cell))]
+    return 2 * len(filled) > len(cells) and len(set(filled)) <= max(len(filled) // 2, min(len(filled) - 1, 10))
+
+
+def _is_scores(cells: Sequence[Any]) -> bool:
+    sample = [tidy(cell) for cell in cells[:_SAMPLE]]
+    counts_rows = len(sample) > 3 and sample in ([str(i + start) for i in range(len(sample))] for start in (0, 1))
+    return 2 * sum(map(is_number, sample)) > len(sample) and not counts_rows

@@ -1,0 +1,101 @@
+"""Reading the paths under `files`: which reader each one goes to."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from lamina.data.readers.cifar import read_cifar
+from lamina.data.readers.coco import is_coco, read_coco
+from lamina.data.readers.decoding import read_bytes, read_text
+from lamina.data.readers.delimited import read_delimited
+from lamina.data.readers.folders import open_folder
+from lamina.data.readers.idx import is_idx, read_idx
+from lamina.data.readers.json_rows import parse_json, read_json
+from lamina.data.readers.parquet import read_parquet
+from lamina.data.readers.plain import read_labelled_lines, read_running_text
+from lamina.data.readers.plugin import read_with
+from lamina.data.readers.records import find_delimiter
+from lamina.data.select import select_rows
+from lamina.data.source import Reading, SourceRows, concatenate
+from lamina.data.table import Table
+from lamina.errors import InputError
+from lamina.registry import READERS
+from lamina.study.plan.companions import IMAGE_SUFFIXES
+
+_DELIMITED, _JSON = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson")
+
+Part = Table | SourceRows
+"""A format without columns to choose from gives its rows at once."""
+
+
+def read_files(paths: Sequence[Path], reading: Reading) -> SourceRows:
+    if reading.reader:
+        reader = READERS.load(reading.reader)
+        return join_parts((read_with(reader, path) for path in paths), reading, paths, str(paths[0]))
+    return join_parts(_parts(paths, reading), reading, paths, str(paths[0]))
+
+
+def join_parts(parts: Iterable[Part], reading: Reading, pinned: Sequence[Path], name: str) -> SourceRows:
+    rows = [select_rows(part, reading, pinned) if isinstance(part, Table) else part for part in parts if part.count]
+    if not rows:
+        raise InputError(f"{name} has no rows; check the path")
+    return concatenate(rows)
+
+
+def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
+    # Beside a file that names its images, a folder only holds them.
+    indexed = reading.needs_images and any(_suffix(path) in (*_DELIMITED, *_JSON, ".parquet") for path in paths)
+    files: list[Path] = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+        elif not indexed:
+            opened = open_folder(path, reading)
+            if isinstance(opened, Table):
+                yield opened
+            else:
+                files += opened
+    if any(path.suffix.lower() == ".bin" for path in files):
+        yield from _for_images(read_cifar(files), reading)
+        return
+    idx = [path for path in files if is_idx(read_bytes(path, 4))]
+    yield from _for_images(read_idx(idx), reading)
+    others = [path for path in files if path not in idx]
+    for position, path in enumerate(others, 1):
+        yield _read_file(path, reading, paths, last=position == len(others))
+
+
+def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
+    if tables and reading.task != "image-classification":
+        raise InputError(f"{tables[0].name} holds labelled images, and the task is {reading.task}; change `task`")
+    return tables
+
+
+def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bool) -> Part:
+    suffix = _suffix(path)
+    if suffix == ".parquet" or read_bytes(path, 5) == b"PAR1\x15":
+        return read_parquet(path, pinned)
+    if suffix in IMAGE_SUFFIXES:
+        raise InputError(f"{path} is one image, without a label; give the folder that holds the classes' folders")
+    text = read_text(path, reading.encoding)
+    if suffix in _DELIMITED:
+        return read_delimited(path, text, reading)
+    if suffix not in _JSON and reading.task == "language-modelling":
+        if reading.given:
+            raise InputError(f"{path} is plain text, which has no columns; remove `{next(iter(reading.given))}`")
+        return read_running_text(path, text, last=last)
+    if suffix in _JSON or text.lstrip().startswith('{"'):
+        values = parse_json(path, text)
+        coco = len(values) == 1 and is_coco(values[0][1])
+        return read_coco(path, values[0][1], reading, pinned) if coco else read_json(path, values)
+    if table := read_labelled_lines(path, text, reading):
+        return table
+    if find_delimiter(text)[1] > 0.7 or not text.strip():
+        return read_delimited(path, text, reading)
+    raise InputError(
+        f"{path} is plain text without labels, and the task is {reading.task}; set `task: language-modelling`, or "
+        "`task: text-classification` and `label: 0` if each line's first word is its label"
+    )
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

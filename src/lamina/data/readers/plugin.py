@@ -1,0 +1,69 @@
+"""A user's own reader: a function from a path to rows, each a mapping of column names to values."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lamina.data.images import upright_pixels
+from lamina.data.readers.json_rows import table_of_objects
+from lamina.data.source import Indices, StoredImage
+from lamina.data.table import Column, Table
+from lamina.errors import InputError
+
+Reader = Callable[[Path], Iterable[Mapping[str, Any]]]
+_IMAGE = b"image"
+"""Stands in for an image, so that none is kept in memory. The reader is called again when they are needed."""
+
+
+def read_with(reader: Reader, path: Path) -> Table:
+    def place(row: int) -> str:
+        return f"{path}, the reader's row {row + 1}"
+
+    def images(key: str, rows: Indices) -> Iterator[StoredImage]:
+        again = enumerate(reader(path))
+        for row in rows.tolist():
+            found = next((found for position, found in again if position == row), None)
+            if found is None or repr(_light(found)) != repr(light[row]):
+                raise InputError(f"{place(row)} differs between two calls; the reader must give its rows in one order")
+            yield _stored(found.get(key), place(row))
+
+    light = [_light(found) for found in reader(path)]
+    table = table_of_objects(path, light, place)
+    pictured = {key for found in light for key, value in found.items() if value is _IMAGE}
+    columns = [
+        Column(column.name, images=functools.partial(images, str(column.name))) if column.name in pictured else column
+        for column in table.columns
+    ]
+    return replace(table, columns=columns)
+
+
+def _light(row: Any) -> Any:
+    if not isinstance(row, Mapping):
+        return row
+    return {key: _IMAGE if _is_image(value) else _plain(value) for key, value in row.items()}
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _is_image(value: Any) -> bool:
+    return isinstance(value, bytes | Image.Image) or (isinstance(value, np.ndarray) and value.ndim > 1)
+
+
+def _stored(image: Any, where: str) -> StoredImage:
+    if isinstance(image, Image.Image):
+        image = upright_pixels(image)
+    if not isinstance(image, np.ndarray):
+        return image if isinstance(image, bytes) else b""
+    if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"{where}: the image is {image.dtype} of shape {image.shape}; give uint8 as [height, width] or "
+            "[height, width, 3]"
+        )
+    return np.atleast_3d(image.copy())  # The reader may fill the same array again.

@@ -1,0 +1,55 @@
+"""From a table to the rows that a task needs."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lamina.data import cells
+from lamina.data.columns import choose_columns, describe
+from lamina.data.image_files import find_images
+from lamina.data.source import Reading, SourceRows
+from lamina.data.table import Table
+from lamina.errors import InputError, Notice
+
+
+def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> SourceRows:
+    """`pinned` are the files and folders in the source's digest."""
+    if reading.task == "detection":
+        raise InputError(f"{table.name} is not COCO JSON, which detection needs; convert it, or check `task`")
+    chosen = choose_columns(table, reading)
+    raw = {role: read() for role, index in chosen.items() if (read := table.columns[index].values)}
+    values: dict[str, Sequence[Any]] = {}
+    classes, images = None, None
+    if "image" in chosen:
+        images = table.columns[chosen["image"]].images or find_images(raw["image"], table.path, pinned, table.place)
+    if reading.task == "regression":
+        values["label"] = cells.numbers(raw["label"], table.place)
+    elif "label" in raw:
+        classes = table.columns[chosen["label"]].classes
+        values["label"] = cells.class_names(raw["label"], classes, table.place)
+    texts: dict[str, list[str]] = {
+        role: cells.texts(raw[role], table.place) for role in ("text", "text_pair") if role in raw
+    }
+    if reading.task == "language-modelling":
+        texts["text"] = [text if text.endswith("\n") else f"{text}\n" for text in texts["text"]]
+    elif texts:
+        _check_filled(table, list(texts.values()))
+    if "group" in raw:
+        values["group"] = groups = [cells.tidy(cell) for cell in raw["group"]]
+        if "" in groups:
+            raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
+    columns = {role: describe(table, index) for role, index in chosen.items()}
+    return SourceRows(table.count, table.place, {**values, **texts}, classes, images, columns)
+
+
+def _check_filled(table: Table, columns: list[list[str]]) -> None:
+    halves = []
+    for row, texts in enumerate(zip(*columns, strict=True)):
+        filled = [bool(text.strip()) for text in texts]
+        if not any(filled):
+            raise InputError(f"{table.place(row)}: the text is missing; fill it in, or remove the row")
+        if not all(filled):
+            halves.append(row)
+    if halves:
+        warnings.warn(f"{table.place(halves[0])}: one text of the pair is empty ({len(halves)} such rows)", Notice, 1)

@@ -1,0 +1,41 @@
+"""What most readers give: one file's columns, before any has a role."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lamina.data.source import Images, Place
+
+
+@dataclass(frozen=True)
+class Column:
+    """Plain values, or images, or neither if it holds something that no task reads."""
+
+    name: str | None
+    values: Callable[[], Sequence[Any]] | None = None
+    """Called only if needed, since a wide file's other columns may be large."""
+    images: Images | None = None
+    classes: Sequence[str] | None = None
+    """If the values are indices, the names that they stand for."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The file, for messages."""
+    count: int
+    columns: Sequence[Column]
+    place: Place
+    path: Path | None = None
+    """The file, beside which the images that it names are looked for."""
+
+
+def column_of(name: str | None, values: Sequence[Any], classes: Sequence[str] | None = None) -> Column:
+    return Column(name, lambda: values, classes=classes)
+
+
+def plain_name(name: str | None) -> str:
+    """A column's name without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", (name or "").casefold())

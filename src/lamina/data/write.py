@@ -1,0 +1,119 @@
+"""Writing `rows.arrow` a chunk at a time. Every image is decoded here, so that no later step meets a broken one."""
+
+import hashlib
+import io
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from PIL import Image, UnidentifiedImageError
+
+from lamina.data.images import decode_image
+from lamina.data.prepared import NO_DIGEST
+from lamina.data.source import Indices, Pixels, SourceRows, StoredImage
+from lamina.errors import InputError
+
+SMALL_IMAGE = 64 * 64
+"""Images of one shape with at most this many pixels are stored decoded."""
+TELLING_LINE = 50
+"""In running text, a line with fewer characters may recur by chance, and does not count as overlap."""
+_IMAGE_CHUNK, _TEXT_CHUNK = 256, 4_096
+_OBJECT = pa.struct({"bbox": pa.list_(pa.float64()), "label": pa.int64(), "area": pa.float64(), "iscrowd": pa.int64()})
+
+Progress = Callable[[int, int], None]
+Shape = tuple[int, ...]
+
+
+class _Checked(NamedTuple):
+    shape: Shape
+    digest: int
+    content: bytes
+
+
+def write_rows(
+    path: Path,
+    source: SourceRows,
+    values: Mapping[str, Sequence[Any]],
+    rows: Indices,
+    *,
+    running: bool,
+    threads: int,
+    progress: Progress,
+) -> set[Shape]:
+    """Returns the shapes of the images."""
+
+    def attempt(column: str | None) -> set[Shape] | None:
+        """None if the images turn out too large or too varied to be stored as `pixels`."""
+        schema = _schema(values, column)
+        images, size = (source.images(rows), _IMAGE_CHUNK) if source.images else (iter(()), _TEXT_CHUNK)
+        shapes: set[Shape] = set()
+        with pa.ipc.new_file(str(path), schema) as writer, ThreadPoolExecutor(threads) as workers:
+            for start in range(0, len(rows), size):
+                chosen = rows[start : start + size].tolist()
+                batch = {"sample_id": chosen} | {role: [cells[row] for row in chosen] for role, cells in values.items()}
+                if column:
+                    work = zip(chosen, itertools.islice(images, len(chosen)), strict=True)
+                    checked = list(workers.map(lambda job: _check(source, *job, decoded=column == "pixels"), work))
+                    shapes |= {image.shape for image in checked}
+                    if column == "pixels" and (len(shapes) > 1 or not _is_small(checked[0].shape)):
+                        return None
+                    batch |= {"digest": [one.digest for one in checked], column: [one.content for one in checked]}
+                else:
+                    pairs = zip(*(batch[role] for role in ("text", "text_pair") if role in batch), strict=True)
+                    batch["digest"] = [_text_digest(texts, running) for texts in pairs]
+                writer.write_batch(pa.RecordBatch.from_pydict(batch, schema=schema))
+                progress(start + len(chosen), len(rows))
+        return shapes
+
+    return (attempt("pixels") or attempt("image") if source.images else attempt(None)) or set()
+
+
+def _schema(values: Mapping[str, Sequence[Any]], image_column: str | None) -> Any:
+    fields = {"sample_id": pa.int64()}
+    if "label" in values:
+        fields["label"] = pa.float64() if isinstance(values["label"][0], float) else pa.int64()
+    fields["digest"] = pa.uint64()
+    kinds = {"text": pa.large_string(), "text_pair": pa.large_string(), "objects": pa.list_(_OBJECT)}
+    fields |= {role: kind for role, kind in kinds.items() if role in values}
+    return pa.schema(fields | ({image_column: pa.large_binary()} if image_column else {}))
+
+
+def _check(source: SourceRows, row: int, image: StoredImage, *, decoded: bool) -> _Checked:
+    """Large pixels do not outlive this call, so that memory holds one such image for each thread."""
+    try:
+        stored = image.read_bytes() if isinstance(image, Path) else image
+        pixels = decode_image(stored)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "it is empty or not in a known format" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"{source.place(row)}: the image is broken ({cause}); replace or remove it") from None
+    if "size" in source.values and (size := source.values["size"][row]) not in (None, pixels.shape[:2]):
+        raise InputError(
+            f"{source.place(row)}: the boxes are for an image {size[1]} wide and {size[0]} high, and upright it is "
+            f"{pixels.shape[1]} by {pixels.shape[0]}; use the image that was annotated, or remove its EXIF rotation"
+        )
+    content = pixels.tobytes()
+    if decoded:
+        return _Checked(pixels.shape, _digest(content), content if _is_small(pixels.shape) else b"")
+    return _Checked(pixels.shape, _digest(content), stored if isinstance(stored, bytes) else _png(pixels))
+
+
+def _is_small(shape: Shape) -> bool:
+    return shape[0] * shape[1] <= SMALL_IMAGE
+
+
+def _png(pixels: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _text_digest(texts: Sequence[str], running: bool) -> int:
+    content = "\0".join(" ".join(text.split()) for text in texts)
+    return NO_DIGEST if running and len(content) < TELLING_LINE else _digest(content.encode())
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())

@@ -1,0 +1,40 @@
+"""Files that a data file cannot be read without. They are pinned with it, so that a change to one is never missed."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+_CIFAR_NAMES = ("batches.meta.txt", "fine_label_names.txt", "coarse_label_names.txt")
+
+
+def companions_of(paths: Sequence[Path], task: str) -> list[Path]:
+    """Those that exist and are not among `paths`: IDX labels, CIFAR's class names, and COCO's folder of images."""
+    found: list[Path] = []
+    has_folder = any(path.is_dir() for path in paths)
+    for path in paths:
+        if task == "image-classification" and path.suffix.lower() == ".bin":
+            found += [path.with_name(name) for name in _CIFAR_NAMES]
+        elif task == "image-classification":
+            labels = re.sub(r"images([-.])idx3", r"labels\1idx1", path.name)
+            if labels != path.name:
+                other = labels.removesuffix(".gz") if labels.endswith(".gz") else f"{labels}.gz"
+                options = [path.with_name(name) for name in (labels, other)]
+                found += [one for one in options if one in paths][:1] or [one for one in options if one.exists()][:1]
+        elif task in ("detection", "image-text") and path.suffix.lower() == ".json" and not has_folder:
+            found += [folder for folder in image_folders(path) if _holds_images(folder)][:1]
+    return [path for path in dict.fromkeys(found) if path.exists() and path not in paths]
+
+
+def image_folders(annotations: Path) -> list[Path]:
+    """Where images usually lie, the likeliest first. Those of `annotations/instances_val2017.json` are in `val2017`."""
+    part, here = annotations.stem.rpartition("_")[2], annotations.parent
+    above = here.parent
+    return [above / part, above / "images" / part, here / part, here / "images", here / "data", here, above / "images"]
+
+
+def _holds_images(folder: Path) -> bool:
+    return folder.is_dir() and any(path.suffix.lower() in IMAGE_SUFFIXES for path in folder.iterdir())

@@ -1,0 +1,75 @@
+"""The splits of a data set in the Hub's layout, remote or in a folder."""
+
+from pathlib import Path
+from typing import Any
+
+from lamina.errors import InputError, suggest
+from lamina.study.configs import Config
+from lamina.study.hub import pin_hub, remembered, split_revision
+from lamina.study.schema.base import SplitName
+from lamina.study.sources import Sources
+
+_USUAL_NAMES: dict[SplitName, tuple[str, ...]] = {
+    "train": ("train",),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test",),
+}
+
+
+def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitName, dict[str, Any]]:
+    dataset, document, where = config.dataset, config.document, config.place("data", "hub")
+    commit = None
+    if name.startswith((".", "/", "~")) or any((base / name).is_dir() for base in document.bases(where)):
+        version = sources.pin_files(document, where, [name])
+        source, location = {"hub_folder": version}, sources.locations.get(version, [name])[0]
+    else:
+        version = commit = pin_hub(sources, document, where, name, "dataset")
+        location = split_revision(name)[0]
+        source = {"hub": location, "commit": commit}
+    if dataset.subset:
+        source["subset"] = dataset.subset
+
+    def ask() -> list[str]:
+        return [str(split) for split in open_builder(location, commit, dataset.subset).config.data_files]
+
+    offered: list[str] | None = None
+    if not version.startswith("provisional"):
+        try:
+            offered = remembered(sources, ["splits", version, dataset.subset or ""], ask)
+        except InputError as error:
+            sources.unavailable(document.error(where, str(error)), name)
+    return {split: source | {"part": part} for split, part in _choose(config, offered, sources).items()}
+
+
+def open_builder(location: str, commit: str | None, subset: str | None, cache: Path | None = None) -> Any:
+    """`datasets`' description of a folder, or of a repository at a commit. No data is downloaded."""
+    import datasets
+
+    if commit and Path(location).exists():
+        raise InputError(f"`datasets` would read {Path(location).absolute()} in place of the Hub's; run from elsewhere")
+    try:
+        return datasets.load_dataset_builder(location, subset, revision=commit, cache_dir=cache and str(cache))
+    except Exception as error:  # `datasets` passes on the errors of several libraries.
+        cause = " ".join(str(error).partition("Example of usage")[0].split())
+        cure = "; set `subset` to one of these" if "onfig" in cause and "vailable" in cause else ""
+        raise InputError(f"`datasets` cannot open '{location}': {cause}{cure}") from None
+
+
+def _choose(config: Config, offered: list[str] | None, sources: Sources) -> dict[SplitName, str]:
+    wanted, where = config.dataset.hub_splits, config.place("data", "hub_splits")
+    if offered is None:
+        cut = {split for split in _USUAL_NAMES if getattr(config.dataset.split, split, None)}
+        return wanted or {split: split for split in _USUAL_NAMES if split not in cut}
+    if wanted:
+        for part in wanted.values():
+            if part not in offered:
+                raise config.document.error(where, f"the data set has no split '{part}'; {suggest(part, offered)}")
+        return wanted
+    chosen = {split: name for split, names in _USUAL_NAMES.items() for name in reversed(names) if name in offered}
+    if others := ", ".join(name for name in offered if name not in chosen.values()):
+        if not chosen:
+            raise config.document.error(where, f"is needed, since the data set's splits are: {others}")
+        notice = f"The splits {others} of '{config.dataset_name}' are not used; `hub_splits` can choose them."
+        if notice not in sources.notices:
+            sources.notices.append(notice)
+    return chosen
