@@ -1,6 +1,7 @@
 import math
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from lamina.registry import OBJECTIVES, WEIGHTINGS
 from lamina.store.journal import Journal, JournalReader
 from lamina.study.schema.train import Train
 from lamina.training import augment, objectives
+from lamina.training.batches import Feed
 from lamina.training.optimiser import learning_rate
+from lamina.training.resident import ResidentImages, fits_on_device
 
 NOISY = {"train": {"augment": ["crop", "flip"]}, "model_args": {"drop_rate": 0.1, "drop_path_rate": 0.1}}
 
@@ -117,6 +120,18 @@ def test_sigterm_in_mid_epoch_saves_and_a_rerun_gives_the_same_weights_and_curve
     assert not (folder / "checkpoint.safetensors").exists()
     points = JournalReader(folder / "journal.jsonl").attempts()[-1].points
     assert [point.step for point in points if point.key == "train/loss"] == list(range(1, 9))
+
+
+def test_images_kept_on_the_device_give_the_same_batches(lab, monkeypatch):
+    study = lab.write({"run": NOISY})
+    streamed, real = weights_of(lab, study), Feed.batches
+
+    def resident(feed, start, device, threads):
+        assert fits_on_device(feed.examples)
+        return real(replace(feed, examples=ResidentImages(feed.examples, device)), start, device, threads=3)
+
+    monkeypatch.setattr(Feed, "batches", resident)
+    assert weights_of(lab, study, refresh=["train"]) == streamed
 
 
 def test_bfloat16_trains_to_nearly_the_same_loss(lab):

@@ -49,7 +49,7 @@ def print_caveats(frozen: FrozenPlan) -> None:
     idle = [key for key in frozen.todo if key.startswith(("train/", "cache/")) and frozen.plan.needs[key].gpus is None]
     if idle and local_gpus():
         print_warning(
-            "this machine has a GPU, and jobs use the CPU unless told: `resources: {train: {gpus: 1}, cache: {gpus: 1}}`"
+            "there is a GPU, but jobs use the CPU unless told: `resources: {train: {gpus: 1}, cache: {gpus: 1}}`"
         )
     outdated = Counter(frozen.plan.steps[key].kind for key, s in frozen.statuses.items() if s.state == "outdated")
     if outdated:

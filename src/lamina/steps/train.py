@@ -36,7 +36,9 @@ def work(job: Job, team: Team) -> None:
         validation = task.examples(PreparedSplit(job.input("validation")), network)
     made_from = digest_of([job.input_digests(), KINDS["train"].revision])
     checkpoint = Checkpoint(job.folder.checkpoint, made_from, code_of("train"))
-    host = Host(job.journal, checkpoint, job.need.checkpoint or CHECKPOINT_SECONDS, team, bool(job.need.compile))
+    host = Host(
+        job.journal, checkpoint, job.need.checkpoint or CHECKPOINT_SECONDS, team, bool(job.need.compile), job.threads
+    )
     settings, examples = Train.model_validate(job.settings["train"]), task.examples(split, network)
     progress = Trainer(network.model, task, examples, validation, settings, job.settings["seed"], host).run()
     if not team.leads:

@@ -29,9 +29,15 @@ class Batch:
     sample_ids: Indices
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(
-            {name: value.to(device) for name, value in self.inputs.items()}, self.labels.to(device), self.sample_ids
-        )
+        inputs = {name: to_device(value, device) for name, value in self.inputs.items()}
+        return Batch(inputs, to_device(self.labels, device), self.sample_ids)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU joins its queue and the host goes on."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 class Examples(Protocol):

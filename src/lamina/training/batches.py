@@ -13,8 +13,11 @@ import torch
 from lamina.data.source import Indices
 from lamina.registry import AUGMENTATIONS
 from lamina.study.schema.train import Train
+from lamina.tasks.ahead import ahead
+from lamina.tasks.examples import to_device
 from lamina.tasks.task import Batch, Examples
 from lamina.training.augment import DRAWS
+from lamina.training.resident import ResidentImages, fits_on_device
 from lamina.training.team import ALONE, Team
 
 DEFAULT_EPOCHS = 10
@@ -45,15 +48,22 @@ class Feed:
         size = self.settings.batch_size
         return _order(self.seed, epoch, len(self.examples))[position * size :][:size]
 
-    def batches(self, start: int, device: torch.device) -> Iterator[tuple[Batch, float]]:
+    def batches(self, start: int, device: torch.device, threads: int = 1) -> Iterator[tuple[Batch, float]]:
         """This process's part of each batch, and the factor on its loss that makes the team's mean the batch's."""
-        for step in range(start, self.steps):
+        resident = device.type == "cuda" and fits_on_device(self.examples)
+        examples = ResidentImages(self.examples, device) if resident else self.examples
+
+        def read(step: int) -> tuple[Batch, Indices, float]:
             rows = self.rows(step)
             mine = np.arange(len(rows))[self.team.rank :: self.team.size]
             factor = len(mine) * self.team.size / len(rows)
             # A process with no row must still take part in the backward pass.
             mine = mine if len(mine) else np.arange(1)
-            yield self._augmented(self.examples.batch(rows[mine]).to(device), step, mine), factor
+            return examples.batch(rows[mine]), mine, factor
+
+        steps = range(start, self.steps)
+        for step, (batch, mine, factor) in zip(steps, ahead(read, steps, 1 if resident else threads), strict=True):
+            yield self._augmented(batch.to(device), step, mine), factor
 
     def seed_noise(self, step: int, device: torch.device) -> None:
         """Dropout, and whatever a plug-in draws, starts anew at each step. So a resumed run draws the same."""
@@ -71,7 +81,7 @@ class Feed:
         for name in self.settings.augment:
             stream = np.random.default_rng([self.seed, _AUGMENT, step, zlib.crc32(name.encode())])
             chance = torch.from_numpy(stream.random((self.settings.batch_size, DRAWS), dtype=np.float32)[mine])
-            pixels = AUGMENTATIONS.load(name)(pixels, chance.to(pixels.device, non_blocking=True))
+            pixels = AUGMENTATIONS.load(name)(pixels, to_device(chance, pixels.device))
         return replace(batch, inputs={**batch.inputs, "pixels": pixels})
 
 

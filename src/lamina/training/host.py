@@ -24,6 +24,8 @@ class Host:
     checkpoint_seconds: float = 600.0
     team: Team = ALONE
     compile: bool = False
+    threads: int = 1
+    """For making batches ahead of their steps."""
 
 
 class StoppedError(RuntimeError):

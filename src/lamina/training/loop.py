@@ -74,7 +74,7 @@ class Trainer:
         self._model.train()
         self._since = saved = time.perf_counter()
         with stop_requests() as stop:
-            for batch, factor in feed.batches(progress.step, self._device):
+            for batch, factor in feed.batches(progress.step, self._device, host.threads):
                 self._step(batch, factor)
                 self._record()
                 stopping, due = host.team.any(stop.is_set(), time.perf_counter() - saved > host.checkpoint_seconds)
