@@ -29,7 +29,10 @@ def is_number(value: Any) -> bool:
 
 def class_names(cells: Sequence[Any], declared: Sequence[str] | None, place: Place) -> list[str]:
     """`1`, `1.0` and ` 1 ` are one class."""
-    spelled = {cell: _class_name(cell, declared) for cell in dict.fromkeys(cells)}
+    found = dict.fromkeys(cells)
+    # Classes may be named by numbers that are not their indices, so the whole column is read in one way.
+    by_name = declared is not None and set(found) <= set(declared)
+    spelled = {cell: cell if by_name else _class_name(cell, declared) for cell in found}
     names = [spelled[cell] for cell in cells]
     distinct = set(spelled.values())
     if distinct == {"-1"} or (declared and distinct == {""}):
@@ -76,11 +79,11 @@ def texts(cells: Sequence[Any], place: Place) -> list[str]:
 
 
 def _class_name(cell: Any, declared: Sequence[str] | None) -> str:
-    if declared and cell in declared:
-        return str(cell)
     name = tidy(cell)
     if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", name.replace("−", "-")):
         name = whole[1]
+    elif re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}", name) and float(name).is_integer():  # NumPy's savetxt
+        name = str(int(float(name)))
     if declared and re.fullmatch(r"-?[0-9]+", name):
         return declared[int(name)] if 0 <= int(name) < len(declared) else ""
     return name.capitalize() if name.casefold() in ("true", "false") else name
@@ -106,7 +109,11 @@ def _check_spellings(names: list[str], place: Place) -> None:
             "the row, or remove it"
         )
     first: dict[str, str] = {}
-    for name in words:
-        if (other := first.setdefault(name.casefold(), name)) != name:
-            problem = f"'{name}' and '{other}' are read as two classes; if they are one, spell them alike"
-            warnings.warn(f"{place(names.index(name))}: {problem}", Notice, 1)
+    for name in (name for name in words if len(name) > 2):  # `a` and `A` are two letters.
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            rare, common = sorted((name, other), key=names.count)
+            raise InputError(
+                f"{place(names.index(rare))}: the label '{rare}' may be '{common}' or a class of its own; spell the "
+                "two alike, or rename one"
+            )

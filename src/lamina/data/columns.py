@@ -106,10 +106,12 @@ def _texts(table: Table, free: list[int], *, pairs: bool) -> dict[str, int]:
     if pairs and not named and len(prose) == 2 and titled:
         _tell(table, f"{describe(table, prose[0])} and {describe(table, prose[1])} are read as a pair of texts", "text")
         return {"text": prose[0], "text_pair": prose[1]}
-    words = _where(table, free, lambda cells: not all(map(is_number, cells[:_SAMPLE])))
+    words = _where(table, free, _is_words)
     text = _only(table, "text", named or prose or words, free)
     if unread := ", ".join(describe(table, i) for i in prose if i != text):
         _tell(table, f"the text is read from {describe(table, text)}, and not from {unread}", "text")
+    elif not (named or prose) and len(free) > 1:
+        _tell(table, f"the text is read from {describe(table, text)}", "text")
     return {"text": text}
 
 
@@ -156,6 +158,10 @@ def _where(table: Table, indices: Sequence[int], test: Callable[[Sequence[Any]],
 def _has_images(column: Column) -> bool:
     cells = column.values()[:_SAMPLE] if column.values else ()
     return bool(column.images) or any(PurePath(tidy(cell)).suffix.lower() in IMAGE_SUFFIXES for cell in cells)
+
+
+def _is_words(cells: Sequence[Any]) -> bool:
+    return any(isinstance(cell, str) and any(map(str.isalpha, cell)) for cell in cells[:_SAMPLE])
 
 
 def _is_prose(cells: Sequence[Any]) -> bool:

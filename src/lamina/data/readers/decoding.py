@@ -55,7 +55,7 @@ def read_text(path: Path, encoding: str | None) -> str:
         text = _western(content, f"{path}, line {line}")
     if "\0" in (text := text.rstrip("\0\x1a")):
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {line}: this is not text; use a format that lamina reads, or write a `reader`")
+        raise InputError(f"{path}, line {line}: there is a NUL, which is not text; remove it, or write a `reader`")
     # Joined files keep their byte-order marks, and a file that was converted twice has two carriage returns.
     return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").replace("\n\ufeff", "\n")
 

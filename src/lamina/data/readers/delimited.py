@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from lamina.data.cells import is_number
+from lamina.data.cells import is_number, tidy
 from lamina.data.columns import USUAL_NAMES
 from lamina.data.readers.records import Record, split_records, usual_width
 from lamina.data.source import Reading
@@ -30,6 +30,8 @@ def read_delimited(path: Path, text: str, reading: Reading) -> Table:
         if repeated := [record.line for record in records if record.cells == top]:
             warnings.warn(f"{path}, line {repeated[0]} repeats the header, and is passed over", Notice, 1)
             records = [record for record in records if record.cells != top]
+    while len(names) > 1 and header is not None and not names[-1] and _mostly_empty(records, len(names) - 1):
+        names = names[:-1]
     rows = _even_rows(path, records, len(names))
     columns = [column_of(name, [row[index] for row in rows]) for index, name in enumerate(names)]
     return Table(str(path), len(rows), columns, lambda row: f"{path}, line {records[row].line}", path)
@@ -40,8 +42,11 @@ def _even_rows(path: Path, records: Sequence[Record], width: int) -> list[list[s
     # A row that lacks a column which nearly all others fill has more likely lost a delimiter, or is a broken line.
     filled = Counter(index for record in records for index, cell in enumerate(record.cells) if cell.strip())
     least = 1 + max((index for index in range(width) if filled[index] >= 0.9 * (len(records) - 1) > 0), default=0)
+    usual = usual_width(records)
     for line, cells in records:
-        if len(cells) < least or any(map(str.strip, cells[width:])):
+        # A stray delimiter can push text into a last column that is often empty.
+        spilled = least < width < len(cells) != usual and cells[width - 1].strip()
+        if len(cells) < least or spilled or any(map(str.strip, cells[width:])):
             raise InputError(
                 f"{path}, line {line}: this row has {len(cells)} field{'s' * (len(cells) > 1)}, and the file has "
                 f"{width} columns; quote any text that holds the delimiter or a line break, or mend or remove the row"
@@ -70,11 +75,12 @@ def _find_header(path: Path, records: Sequence[Record], reading: Reading) -> int
     if not _could_be_header(records, row):
         return None
     first, body = records[row].cells, records[row + 1 :]
-    for index, cell in enumerate(first):
-        below = [text for record in body if index < len(record.cells) and (text := record.cells[index].strip())]
-        if cell.strip() and below and (all(map(is_number, below)) or all(map(_is_image, below))):
-            return row
-    if len(body) > 1 and all(any(len(cell.split()) > 3 for cell in record.cells) for record in body[:1_000]):
+    below = [[text for one in body for text in map(str.strip, one.cells[i : i + 1]) if text] for i in range(len(first))]
+    typed = any(
+        tidy(cell) and cells and (all(map(is_number, cells)) or all(map(_is_image, cells)))
+        for cell, cells in zip(first, below, strict=True)
+    )
+    if typed or (len(body) > 1 and all(any(len(cell.split()) > 3 for cell in one.cells) for one in body[:1_000])):
         problem = f"is read as the header ({', '.join(first)}); set `header` to confirm or change that"
         warnings.warn(f"{path}, line {records[row].line} {problem}", Notice, 1)
         return row
@@ -99,6 +105,10 @@ def _could_be_header(records: Sequence[Record], row: int) -> bool:
         for index, cell in enumerate(top)
         if cell.strip()
     )
+
+
+def _mostly_empty(records: Sequence[Record], index: int) -> bool:
+    return 2 * sum(any(map(str.strip, record.cells[index : index + 1])) for record in records) <= len(records)
 
 
 def _filled(record: Record) -> list[str]:

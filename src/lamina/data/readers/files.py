@@ -43,7 +43,7 @@ def join_parts(parts: Iterable[Part], reading: Reading, pinned: Sequence[Path], 
 
 def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
     # Beside a file that names its images, a folder only holds them.
-    indexed = reading.needs_images and any(_suffix(path) in (*_DELIMITED, *_JSON, ".parquet") for path in paths)
+    indexed = reading.needs_images and any(_names_images(path) for path in paths if path.is_file())
     files: list[Path] = []
     for path in paths:
         if not path.is_dir():
@@ -62,6 +62,12 @@ def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
     others = [path for path in files if path not in idx]
     for position, path in enumerate(others, 1):
         yield _read_file(path, reading, paths, last=position == len(others))
+
+
+def _names_images(path: Path) -> bool:
+    if _suffix(path) == ".parquet":
+        return not any(column.images for column in read_parquet(path, ()).columns)
+    return _suffix(path) in (*_DELIMITED, *_JSON, ".txt")
 
 
 def _for_images(tables: list[Table], reading: Reading) -> list[Table]:

@@ -26,7 +26,10 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
     images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
     if images and not reading.needs_images and 2 * len(images) > len(files):
         raise InputError(f"{folder} holds images, and the task is {reading.task}; change `task`")
-    if images and reading.needs_images:
+    if shards := [path for path in files if path.suffix.lower() == ".parquet" and path.name.lower() not in _INDEXES]:
+        _tell_unread(folder, files, shards)
+        files = shards
+    elif images and reading.needs_images:
         if not (indexes := _indexes(files, reading.task)):
             return _class_folders(folder, images, files, reading)
         files = indexes
@@ -65,10 +68,7 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
     names = sorted(set(labels))
     if all(name.lower() in _SPLITS for name in names) or len(names) == 1 < len({path.parent for path in members}):
         raise InputError(f"{folder} holds {', '.join(names)}, not classes; give the folder that holds the classes")
-    if others := sorted(set(files) - set(members)):
-        warnings.warn(
-            f"{folder}: files of another kind are not read, such as {others[0]} ({len(others)} in all)", Notice, 1
-        )
+    _tell_unread(folder, files, members)
     if reading.needs_images:
         content = Column("image", images=lambda rows: (members[row] for row in rows.tolist()))
     else:
@@ -77,6 +77,12 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
     index = {name: position for position, name in enumerate(classes)}
     label = column_of("label", [index[name] for name in labels], classes)
     return Table(str(folder), len(members), [content, label], lambda row: str(members[row]))
+
+
+def _tell_unread(folder: Path, files: Sequence[Path], read: Sequence[Path]) -> None:
+    if others := sorted(set(files) - set(read)):
+        problem = f"files of another kind are not read, such as {others[0]} ({len(others)} in all)"
+        warnings.warn(f"{folder}: {problem}", Notice, 1)
 
 
 def _refuse_several_splits(folder: Path, names: Sequence[str]) -> None:

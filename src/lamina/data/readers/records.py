@@ -55,16 +55,17 @@ def split_records(text: str, name: str) -> list[Record]:
         if (delimiter == "\t" or _is_even(literal)) and not _mostly_quoted(literal):
             return literal
         raise InputError(f"{name}, {error}; close the quote, and write a quote inside a quoted field as two") from None
-    if not _is_even(literal) or usual_width(literal) != usual_width(quoted):
-        return quoted if _agreement(quoted) >= _agreement(literal) or delimiter != "\t" else literal
-    if delimiter == "\t":
+    whole_lines = _is_even(literal) and usual_width(literal) == usual_width(quoted)
+    if delimiter == "\t" and whole_lines:
         return quoted if len(quoted) == len(literal) and _shows_quoting(literal) else literal
-    if len(quoted) != len(literal):
-        line = next(one.line for one in quoted if any("\n" in cell for cell in one.cells))
-        raise InputError(
-            f"{name}, line {line}: a quote opens here and closes on a later line, yet each line is also a whole row; "
-            "save the file as JSON Lines or Parquet, or remove the stray quotes"
-        )
+    if delimiter == "\t" and _agreement(quoted) < _agreement(literal):
+        return literal
+    for line, cells in quoted if whole_lines or delimiter == "\t" else ():
+        if any("\n" in cell and cell.count(delimiter) >= len(cells) - 1 > 0 for cell in cells):
+            raise InputError(
+                f"{name}, line {line}: a quote opens here and closes on a later line, and what is between may be "
+                "rows; remove the stray quotes, or save the file as JSON Lines or Parquet"
+            )
     return quoted
 
 
@@ -103,7 +104,8 @@ def _shows_quoting(records: Sequence[Record]) -> bool:
 
 def _is_spaced(text: str, delimiter: str) -> bool:
     """Whether a space follows every delimiter, as typed by hand."""
-    return delimiter != "\t" and not re.search(rf"{re.escape(delimiter)}[^\s{re.escape(delimiter)}]", text[:20_000])
+    bare, mark = re.sub(r'"[^"]*"', '"', text[:20_000].rpartition("\n")[0] or text), re.escape(delimiter)
+    return delimiter != "\t" and f"{delimiter} " in bare and not re.search(rf'{mark}[^\s"{mark}]', bare)
 
 
 def _literal(text: str, delimiter: str) -> list[Record]:
@@ -118,8 +120,7 @@ def _literal(text: str, delimiter: str) -> list[Record]:
 
 def _quoted(text: str, delimiter: str, *, strict: bool) -> list[Record]:
     csv.field_size_limit(2**31 - 1)
-    unquoted = re.sub(r'"[^"]*"', "x", text[:20_000])
-    spaced = _is_spaced(unquoted.partition('"')[0], delimiter) and delimiter in unquoted
+    spaced = _is_spaced(text, delimiter)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
     records, line = [], 1
     try:
