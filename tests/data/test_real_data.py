@@ -15,12 +15,14 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 COLA = {"label": 1}
 SCORES = {"task": "regression"}
 
+pytestmark = pytest.mark.slow
+
 
 @needs_shared
 @pytest.mark.parametrize(
     ("file", "keys", "rows", "classes", "texts"),
     [
-        pytest.param("glue/SST-2/train.tsv", {}, 67_349, 2, 1, marks=pytest.mark.slow),
+        ("glue/SST-2/train.tsv", {}, 67_349, 2, 1),
         ("glue/SST-2/dev.tsv", {}, 872, 2, 1),
         ("glue/CoLA/train.tsv", COLA, 8_551, 2, 1),
         ("glue/CoLA/dev.tsv", COLA, 1_043, 2, 1),

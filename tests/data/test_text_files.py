@@ -245,6 +245,16 @@ def test_a_score_in_doubt_is_refused(bench, scores, message):
         bench.read(bench.file("a.csv", table([("words", one) for one in scores])), task="regression")
 
 
+def test_a_row_of_totals_is_not_taken_for_a_score(bench):
+    with pytest.raises(InputError, match="line 4: 'Total' looks like a sum"):
+        bench.read(bench.file("a.csv", table([("one", 1.5), ("two", 2), ("Total", 3.5)])), task="regression")
+
+
+def test_half_of_a_pair_is_told(bench):
+    bench.read(bench.file("a.csv", table(header=("hypothesis", "label"))), **TASK)
+    assert bench.said("the text is read from 'hypothesis'")
+
+
 def test_running_text_is_kept_whole_but_for_its_line_endings(bench):
     text = ' \n = Title = \n\n"One,\tline\x0c\u2028 still.\nNo final break'
     split = bench.read(bench.file("a.raw", text.replace("\n", "\r\n")), task="language-modelling", limit={"test": 1})

@@ -25,6 +25,7 @@ _PAIRS = (
     ("text1", "text2"),
     ("texta", "textb"),
 )
+_HALVES = tuple(name for pair in _PAIRS for name in pair if name != "question")
 _IDS = ("id", "idx", "index")
 USUAL_NAMES = frozenset(
     {"label", "image", "img", "filename", *_LABELS, *_SCORES, *_TEXTS, *_IDS, *(n for pair in _PAIRS for n in pair)}
@@ -110,7 +111,7 @@ def _texts(table: Table, free: list[int], *, pairs: bool) -> dict[str, int]:
     text = _only(table, "text", named or prose or words, free)
     if unread := ", ".join(describe(table, i) for i in prose if i != text):
         _tell(table, f"the text is read from {describe(table, text)}, and not from {unread}", "text")
-    elif not (named or prose) and len(free) > 1:
+    elif not named and ((not prose and len(free) > 1) or _named(table, [text], _HALVES)):
         _tell(table, f"the text is read from {describe(table, text)}", "text")
     return {"text": text}
 

@@ -1,5 +1,6 @@
 """From a table to the rows that a task needs."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,12 +36,20 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
         texts["text"] = [text if text.endswith("\n") else f"{text}\n" for text in texts["text"]]
     elif texts:
         _check_filled(table, list(texts.values()))
+    if reading.task == "regression":
+        _check_last_row(table, [column[-1].strip() for column in texts.values()])
     if "group" in raw:
         values["group"] = groups = [cells.tidy(cell) for cell in raw["group"]]
         if "" in groups:
             raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
     columns = {role: describe(table, index) for role, index in chosen.items()}
     return SourceRows(table.count, table.place, {**values, **texts}, classes, images, columns)
+
+
+def _check_last_row(table: Table, texts: list[str]) -> None:
+    """A spreadsheet's sum would pass for one more score."""
+    if re.fullmatch(r"(grand )?total:?|sum:?|mean:?|average:?", text := "".join(texts), re.IGNORECASE):
+        raise InputError(f"{table.place(table.count - 1)}: '{text}' looks like a sum of the rows above; remove the row")
 
 
 def _check_filled(table: Table, columns: list[list[str]]) -> None:

@@ -80,7 +80,8 @@ def _find_header(path: Path, records: Sequence[Record], reading: Reading) -> int
         tidy(cell) and cells and (all(map(is_number, cells)) or all(map(_is_image, cells)))
         for cell, cells in zip(first, below, strict=True)
     )
-    if typed or (len(body) > 1 and all(any(len(cell.split()) > 3 for cell in one.cells) for one in body[:1_000])):
+    sentences = sum(any(len(cell.split()) > 3 for cell in one.cells) for one in body)
+    if typed or sentences > max(1, len(body) / 2):
         problem = f"is read as the header ({', '.join(first)}); set `header` to confirm or change that"
         warnings.warn(f"{path}, line {records[row].line} {problem}", Notice, 1)
         return row
