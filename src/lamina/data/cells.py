@@ -29,10 +29,10 @@ def is_number(value: Any) -> bool:
 
 def class_names(cells: Sequence[Any], declared: Sequence[str] | None, place: Place) -> list[str]:
     """`1`, `1.0` and ` 1 ` are one class."""
-    found = dict.fromkeys(cells)
+    kinds = dict.fromkeys(cells)
     # Classes may be named by numbers that are not their indices, so the whole column is read in one way.
-    by_name = declared is not None and set(found) <= set(declared)
-    spelled = {cell: cell if by_name else _class_name(cell, declared) for cell in found}
+    by_name = declared is not None and set(kinds) <= set(declared)
+    spelled = {cell: cell if by_name else _class_name(cell, declared) for cell in kinds}
     names = [spelled[cell] for cell in cells]
     distinct = set(spelled.values())
     if distinct == {"-1"} or (declared and distinct == {""}):
