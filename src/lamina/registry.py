@@ -66,6 +66,7 @@ LAYER_MEASURES = Registry(
         "matrix_entropy_raw": "lamina.measures.formulas.spectral:matrix_entropy_raw",
         "effective_rank": "lamina.measures.formulas.spectral:effective_rank",
     },
+    takes_plugins=True,
 )
 
 MEASURES = Registry(
@@ -86,6 +87,7 @@ MEASURES = Registry(
         "cka_deconfounded": "lamina.measures.formulas.relational:cka_deconfounded",
         "rsa_deconfounded": "lamina.measures.formulas.relational:rsa_deconfounded",
     },
+    takes_plugins=True,
 )
 
 TASKS = Registry(

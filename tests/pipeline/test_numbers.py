@@ -26,8 +26,8 @@ def done(tmp_path_factory):
     return lab, study
 
 
-def plain_model(folder):
-    model = timm.create_model(TINY_VIT["timm"], img_size=8, in_chans=1, num_classes=3, **TINY_VIT["args"])
+def plain_model(folder, **args):
+    model = timm.create_model(TINY_VIT["timm"], img_size=8, in_chans=1, num_classes=3, **TINY_VIT["args"] | args)
     model.load_state_dict(load_file(folder / "model.safetensors"))
     return model.eval().requires_grad_(False)
 

@@ -30,7 +30,9 @@ def made_up_tables(accuracies):
         {"run": str(cell), **dict(zip(names, cell, strict=True)), "effective_depth_relative": 2} for cell in accuracies
     ]
     layers = [
-        (str(cell), "test", at + 1, "accuracy", v) for cell, row in accuracies.items() for at, v in enumerate(row)
+        (str(cell), "test", at + 1, "accuracy", v, None, None)
+        for cell, row in accuracies.items()
+        for at, v in enumerate(row)
     ]
     tables = {name: pl.DataFrame(schema=columns) for name, columns in COLUMNS.items()}
     return tables | {"runs": pl.DataFrame(runs), "layers": pl.DataFrame(layers, COLUMNS["layers"], orient="row")}

@@ -1,8 +1,10 @@
 """Decoding images to upright pixels with one channel or three."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from lamina.data.source import Pixels
@@ -25,3 +27,10 @@ def upright_pixels(image: Image.Image) -> Pixels:
         raise OSError("its 32-bit values have no known range, so save it with 8 or 16 bits")
     grey = upright.mode in ("1", "L", "LA")
     return np.atleast_3d(np.asarray(upright.convert("L" if grey else "RGB")))
+
+
+def thumbnails(images: Sequence[Pixels], size: Sequence[int] | None, side: int = 32) -> NDArray[np.uint8]:
+    """`[images, height, width, 3]`, at most `side` each way. `size` is the images' own, if they share one."""
+    height, width = (min(side, length) for length in size or (side, side))
+    opened = (Image.fromarray(image[:, :, 0] if image.shape[2] == 1 else image) for image in images)
+    return np.stack([np.asarray(image.convert("RGB").resize((width, height))) for image in opened])

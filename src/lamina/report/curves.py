@@ -22,11 +22,16 @@ class Curve:
 
 
 def pool(rows: pl.DataFrame, x: str, y: str = "value") -> Curve | None:
-    """The mean and range of `y` at each `x`. If one value there is undefined, so is the mean."""
+    """The mean and range of `y` at each `x`. If one value there is undefined, so is the mean.
+
+    A lone run has no range, so its interval over samples is given, if it has one.
+    """
     if rows.is_empty():
         return None
     value = pl.col(y)
-    pooled = rows.group_by(x).agg(mean=value.mean(), low=value.nan_min(), high=value.nan_max()).sort(x)
+    lone = {"run", "low", "high"} <= set(rows.columns) and rows["run"].n_unique() == 1
+    low, high = (pl.coalesce("low", y), pl.coalesce("high", y)) if lone else (value, value)
+    pooled = rows.group_by(x).agg(mean=value.mean(), low=low.nan_min(), high=high.nan_max()).sort(x)
     return Curve(*(column.to_numpy() for column in pooled))
 
 

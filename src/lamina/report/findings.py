@@ -54,7 +54,9 @@ def find(tables: Tables, layout: Layout) -> Findings:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
                 sentences += _layer_sentences(f"{split} {words}", curves, layout)
                 overviews.append(_overview(f"{split} {words}", curves, tables["runs"]))
-    return Findings([*sentences, *_stitching_sentences(tables["stitching"])], overviews)
+    return Findings(
+        [*sentences, *_tracking_sentences(tables["runs"]), *_stitching_sentences(tables["stitching"])], overviews
+    )
 
 
 def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame) -> Overview:
@@ -89,6 +91,15 @@ def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
     if _number(low) == _number(high):
         return f"is {_number(low)} in every setting"
     return f"ranges from {_number(low)} ({lowest}) to {_number(high)} ({highest})"
+
+
+def _tracking_sentences(runs: pl.DataFrame) -> Iterator[str]:
+    parts = []
+    for column, words in (("cosine_tracks_cka", "CKA"), ("cosine_tracks_accuracy", "accuracy")):
+        if column in runs.columns and (values := runs[column].drop_nulls().drop_nans().to_list()):
+            parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} with {words}")
+    if parts:
+        yield f"Over the inner layers, cosine to the last layer has a rank correlation of {' and '.join(parts)}."
 
 
 def _stitching_sentences(stitching: pl.DataFrame) -> Iterator[str]:

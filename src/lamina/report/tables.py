@@ -13,7 +13,15 @@ Tables = dict[str, pl.DataFrame]
 
 _TEXT, _WHOLE, _REAL = pl.String, pl.Int64, pl.Float64
 COLUMNS: dict[str, dict[str, Any]] = {
-    "layers": {"run": _TEXT, "split": _TEXT, "layer": _WHOLE, "metric": _TEXT, "value": _REAL},
+    "layers": {
+        "run": _TEXT,
+        "split": _TEXT,
+        "layer": _WHOLE,
+        "metric": _TEXT,
+        "value": _REAL,
+        "low": _REAL,
+        "high": _REAL,
+    },
     "similarity": {
         "run_a": _TEXT,
         "run_b": _TEXT,
@@ -22,6 +30,9 @@ COLUMNS: dict[str, dict[str, Any]] = {
         "layer_b": _WHOLE,
         "measure": _TEXT,
         "value": _REAL,
+        "samples": _WHOLE,
+        "baseline": _REAL,
+        "experiment": _TEXT,
     },
     "stitching": {
         "experiment": _TEXT,

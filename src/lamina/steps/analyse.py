@@ -12,40 +12,32 @@ from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.data.cuts import stratified_order
 from lamina.errors import Notice
-from lamina.measures import MeasureWarning, compare
+from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
-from lamina.registry import SELECTION_SCORES, TASKS
+from lamina.registry import LAYER_MEASURES, SELECTION_SCORES, TASKS
+from lamina.steps.geometry import Rows, all_pairs, blocks_of, by_name, engine_options
 from lamina.steps.job import Job
 from lamina.store.records import read_record
 from lamina.store.rows import write_rows
 from lamina.study.plan.analyses import PROBED
-from lamina.study.plan.applicability import NEED_EQUAL_WIDTHS
-from lamina.study.schema.analyses import Analyses, Probe, Selection
+from lamina.study.schema.analyses import Analyses, Depth, Probe, Profile, Selection, Similarity
 
-Rows = list[dict[str, Any]]
 Curves = dict[str, dict[int, float]]
 """For each metric, its value at the layers where it applies."""
 
 
 def run(job: Job) -> None:
-    with warnings.catch_warnings(record=True) as raised:
-        warnings.simplefilter("always", MeasureWarning)
-        _analyse(job)
-    for warning in raised:
-        kind = Notice if issubclass(warning.category, MeasureWarning) else warning.category
-        warnings.warn(str(warning.message), kind, 1)
-
-
-def _analyse(job: Job) -> None:
     settings = Analyses.model_validate({key: value for key, value in job.settings.items() if key != "metrics"})
     splits: list[str] = [split for split in ("test", "validation", "train") if split in job.step.inputs]
     curves: dict[str, Curves] = {}
+    bounds: dict[tuple[str, str, int], dict[str, float]] = {}
     similarity: Rows = []
     for split in splits:
         readout = _readout(job.input(split), job.settings.get("metrics", []))
-        geometry, pairs = _geometry(job.input(split), settings.similarity.measures if settings.similarity else [])
-        curves[split] = readout | geometry
+        geometry, pairs = _geometry(job, split, settings.similarity)
+        curves[split] = readout | geometry | (_profile(job, split, settings.profile) if settings.profile else {})
+        bounds |= {(split, *key): row for key, row in _intervals(job, split, curves[split]).items()}
         similarity += [{"split": split, **row} for row in pairs]
         if settings.probe or (not readout and _about(job.input(split))["task"] in PROBED):
             curves[split] |= _probe(job, split, settings.probe or Probe())
@@ -53,12 +45,7 @@ def _analyse(job: Job) -> None:
         curves.setdefault(settings.selection.split, {}).update(_selection(job.input("selection"), settings.selection))
     if "text_tower" in job.step.inputs:
         similarity += [{"split": splits[0], **row} for row in _across_towers(job)]
-    if 1 in (by_layer := curves[splits[0]].get("accuracy", {})):
-        accuracy = np.array(list(by_layer.values()))
-        summary = {
-            "effective_depth": effective_depth(accuracy, settings.depth.epsilon),
-            "effective_depth_relative": relative_depth(accuracy, settings.depth.tolerance),
-        }
+    if summary := _summary(curves[splits[0]], settings.depth):
         job.journal.metrics(summary)
         write_rows(job.out, "runs", [summary])
     layers: Rows = []
@@ -66,7 +53,10 @@ def _analyse(job: Job) -> None:
         for layer in sorted({layer for curve in metrics.values() for layer in curve}):
             values = {name: curve[layer] for name, curve in metrics.items() if layer in curve}
             job.journal.metrics({f"{split}/{name}": value for name, value in values.items()}, step=layer)
-            layers += [{"split": split, "layer": layer, "metric": name, "value": v} for name, v in values.items()]
+            layers += [
+                {"split": split, "layer": layer, "metric": name, "value": v} | bounds.get((split, name, layer), {})
+                for name, v in values.items()
+            ]
     write_rows(job.out, "layers", layers)
     write_rows(job.out, "similarity", similarity)
 
@@ -88,27 +78,73 @@ def _readout(cache: Path, asked: Sequence[str]) -> Curves:
     return _curves(metrics, scored)
 
 
-def _geometry(cache: Path, measures: Sequence[str]) -> tuple[Curves, Rows]:
-    blocks, to_last = _blocks(cache), ["cosine", "cka"]
-    if len(set(blocks.widths)) > 1:
-        to_last, measures = ["cka"], [name for name in measures if name not in NEED_EQUAL_WIDTHS]
-    against = None if measures else blocks.select(blocks.layers[-1:])
-    matrices = compare(blocks, against, sorted({*to_last, *measures}))
-    curves = _curves({f"{name}_to_last": matrices[name][:, -1] for name in to_last}, blocks.layers)
-    return curves, _pairs({name: matrices[name] for name in measures}, blocks, blocks)
+def _geometry(job: Job, split: str, settings: Similarity | None) -> tuple[Curves, Rows]:
+    blocks = blocks_of(job.input(split))
+    to_last = ["cosine", "cka"] if len(set(blocks.widths)) == 1 else ["cka"]
+    if settings:
+        matrices, rows = all_pairs(job, blocks, blocks, settings, f"inputs_{split}", also=to_last)
+    else:
+        matrices, rows = compare(blocks, blocks.select(blocks.layers[-1:]), to_last, **engine_options(job)), []
+    return _curves({f"{name}_to_last": matrices[name][:, -1] for name in to_last}, blocks.layers), rows
+
+
+def _profile(job: Job, split: str, settings: Profile) -> Curves:
+    """The embedding is read by the measures of a block's step, and is not reported itself."""
+    cache, measures = FeatureCache(job.input(split)), by_name(settings.measures, LAYER_MEASURES)
+    steps = {name: m for name, m in measures.items() if not callable(m) and not LAYER_MEASURES.load(name).centred}
+    others = {name: measure for name, measure in measures.items() if name not in steps}
+    found: Curves = {}
+    for source, chosen in ((cache, steps), (blocks_of(job.input(split)), others)):
+        found |= _curves(profile(source, chosen, **engine_options(job)), source.layers) if chosen else {}
+    return {name: {layer: value for layer, value in curve.items() if layer} for name, curve in found.items()}
+
+
+def _intervals(job: Job, split: str, curves: Curves) -> dict[tuple[str, int], dict[str, float]]:
+    """95% bootstrap intervals over samples. The tokens of one window are drawn together."""
+    blocks, by_sample = blocks_of(job.input(split)), {}
+    if blocks.samples < 2:
+        return {}
+    if "cosine_to_last" in curves:
+        last = survey(blocks, blocks.select(blocks.layers[-1:]), ["cosine"], per_sample=True, **engine_options(job))
+        by_sample["cosine_to_last"] = last.per_sample["cosine"][:, :, 0]
+    if "accuracy" in curves and (stored := read_scores(job.input(split))):
+        by_sample["accuracy"] = (stored[0]["prediction"] == stored[1]).T
+    windows = blocks.column("sample_id") - blocks.column("position") if "position" in blocks.columns else None
+    found = {name: bootstrap_interval(values, groups=windows) for name, values in by_sample.items()}
+    return {
+        (name, layer): {"low": low, "high": high}
+        for name, interval in found.items()
+        for layer, low, high in zip(curves[name], interval.low, interval.high, strict=True)
+    }
+
+
+def _summary(curves: Curves, settings: Depth) -> dict[str, float]:
+    summary: dict[str, float] = {}
+    if 1 in curves.get("accuracy", {}):
+        accuracy = np.array(list(curves["accuracy"].values()))
+        summary["effective_depth"] = effective_depth(accuracy, settings.epsilon)
+        summary["effective_depth_relative"] = relative_depth(accuracy, settings.tolerance)
+    # The last layer is left out of a rank correlation, which needs three.
+    if len(layers := list(curves.get("cosine_to_last", {}))) > 3:
+        names = [
+            name for name in ("cosine_to_last", "cka_to_last", "accuracy") if curves.get(name, {}).keys() >= set(layers)
+        ]
+        tracking = cosine_tracking(*([curves[name][layer] for layer in layers] for name in names))
+        summary |= {f"cosine_tracks_{name}": value for name, value in tracking.items()}
+    return summary
 
 
 def _across_towers(job: Job) -> Rows:
     """`layer_a` is of the image tower and `layer_b` of the text tower, both through their projections."""
-    image, text = (_blocks(job.input(role)) for role in ("image_tower", "text_tower"))
+    image, text = (blocks_of(job.input(role)) for role in ("image_tower", "text_tower"))
     return _pairs({f"{name}_across_towers": values for name, values in compare(image, text).items()}, image, text)
 
 
 def _probe(job: Job, split: str, settings: Probe) -> Curves:
     """Fitted on the training rows. On those themselves, and where there are none, it is cross-validated."""
-    reported = _blocks(job.input(split))
+    reported = blocks_of(job.input(split))
     apart = split != "train" and "probe" in job.step.inputs
-    fit = _blocks(job.input("probe")) if apart else reported
+    fit = blocks_of(job.input("probe")) if apart else reported
     labels = fit.column("label")
     classes = np.zeros(len(labels)) if labels.dtype.kind == "f" else labels
     kept = np.isin(np.arange(len(labels)), stratified_order(classes)[: settings.max_rows])
@@ -123,7 +159,7 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
 
 
 def _selection(cache: Path, settings: Selection) -> Curves:
-    blocks, names = _blocks(cache), _about(cache).get("classes")
+    blocks, names = blocks_of(cache), _about(cache).get("classes")
     labels = blocks.column("label")
     if names and (present := len(np.unique(labels))) < len(names):
         warnings.warn(
@@ -135,11 +171,6 @@ def _selection(cache: Path, settings: Selection) -> Curves:
 
 def _about(cache: Path) -> dict[str, Any]:
     return read_record(cache / "cache.json")
-
-
-def _blocks(cache: Path) -> FeatureCache:
-    features = FeatureCache(cache)
-    return features.select(layer for layer in features.layers if layer)
 
 
 def _curves(metrics: Mapping[str, NDArray[np.float64]], layers: Iterable[int]) -> Curves:

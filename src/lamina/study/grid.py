@@ -14,7 +14,17 @@ from lamina.study.schema.base import check_label
 from lamina.study.schema.run import Run
 
 MAX_RUNS = 100_000
-RUN_COLUMNS = frozenset({"run", "train_seconds", "parameters", "effective_depth", "effective_depth_relative"})
+RUN_COLUMNS = frozenset(
+    {
+        "run",
+        "train_seconds",
+        "parameters",
+        "effective_depth",
+        "effective_depth_relative",
+        "cosine_tracks_cka",
+        "cosine_tracks_accuracy",
+    }
+)
 """Columns of the `runs` table that an axis cannot share."""
 
 Level = str | int | float | bool

@@ -18,15 +18,20 @@ class Kind:
     """The packages and modules, beside its entry point, on which its results depend."""
     revision: int = 1
     """Raise it with a fix that corrects the step's results: older ones are then redone."""
+    asks_as: str | None = None
+    """The key under `resources` that applies to it, if that is not its own name."""
 
 
 _RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images", "data.cuts")
+_MEASURES = ("steps.geometry", "measures", "activations", "data.prepared", "data.images")
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data")),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
-    "analyse": Kind(costly=False, code=("measures", "activations", "tasks", "data.cuts")),
+    "analyse": Kind(costly=False, code=("tasks", "data.cuts", *_MEASURES)),
+    "compare": Kind(costly=False, code=_MEASURES, asks_as="analyse"),
+    "skip": Kind(costly=True, code=_RUNS_A_MODEL, asks_as="cache"),
     "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL)),
     "tables": Kind(costly=False, code=("report.tables", "report.provenance", "data.prepared")),
     "report": Kind(costly=False, code=("report", "study.titles")),

@@ -72,7 +72,30 @@ WORDING = {
         "Linear CKA",
         "How alike the samples' geometry is here and at the last layer, whatever the rotation or scale.",
     ),
+    "block_influence": Wording(
+        "Block influence", "1 − cosine to the input", "How far each block turns its input. Near 0, it does little."
+    ),
+    "angular_distance": Wording(
+        "Angular distance", "Angle / π", "The angle between each block's input and its output."
+    ),
+    "update_size": Wording(
+        "Size of each update", "Update / input", "The norm of each block's change, over its input's."
+    ),
+    "line_distance": Wording(
+        "Distance from the straight line",
+        "Distance / length",
+        "How far features stray from the line between the embedding and the last layer, as a share of its length.",
+    ),
+    "matrix_entropy": Wording("Matrix entropy", "Nats", "High where the variance is spread over many directions."),
+    "effective_rank": Wording("Effective rank", "Directions", "About how many directions the features use."),
 }
+
+
+def _wording(metric: str) -> Wording:
+    if (whole := metric.removesuffix("_if_skipped")) != metric:
+        axis = _wording(whole).axis
+        return Wording(f"{axis} without each block", axis, "At the last layer, when this block alone is left out.")
+    return WORDING.get(metric, Wording(f"{metric} by layer", metric, ""))
 
 
 def layer_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
@@ -82,7 +105,11 @@ def layer_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
         rows = by_metric[metric, split]
         if metric == "saturated_at":
             rows = rows.sort("layer").with_columns(pl.col("value").cum_sum().over("run"))
-        words = WORDING.get(metric, Wording(f"{metric} by layer", metric, ""))
+        words = _wording(metric)
         panels = seed_lines(rows, layout, "layer")
-        caption = f"{words.caption} Measured on the {split} split. {BAND}"
+        sizes = {len(group.runs) for group in layout.groups}
+        bands = [BAND] if max(sizes) > 1 else []
+        if 1 in sizes and rows["low"].is_not_null().any():
+            bands.append("The band of a single run is a 95% bootstrap interval over samples.")
+        caption = " ".join([words.caption, f"Measured on the {split} split.", *bands])
         yield from line_charts(f"{metric}-{split}", words.title, caption, panels, "Layer", words.axis)

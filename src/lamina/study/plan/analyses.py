@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lamina.study.load import Study
+from lamina.study.plan.comparisons import confounder
 from lamina.study.plan.parts import Part, run_part
 from lamina.study.plan.runs import PlannedRun, plan_cache
 from lamina.study.schema.analyses import Probe
@@ -23,7 +24,9 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
     for run in runs:
         settings: dict[str, Any] = {"depth": analyses.depth.identity()}
         if analyses.similarity:
-            settings["similarity"] = analyses.similarity.identity()
+            settings["similarity"] = analyses.similarity.options()
+        if analyses.profile:
+            settings["profile"] = analyses.profile.identity()
         if analyses.selection:
             settings["selection"] = analyses.selection.identity()
         if run.config.dataset.metrics:
@@ -31,6 +34,8 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
         if _is_probed(study, run):
             settings["probe"] = (analyses.probe or Probe()).identity()
         further = _selection_cache(study, run) | _probe_cache(study, run) | _tower_caches(run)
+        for split in run.caches:
+            further |= confounder(run, split, analyses.similarity, f"inputs_{split}")
         read = {key for cache in further.values() for key in cache.inputs.values()}
         needs = [*(split for split in run.splits.values() if split.key in read), *further.values()]
         yield run_part(make_step("analyse", run.subject.words, settings, run.caches | further), run, needs)

@@ -10,15 +10,17 @@ from lamina.store.records import digest_of
 from lamina.study.dotted import flatten
 from lamina.study.load import Study
 from lamina.study.plan.analyses import plan_analyses
+from lamina.study.plan.comparisons import plan_comparisons
 from lamina.study.plan.parts import Part, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
+from lamina.study.plan.skipping import plan_skipping
 from lamina.study.plan.stitching import plan_stitching
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 from lamina.study.titles import title_of
 
-ANALYSES = (plan_analyses, plan_stitching)
+ANALYSES = (plan_analyses, plan_comparisons, plan_skipping, plan_stitching)
 
 
 @dataclass(frozen=True)

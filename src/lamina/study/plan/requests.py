@@ -8,6 +8,7 @@ from lamina.errors import InputError
 from lamina.study.load import Study
 from lamina.study.matching import check_conditions
 from lamina.study.plan.runs import PlannedRun
+from lamina.study.step import KINDS
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,14 @@ class Need:
 def need_of(study: Study, run: PlannedRun, kind: str) -> Need:
     resources = study.file.resources
     layers = [resources, *(override for override in resources.overrides if run.matches(override.where))]
-    return Need(**{key: value for layer in layers for key, value in getattr(layer, kind) if value is not None})
+    return Need(
+        **{
+            key: value
+            for layer in layers
+            for key, value in getattr(layer, KINDS[kind].asks_as or kind)
+            if value is not None
+        }
+    )
 
 
 def check_overrides(study: Study) -> None:

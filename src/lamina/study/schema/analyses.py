@@ -1,21 +1,11 @@
 """`analyses`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from lamina.registry import MEASURES, SELECTION_SCORES, STITCH_FITS
-from lamina.study.schema.base import Count, Label, Settings, Several, Share, SplitName, Unordered, named_in
-
-
-class Similarity(Settings):
-    """Similarity between all pairs of a run's layers."""
-
-    measures: Annotated[Unordered[Annotated[str, named_in(MEASURES)]], Field(min_length=1)] = [
-        "cka",
-        "cosine",
-    ]
-    """The measures to compute."""
+from lamina.registry import LAYER_MEASURES, MEASURES, SELECTION_SCORES, STITCH_FITS
+from lamina.study.schema.base import Count, Label, Positive, Settings, Several, Share, SplitName, Unordered, named_in
 
 
 class Depth(Settings):
@@ -56,6 +46,66 @@ class Pairs(Settings):
     """Only pairs whose top has these values. Unset, each pair is taken in both directions."""
 
 
+P = TypeVar("P", bound=Pairs)
+
+
+def _names_differ(experiments: list[P]) -> list[P]:
+    names = [experiment.name for experiment in experiments]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"two experiments are named '{repeated}'; rename one")
+    return experiments
+
+
+Experiments = Annotated[Several[P], AfterValidator(_names_differ)]
+
+
+class MeasureOptions(Settings):
+    """What one matrix of similarities depends on, beside its features."""
+
+    measures: Annotated[Unordered[Annotated[str, named_in(MEASURES)]], Field(min_length=1)] = ["cka", "cosine"]
+    """The measures to compute."""
+    baseline: bool = False
+    """Also compute each with the samples paired at random, which is what chance gives."""
+    subsample: Annotated[Count, Field(ge=4)] | None = 2000
+    """The most rows for a measure that needs all pairs of samples, or for your own; null for all."""
+    batch_size: Annotated[Count, Field(ge=4)] = 256
+    """The rows in a batch of minibatch CKA."""
+    bandwidth: Positive = 0.5
+    """RBF CKA's σ, as a multiple of the median distance."""
+    neighbours: Count = 10
+    """The k of mutual k-nearest neighbours."""
+    variance_kept: Annotated[float, Field(gt=0, le=1)] = 0.99
+    """The share of each layer's variance that SVCCA keeps."""
+
+
+class Similarity(MeasureOptions):
+    """Similarity between all pairs of layers."""
+
+    pairs: Experiments[Pairs] = []
+    """Also between the layers of two runs. Without `top`, each pair is taken once."""
+
+    def options(self) -> dict[str, Any]:
+        return {key: value for key, value in self.identity().items() if key != "pairs"}
+
+
+class Profile(Settings):
+    """Measures of each layer on its own, or against the layer before."""
+
+    measures: Annotated[Unordered[Annotated[str, named_in(LAYER_MEASURES)]], Field(min_length=1)] = [
+        "angular_distance",
+        "block_influence",
+        "effective_rank",
+        "line_distance",
+        "matrix_entropy",
+        "update_size",
+    ]
+    """The measures to compute."""
+
+
+class Skipping(Settings):
+    """The task's metrics with one block left out, for each block. It costs about L / 2 passes of the model."""
+
+
 class StitchOptions(Settings):
     """What one `stitch` step depends on, beside its pair and its fit."""
 
@@ -77,24 +127,20 @@ class Analyses(Settings):
 
     similarity: Similarity | None = None
     """Similarity between all pairs of layers."""
+    profile: Profile | None = None
+    """Measures of each layer."""
+    skipping: Skipping | None = None
+    """What leaving out each block costs."""
     depth: Depth = Depth()
     """The thresholds of effective depth."""
     selection: Selection | None = None
     """Scores for choosing a layer."""
     probe: Probe | None = None
     """Linear probes for every run."""
-    stitching: Several[Stitching] = []
+    stitching: Experiments[Stitching] = []
     """Stitching experiments."""
 
     @model_validator(mode="before")
     @classmethod
     def _bare_key_means_defaults(cls, values: Any) -> Any:
         return {key: {} if v is None else v for key, v in values.items()} if isinstance(values, dict) else values
-
-    @field_validator("stitching")
-    @classmethod
-    def _names_differ(cls, experiments: list[Stitching]) -> list[Stitching]:
-        names = [experiment.name for experiment in experiments]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two experiments are named '{repeated}'; rename one")
-        return experiments

@@ -60,9 +60,9 @@ class Requests(Settings):
     train: TrainRequest = TrainRequest()
     """For training."""
     cache: Request = Request()
-    """For caching features."""
+    """For caching features, and for skipping blocks."""
     analyse: Request = Request()
-    """For the analyses of one run."""
+    """For the analyses of one run, and for comparing two. Half of `memory` is the budget of the measures."""
     stitch: Request = Request()
     """For stitching one pair."""
 

@@ -1,0 +1,36 @@
+"""What the task's metrics become when one block is left out, for each block."""
+
+import warnings
+from itertools import chain
+
+from lamina.data.prepared import PreparedSplit
+from lamina.errors import InputError, Notice
+from lamina.registry import TASKS
+from lamina.steps.job import Job
+from lamina.steps.subject import device_of, load_subject
+from lamina.store.rows import write_rows
+from lamina.study.schema.run import Cache
+from lamina.tasks.ahead import ahead
+from lamina.tasks.examples import GPU_BATCH_SCALE
+from lamina.tasks.skipping import metrics_without_each_block
+
+
+def run(job: Job) -> None:
+    split, options = PreparedSplit(job.input("rows")), Cache.model_validate(job.settings["cache"])
+    task, device = TASKS.load(split.summary.task), device_of(job)
+    network = load_subject(job, "subject", job.settings["subject"], split)
+    if not network.has_trained_head:
+        raise InputError("`analyses.skipping` needs a trained head, and this model has none; train it, or remove that")
+    examples = task.examples(split, network).narrowed(options.max_rows, options.skip_first)
+    groups = chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1))
+    batches = (batch.to(device) for batch in ahead(examples.batch, groups, job.threads))
+    by_layer, name = metrics_without_each_block(network.model, task, batches), split.summary.split
+    if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
+        warnings.warn(
+            f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped", Notice, 1
+        )
+    rows = []
+    for layer, metrics in by_layer.items():
+        job.journal.metrics({f"{name}/{metric}_if_skipped": value for metric, value in metrics.items()}, step=layer)
+        rows += [{"split": name, "layer": layer, "metric": f"{m}_if_skipped", "value": v} for m, v in metrics.items()]
+    write_rows(job.out, "layers", rows)

@@ -1,0 +1,49 @@
+"""The `compare` steps: similarity between the layers of two runs."""
+
+from collections.abc import Iterator, Sequence
+
+from lamina.study.load import Study
+from lamina.study.plan.pairs import find_pairs
+from lamina.study.plan.parts import Part
+from lamina.study.plan.runs import PlannedRun, plan_cache
+from lamina.study.schema.analyses import MeasureOptions
+from lamina.study.step import Step, make_step
+
+
+def plan_comparisons(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
+    if (similarity := study.file.analyses.similarity) is None:
+        return
+    order = {run.id: position for position, run in enumerate(runs)}
+    for position, experiment in enumerate(similarity.pairs):
+        where = ("analyses", "similarity", "pairs", position)
+        for a, b in find_pairs(study, runs, experiment, where):
+            if not experiment.top and order[a.id] > order[b.id]:
+                continue
+            splits = [name for name in a.caches if name in b.caches and a.splits[name] == b.splits[name]]
+            if not splits:
+                problem = f"runs that differ on '{experiment.vary}' are not reported on the same rows"
+                raise study.document.error(where, f"{problem}, so their features cannot be compared")
+            for split in splits:
+                inputs = confounder(a, split, similarity, "inputs")
+                settings = {"similarity": similarity.options(), "split": split}
+                step = make_step(
+                    "compare", a.subject.words, settings, {"a": a.caches[split], "b": b.caches[split]} | inputs
+                )
+                yield Part(
+                    step, b, {"experiment": experiment.name, "run_a": a.id, "run_b": b.id}, list(inputs.values())
+                )
+
+
+def confounder(run: PlannedRun, split: str, settings: MeasureOptions | None, role: str) -> dict[str, Step]:
+    """The step that holds the network's inputs, if a measure needs them: the images, or a cache of text embeddings."""
+    if settings is None or not any(name.endswith("_deconfounded") for name in settings.measures):
+        return {}
+    task = run.config.dataset.task
+    if task in ("image-classification", "image-text", "detection"):
+        return {role: run.splits[split]}
+    cache = run.config.run.cache
+    # A class token's embedding is the same for every text.
+    if (task == "language-modelling" or cache.pooling == "mean") and (cache.layers is None or 0 in cache.layers):
+        return {role: run.caches[split]}
+    pooling = {} if task == "language-modelling" else {"pooling": "mean"}
+    return {role: plan_cache(run.config, run.subject, run.splits[split], layers=[0], **pooling)}
