@@ -111,6 +111,7 @@ OBJECTIVES = Registry(
     {
         "standard": "lamina.training.objectives:standard",
         "aligned": "lamina.training.objectives:aligned",
+        "per-layer": "lamina.training.objectives:aligned",
     },
     takes_plugins=True,
 )

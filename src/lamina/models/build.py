@@ -19,6 +19,8 @@ from lamina.study.schema.model import Model
 __all__ = ["Network", "Origin", "Shape", "build_network", "load_trained", "save_trained"]
 
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
+CLASSIFIERS_FILE = "classifiers.safetensors"
+"""Those of the inner layers, if they have their own. They are apart so that the weights fit the library's model."""
 _HERE = Origin()
 
 
@@ -44,6 +46,8 @@ def build_network(
 
 def save_trained(network: Network, folder: Path) -> None:
     save_model(network.model.network, str(folder / WEIGHTS_FILE))
+    if network.model.inner_classifiers:
+        save_model(network.model.inner_classifiers, str(folder / CLASSIFIERS_FILE))
     write_record(folder / SHAPE_FILE, {**asdict(network.shape), "outputs": network.outputs})
 
 
@@ -56,6 +60,9 @@ def load_trained(settings: Model, folder: Path, origin: Origin = _HERE) -> Netwo
             resize_head(network.model, outputs)
         network.model.name_outputs(outputs)
     load_model(network.model.network, folder / WEIGHTS_FILE, strict=True)
+    if (folder / CLASSIFIERS_FILE).exists():
+        network.model.separate_classifiers()
+        load_model(network.model.inner_classifiers, folder / CLASSIFIERS_FILE, strict=True)
     return _checked(replace(network, has_trained_head=True, outputs=outputs), settings)
 
 

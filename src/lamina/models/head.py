@@ -88,6 +88,8 @@ def _reordered(network: Network, places: list[int]) -> Network:
     for name in model.classifiers:
         for parameter in model.network.get_submodule(name).parameters():
             parameter.data = parameter[order]
+    for parameter in model.inner_classifiers.parameters():
+        parameter.data = parameter[order]
     outputs = [*network.shape.outputs, *(network.outputs[place] for place in others)]
     model.name_outputs(outputs)
     return replace(network, outputs=outputs)

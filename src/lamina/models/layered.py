@@ -1,10 +1,11 @@
 """The one interface through which training, caching and stitching see a network."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +29,8 @@ class State:
     Text has two `[rows, tokens]` of bool: `mask` is false on padding, which is always on the right, and `content` is
     also false on the special tokens that the tokenizer added.
     """
+    layer: int | None = None
+    """Whose output this is, as `embed` and `block` set it. A model with a classifier per layer cannot do without."""
 
     @property
     def positions(self) -> Tensor:
@@ -47,7 +50,7 @@ class State:
         return self.positions[torch.arange(len(position), device=position.device), position]
 
     def rows(self, index: Tensor) -> "State":
-        return State(self.hidden[index], {name: value[index] for name, value in self.context.items()})
+        return State(self.hidden[index], {name: value[index] for name, value in self.context.items()}, self.layer)
 
     def holding(self, hidden: Tensor) -> "State":
         return replace(self, hidden=hidden)
@@ -74,6 +77,15 @@ class LayeredModel(nn.Module, ABC):
     def __init__(self, network: Any = None) -> None:
         super().__init__()
         self.network = network
+        self.inner_classifiers = nn.ModuleList()
+        """Empty if all layers share the classifiers. Else, for each layer but the last, its own weight matrices."""
+
+    def __init_subclass__(cls) -> None:
+        """A family's methods need not know of `State.layer`, nor of a classifier per layer."""
+        super().__init_subclass__()
+        for name, wrap in {"embed": _at_layer_zero, "block": _at_its_layer, "readout": _with_own_classifier}.items():
+            if name in vars(cls):
+                setattr(cls, name, functools.wraps(vars(cls)[name])(wrap(vars(cls)[name])))
 
     @property
     def blocks(self) -> Sequence[nn.Module]:
@@ -94,7 +106,7 @@ class LayeredModel(nn.Module, ABC):
 
     def block(self, layer: int, state: State) -> State:
         """From layer `layer - 1` to layer `layer`."""
-        return state.holding(self.blocks[layer - 1](state.hidden))
+        return replace(state, hidden=self.blocks[layer - 1](state.hidden), layer=layer)
 
     @abstractmethod
     def feature(self, state: State) -> Tensor:
@@ -137,6 +149,34 @@ class LayeredModel(nn.Module, ABC):
                 hooks.enter_context(norm.register_forward_hook(lambda _, given, __: given[0]))
             yield
 
+    def separate_classifiers(self) -> None:
+        """Give each layer but the last its own copy of the classifiers' weights. The rest of the head stays shared."""
+        if not (linears := self._output_layers()):
+            raise InputError("the model has no classifier that each layer could have a copy of; use another objective")
+        self.inner_classifiers = nn.ModuleList(
+            nn.ParameterList(linear.weight.detach().clone() for linear in linears) for _ in range(self.depth - 1)
+        )
+
+    @contextlib.contextmanager
+    def classifiers_of(self, layer: int | None) -> Iterator[None]:
+        """Within this, `network` holds this layer's classifiers."""
+        if not self.inner_classifiers or layer == self.depth:
+            yield
+            return
+        if not layer:
+            raise ValueError(f"the model has a classifier for each of its layers, and the state's layer is {layer}")
+        with contextlib.ExitStack() as restore:
+            own = cast(nn.ParameterList, self.inner_classifiers[layer - 1])
+            for linear, weight in zip(self._output_layers(), own, strict=True):
+                restore.callback(setattr, linear, "weight", linear.weight)
+                linear.weight = weight
+            yield
+
+    def _output_layers(self) -> list[nn.Linear]:
+        """A language model has no classes, and its head is its classifier."""
+        modules = (self.network.get_submodule(name) for name in self.classifiers or self.head)
+        return [module for module in modules if isinstance(module, nn.Linear)]
+
     def weight_names(self) -> set[str]:
         """The names that a checkpoint of this network may use."""
         return set(self.network.state_dict())
@@ -162,6 +202,24 @@ class LayeredModel(nn.Module, ABC):
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.readout(self.advance(self.embed(inputs)))
+
+
+def _at_layer_zero(embed: Callable[..., State]) -> Callable[..., Any]:
+    return lambda model, inputs: replace(embed(model, inputs), layer=0)
+
+
+def _at_its_layer(block: Callable[..., State]) -> Callable[..., Any]:
+    return lambda model, layer, *given, **named: replace(block(model, layer, *given, **named), layer=layer)
+
+
+def _with_own_classifier(readout: Callable[..., Tensor]) -> Callable[..., Any]:
+    def read(model: LayeredModel, state: State) -> Tensor:
+        if not model.inner_classifiers:
+            return readout(model, state)
+        with model.classifiers_of(state.layer):
+            return readout(model, state)
+
+    return read
 
 
 @torch.no_grad()

@@ -89,13 +89,13 @@ class LanguageModelling(Task):
         """Each chunk's logits are made again in the backward pass, or a sum over layers would hold them all."""
 
         def total(hidden: Tensor, labels: Tensor) -> Tensor:
-            return cross_entropy(model.readout(State(hidden)).float(), labels, reduction="sum")
+            return cross_entropy(model.readout(State(hidden, layer=state.layer)).float(), labels, reduction="sum")
 
         totals = [checkpoint(total, *chunk, use_reentrant=False) for chunk in chunks(state, batch)]
         return torch.stack(totals).sum() / (batch.labels != IGNORED).sum()
 
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
-        parts = [score_logits(model.readout(State(hidden)), labels) for hidden, labels in chunks(state, batch)]
+        parts = [score_logits(model.readout(State(h, layer=state.layer)), y) for h, y in chunks(state, batch)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:

@@ -55,11 +55,13 @@ class Trainer:
     ) -> None:
         self._model, self._task, self._validation, self._settings, self._host = model, task, validation, settings, host
         self._device = next(model.parameters()).device
+        if settings.objective == "per-layer":
+            model.separate_classifiers()
         self._feed = Feed(examples, settings, seed, host.team)
         self._loss = host.team.replicate(_Loss(model, task, settings))
         if host.compile:
             self._loss.compile()
-        self._optimiser = make_optimiser(model.network, settings)
+        self._optimiser = make_optimiser(model, settings)
         self._progress = host.checkpoint.restore(model, self._optimiser) if host.checkpoint else Progress()
         self._recorder = host.recorder if host.team.leads else None
         # Losses wait on their device until they are needed, so that a GPU is not held up at every step.

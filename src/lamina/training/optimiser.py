@@ -5,13 +5,14 @@ import math
 import torch
 from torch import nn
 
+from lamina.models.layered import LayeredModel
 from lamina.study.schema.train import Train
 
 
-def make_optimiser(network: nn.Module, settings: Train) -> torch.optim.Optimizer:
-    exempt: set[str] = getattr(network, "no_weight_decay", set)()
+def make_optimiser(model: LayeredModel, settings: Train) -> torch.optim.Optimizer:
+    exempt: set[str] = getattr(model.network, "no_weight_decay", set)()
     decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
-    for name, parameter in network.named_parameters():
+    for name, parameter in (*model.network.named_parameters(), *model.inner_classifiers.named_parameters()):
         if parameter.requires_grad:
             decayed[parameter.ndim > 1 and name not in exempt].append(parameter)
     groups = [
