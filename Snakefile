@@ -20,6 +20,7 @@ wildcard_constraints:
     id="[a-z0-9-]+",
 
 
+include: "workflow/rules/fetch.smk"
 include: "workflow/rules/prepare.smk"
 include: "workflow/rules/train.smk"
 include: "workflow/rules/cache.smk"

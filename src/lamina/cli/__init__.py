@@ -7,6 +7,7 @@ import typer
 import lamina
 from lamina.cli.clean import clean
 from lamina.cli.init import init
+from lamina.cli.inspect import inspect
 from lamina.cli.run import run, status
 from lamina.cli.ui import ui
 from lamina.errors import InputError
@@ -15,7 +16,7 @@ from lamina.launch.summary import print_error
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (run, status, init, ui, clean):
+for _command in (run, status, init, inspect, ui, clean):
     app.command()(_command)
 
 

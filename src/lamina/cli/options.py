@@ -27,6 +27,7 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in `run.train.lr=1e-3`. Repeatable."),
 ]
+CoresOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Cores to use. Default: all.")]
 OnlyOption = Annotated[
     list[str] | None, typer.Option("--only", metavar="AXIS=VALUE", help="Only the runs with this value. Repeatable.")
 ]

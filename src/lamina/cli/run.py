@@ -8,7 +8,15 @@ from typing import Annotated
 
 import typer
 
-from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, ResultsOption, SetOption, StudiesArgument, load_studies
+from lamina.cli.options import (
+    DEFAULT_RESULTS,
+    CoresOption,
+    OnlyOption,
+    ResultsOption,
+    SetOption,
+    StudiesArgument,
+    load_studies,
+)
 from lamina.launch import summary
 from lamina.launch.driver import pass_through, run_plan, snakemake_command
 from lamina.launch.folder import freeze, results_at
@@ -27,7 +35,7 @@ def run(
     results: ResultsOption = DEFAULT_RESULTS,
     overrides: SetOption = None,
     only: OnlyOption = None,
-    cores: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cores to use. Default: all.")] = None,
+    cores: CoresOption = None,
     profile: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME_OR_DIR", help="A Snakemake profile, such as `slurm`. Repeatable; later ones win."),

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
@@ -29,7 +29,7 @@ def snakemake_command(cores: int | None, profiles: Sequence[str], extra: Sequenc
     return [*command, *extra]
 
 
-def run_plan(frozen: FrozenPlan, command: Sequence[str]) -> int:
+def run_plan(frozen: FrozenPlan, command: Sequence[str], also: Callable[[Path], None] | None = None) -> int:
     """Returns the exit status: 0, 1 for a failed job, 2 for bad input, 130 if interrupted."""
     with launching(frozen):
         launch = Launch.create(frozen)
@@ -38,7 +38,7 @@ def run_plan(frozen: FrozenPlan, command: Sequence[str]) -> int:
         if status == 130:
             summary.print_error("stopped. Finished steps are kept, and the same command goes on from there")
             return status
-        status = summary.print_outcome(launch)
+        status = summary.print_outcome(launch, also)
     if status == 0:
         shutil.rmtree(launch.folder, ignore_errors=True)
     return status

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ from lamina.study.frozen import PLAN_VARIABLE, inherited_plan
 from lamina.study.load import load_study
 from lamina.study.machine import REMOTE_JOB, local_gpus
 from lamina.study.plan.requests import Need
+from lamina.study.step import Step
 from lamina.tracking.target import tracking_log
 
 MOST_SHARED_THREADS = 16
@@ -44,7 +46,7 @@ class Rules:
         self._waiting = Counter(self._plan.steps[key].kind for key in self._launch.frozen.todo)
         atexit.register(self._close)
         if workflow.remote_exec:
-            os.environ[REMOTE_JOB] = "1"
+            os.environ.update({REMOTE_JOB: "1", "HF_HUB_OFFLINE": "1"})
         elif workflow.is_main_process and LAUNCHER in os.environ:
             # Jobs that are under way go on, and the next launch finds their results. No new ones start.
             end_with(int(os.environ[LAUNCHER]))
@@ -65,11 +67,26 @@ class Rules:
         return job_log(f"{kind}/{{id}}")
 
     def inputs(self, kind: str) -> Callable[[Any], list[str]]:
-        return lambda wildcards: sorted({*map(marker, self._plan.steps[f"{kind}/{wildcards.id}"].inputs.values())})
+        def markers(wildcards: Any) -> list[str]:
+            step = self._plan.steps[f"{kind}/{wildcards.id}"]
+            return [marker(key) for key in sorted({*step.inputs.values(), *self._downloads(step)})]
+
+        return markers
+
+    def _downloads(self, step: Step) -> list[str]:
+        """A local job fetches its own model. One on a cluster finds it fetched."""
+        if not self._plan.hub_models or self._workflow.local_exec or self._launch.is_done(step.key):
+            return []
+        settings = json.dumps(step.settings)
+        return [f"fetch/{commit}" for commit in self._plan.hub_models if commit in settings]
 
     def is_small(self, kind: str) -> bool:
-        """A step that runs no model is not worth a wait in a cluster's queue, unless the study gives it resources."""
-        return all(need == Need() for need in self._needs(kind))
+        """A step that runs no model is not worth a wait in a cluster's queue, unless the study gives it resources.
+
+        One that downloads its data always stays here.
+        """
+        downloads = any("hub" in s.settings.get("source", ()) for s in self._plan.steps.values() if s.kind == kind)
+        return downloads or all(need == Need() for need in self._needs(kind))
 
     def _needs(self, kind: str) -> list[Need]:
         return [need for key, need in self._plan.needs.items() if self._plan.steps[key].kind == kind]

@@ -1,6 +1,7 @@
 """What the terminal shows before and after a launch."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from rich import box
@@ -63,7 +64,7 @@ def print_status(frozen: FrozenPlan) -> None:
         (steps[key].kind, status.state) for key, status in frozen.statuses.items()
     )
     rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in KINDS]
-    _print_table(["step", *states], [row for row in rows if any(row[1:])])
+    print_table(["step", *states], [row for row in rows if any(row[1:])])
     titles = step_titles(frozen.plan)
     lines = [f"{s.state}: {titles[key]}: {s.why}" for key, s in frozen.statuses.items() if s.state != "done"]
     OUT.print("\n".join(lines[:MOST_ROWS]) or "Everything is up to date.")
@@ -71,8 +72,8 @@ def print_status(frozen: FrozenPlan) -> None:
         OUT.print(f"... and {len(lines) - MOST_ROWS} more; `lamina status --json` lists them all")
 
 
-def print_outcome(launch: Launch) -> int:
-    """Failures, then each finished study's findings. Returns the exit status."""
+def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) -> int:
+    """Failures, then each finished study's findings after what `also` prints of its folder. Returns the exit status."""
     frozen = launch.frozen
     status = 0 if all(launch.is_done(key) for key in frozen.todo) else _print_failures(launch)
     if not (launch.folder / TRACKED).exists():
@@ -80,6 +81,8 @@ def print_outcome(launch: Launch) -> int:
     for study in frozen.plan.studies:
         page = frozen.results.study(study.name) / "report.html"
         if launch.is_done(study.report):
+            if also:
+                also(page.parent)
             _print_findings(page.parent)
             OUT.print(f"Report: {page}")
         elif page.exists():
@@ -104,6 +107,9 @@ def _print_failures(launch: Launch) -> int:
             cause = "was killed, perhaps for lack of memory or time" if outcome == "running" else "failed"
             words = f"the job {cause}. The end of {log}:\n{log_tail(log)}"
         failures.setdefault(words, []).append(titles[key])
+    for commit, repository in frozen.plan.hub_models.items():
+        if (log := launch.folder / job_log(f"fetch/{commit}")).exists() and not launch.is_done(f"fetch/{commit}"):
+            failures[log_tail(log, 3)] = [f"fetch {repository}"]
     for words, steps in list(failures.items())[:MOST_FAILURES]:
         print_error(f"{steps[0]}{f' and {len(steps) - 1} more' if len(steps) > 1 else ''}: {words}")
     if len(failures) > MOST_FAILURES:
@@ -117,7 +123,7 @@ def _print_findings(folder: Path) -> None:
     findings = read_record(folder / "findings.json")
     for overview in findings["overviews"]:
         OUT.print(f"\n{overview['title']}", style="bold")
-        _print_table(overview["header"], overview["rows"][:MOST_ROWS])
+        print_table(overview["header"], overview["rows"][:MOST_ROWS])
         if len(overview["rows"]) > MOST_ROWS:
             OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more settings")
     for sentence in findings["sentences"]:
@@ -128,7 +134,7 @@ def _print_findings(folder: Path) -> None:
         print_warning(f"the report lists {len(findings['notices']) - MOST_FAILURES} more notices")
 
 
-def _print_table(header: list[str], rows: list[list[str]]) -> None:
+def print_table(header: list[str], rows: list[list[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, name in enumerate(header):
         table.add_column(name, justify="right" if position else "left", overflow="fold")

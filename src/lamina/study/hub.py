@@ -28,8 +28,6 @@ def pin_hub(sources: Sources, document: Document, where: KeyPath, repo_id: str, 
     repository that cannot be reached gets a provisional stand-in.
     """
     name, revision = split_revision(repo_id)
-    if revision and _COMMIT.fullmatch(revision):
-        return revision
     key = [repo_type, name, revision or "main"]
 
     def pin() -> str:
@@ -38,7 +36,10 @@ def pin_hub(sources: Sources, document: Document, where: KeyPath, repo_id: str, 
         except ConnectionError as error:
             return sources.unavailable(document.error(where, str(error)), key)
 
-    return sources.once(tuple(key), pin)
+    commit = revision if revision and _COMMIT.fullmatch(revision) else sources.once(tuple(key), pin)
+    if repo_type == "model":
+        sources.hub_models[commit] = name
+    return commit
 
 
 def remembered(sources: Sources, key: list[str], ask: Callable[[], Any]) -> Any:

@@ -19,6 +19,7 @@ class Sources:
         self.results = results
         self.digests = Digests(results)
         self.locations: dict[str, list[str]] = {}
+        self.hub_models: dict[str, str] = {}
         self.notices: list[str] = []
         self.provisional = provisional
         self._pinned: dict[object, str] = {}

@@ -62,6 +62,8 @@ class Plan:
     """Where the files with each digest were found."""
     plugins: dict[str, str] = field(default_factory=dict)
     """Likewise for plug-ins' files."""
+    hub_models: dict[str, str] = field(default_factory=dict)
+    """The repository of each commit."""
     notices: list[str] = field(default_factory=list)
 
     def add(self, step: Step, need: Need) -> None:
@@ -72,7 +74,7 @@ class Plan:
 def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = False) -> Plan:
     """With `preview`, a source that is absent gets a provisional id, where a real run refuses it."""
     sources = Sources(results, provisional=preview)
-    plan = Plan(locations=sources.locations, notices=sources.notices)
+    plan = Plan(locations=sources.locations, hub_models=sources.hub_models, notices=sources.notices)
     for study in studies:
         if any(other.name == study.file.name for other in plan.studies):
             raise InputError(f"{study.document.path}: another study is also named '{study.file.name}'; rename one")

@@ -1,0 +1,117 @@
+"""`lamina inspect`: a study of one model on one data set, written for you."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+import yaml
+
+from lamina.cli.options import DEFAULT_RESULTS, CoresOption, ResultsOption, SetOption
+from lamina.errors import InputError
+from lamina.launch import summary
+from lamina.launch.driver import run_plan, snakemake_command
+from lamina.launch.folder import freeze, results_at
+from lamina.registry import BUILTINS
+from lamina.store.layout import Results
+from lamina.store.records import digest_of, write_atomically
+from lamina.study.architectures import timm_module
+from lamina.study.load import load_study
+from lamina.study.plan.models import pin_model
+from lamina.study.schema.data import CLASSIFICATION
+from lamina.study.sources import Sources, find_paths
+
+_COLUMNS = ("accuracy", "pearson", "ap50", "retrieval", "probe", "loss", "saturated_at", "variability")
+_GEOMETRY = ("cosine_to_last", "cka_to_last", "block_influence")
+_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".label")
+
+Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="By name or by index from 0, if there is doubt.")]
+
+
+def inspect(
+    model: Annotated[str, typer.Argument(help="A Hub id, a folder for transformers, or a timm architecture.")],
+    data: Annotated[str, typer.Argument(help="A file, a glob, a folder, `hub:ID`, or `digits`.")],
+    task: Annotated[str | None, typer.Option(help="Default: the model's usual task for such a file.")] = None,
+    text: Column = None,
+    label: Column = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N rows, or windows.")] = None,
+    weights: Annotated[str | None, typer.Option(metavar="FILE", help="A checkpoint of your own.")] = None,
+    results: ResultsOption = DEFAULT_RESULTS,
+    overrides: SetOption = None,
+    cores: CoresOption = None,
+) -> None:
+    """Analyse one model on one data set, with no YAML. The study that this writes is kept beside its report."""
+    store, model_name, data_name = results_at(results), _short(model), _short(data)
+    entry = _model(model) | ({"weights": str(Path(weights).expanduser().absolute())} if weights else {})
+    dataset = _data(data) | ({"limit": {"test": limit}} if limit else {})
+    dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}
+    dataset["task"] = task or _usual_task(entry, data, store)
+    study: dict[str, Any] = {"datasets": {data_name: dataset}, "models": {model_name: entry}}
+    study["analyses"] = {"similarity": {}, "profile": {}}
+    if dataset["task"] in CLASSIFICATION:
+        study["analyses"]["selection"] = {"split": "test"}
+    name = f"inspect-{model_name}-{data_name}-{digest_of([study, overrides])[:6]}"
+    path = store.study(name) / "study.yaml"
+    content = yaml.safe_dump({"name": name, **study}, sort_keys=False, allow_unicode=True).encode()
+    if path.exists() and path.read_bytes() != content:
+        raise InputError(f"you have edited {path}; run it with `lamina run`, or delete it")
+    write_atomically(path, content)
+    frozen = freeze([load_study(path, overrides or ())], store, preview=False)
+    summary.OUT.print(f"{dataset['task']}, from {path}")
+    raise typer.Exit(run_plan(frozen, snakemake_command(cores, (), ()), _print_layers))
+
+
+def _short(name: str) -> str:
+    return re.sub(r"[^a-zA-Z0-9]+", "-", Path(name).name)[:40].strip("-") or "unnamed"
+
+
+def _model(name: str) -> dict[str, Any]:
+    if Path(name).expanduser().exists():
+        return {"hf": str(Path(name).expanduser().absolute())}
+    if name.startswith(("timm:", "timm/")):
+        return {"timm": name[len("timm:") :]}
+    try:
+        timm_module(name)
+    except InputError:
+        return {"hf": name}
+    return {"timm": name}
+
+
+def _data(name: str) -> dict[str, Any]:
+    if name.startswith("hub:"):
+        hub = name.removeprefix("hub:")
+        return {"hub": str(Path(hub).absolute()) if Path(hub).is_dir() else hub}
+    if name in BUILTINS.entries and not Path(name).exists():
+        return {"builtin": name}
+    try:
+        return {"files": {"test": [str(path) for path in find_paths(name, [Path.cwd()])]}}
+    except FileNotFoundError:
+        raise InputError(f"no file matches '{name}'; for a data set on the Hub, write hub:{name}") from None
+
+
+def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
+    """A model's first task, but a language model classifies a table, and CLIP all but a file of captions."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "study.yaml")
+        path.write_text(yaml.safe_dump({"datasets": {"any": {"builtin": "digits"}}, "models": {"MODEL": entry}}))
+        try:
+            family = pin_model(load_study(path).configs[0], Sources(store, provisional=False)).family
+        except InputError as error:
+            raise InputError(re.sub(r"^.*?models\.MODEL\.\w+: ", "", str(error))) from None
+    tasks, suffix = family.tasks if family else CLASSIFICATION, Path(data.removesuffix(".gz")).suffix.lower()
+    classifies = suffix in _TABLES if tasks[0] == "language-modelling" else suffix != ".json"
+    return next((task for task in tasks if classifies and task in CLASSIFICATION), tasks[0])
+
+
+def _print_layers(folder: Path) -> None:
+    import polars as pl
+
+    table = pl.read_parquet((folder / "tables/layers.parquet").read_bytes()).filter(split="test")
+    values = {(layer, metric): value for layer, metric, value in table.select("layer", "metric", "value").iter_rows()}
+    metrics = [name for name in (*_COLUMNS, *_GEOMETRY) if name in table["metric"]]
+    rows = [
+        [str(layer), *(f"{values[layer, name]:.3f}" if (layer, name) in values else "" for name in metrics)]
+        for layer in table["layer"].unique().sort()
+    ]
+    summary.print_table(["layer", *(name.replace("_", "\n") for name in metrics)], rows)
