@@ -38,10 +38,11 @@ def build_network(
     With `random`, the architecture and preprocessing are as the settings say, and no weights are loaded.
     """
     fetch = settings.published and not settings.weights and not random
-    network = _construct(Blueprint(settings, shape, origin, fetch), seed)
+    blueprint = Blueprint(settings, shape, origin, fetch)
+    network = _construct(blueprint, seed)
     if settings.weights and not random:
         network = load_checkpoint(network, origin.locate(settings.weights[0]))
-    return _checked(fit_head(network, settings, trains=trains), settings)
+    return _checked(fit_head(network, settings, trains=trains), blueprint)
 
 
 def save_trained(network: Network, folder: Path) -> None:
@@ -54,7 +55,8 @@ def save_trained(network: Network, folder: Path) -> None:
 def load_trained(settings: Model, folder: Path, origin: Origin = _HERE) -> Network:
     record = read_record(folder / SHAPE_FILE)
     outputs = record.pop("outputs", record["classes"])
-    network = _construct(Blueprint(settings, Shape(**record), origin), seed=None)
+    blueprint = Blueprint(settings, Shape(**record), origin)
+    network = _construct(blueprint, seed=None)
     if network.model.classifiers:
         if output_count(network.model) != len(outputs):
             resize_head(network.model, outputs)
@@ -63,7 +65,7 @@ def load_trained(settings: Model, folder: Path, origin: Origin = _HERE) -> Netwo
     if (folder / CLASSIFIERS_FILE).exists():
         network.model.separate_classifiers()
         load_model(network.model.inner_classifiers, folder / CLASSIFIERS_FILE, strict=True)
-    return _checked(replace(network, has_trained_head=True, outputs=outputs), settings)
+    return _checked(replace(network, has_trained_head=True, outputs=outputs), blueprint)
 
 
 def _construct(blueprint: Blueprint, seed: int | None) -> Network:
@@ -80,21 +82,17 @@ def _construct(blueprint: Blueprint, seed: int | None) -> Network:
     except (TypeError, AssertionError, RuntimeError, ValueError) as error:
         if not settings.args:
             raise
-        raise InputError(f"'{_title(settings)}' cannot be built with {settings.args}: {error}; check `args`") from error
+        raise InputError(f"'{blueprint.name}' cannot be built with {settings.args}: {error}; check `args`") from error
     if not (isinstance(network, Network) and isinstance(network.model, LayeredModel)):
         raise InputError(f"the family '{name}' must return a Network that holds a LayeredModel; see docs/models.md")
     return network
 
 
-def _checked(network: Network, settings: Model) -> Network:
+def _checked(network: Network, blueprint: Blueprint) -> Network:
     try:
-        check_layering(network.model, network.example(), _title(settings))
+        check_layering(network.model, network.example(), blueprint.name)
     except (TypeError, AssertionError, RuntimeError) as error:
         raise InputError(
-            f"'{_title(settings)}' cannot run on its input: {error}; check `args` and `preprocess`"
+            f"'{blueprint.name}' cannot run on its input: {error}; check `args` and `preprocess`"
         ) from error
     return network
-
-
-def _title(settings: Model) -> str:
-    return str(settings.timm or settings.family or settings.hf)

@@ -94,7 +94,7 @@ def load_network(
     )
     if lacking:
         raise InputError(
-            f"the weights of '{_place(blueprint)}' do not fill the model: {lacking}; "
+            f"the weights of '{blueprint.name}' do not fill the model: {lacking}; "
             "remove the `args` that change its shape, or set `pretrained: false`"
         )
     trained = not (found.missing or found.misshapen) and (own_head or not kind.classifiers)
@@ -108,7 +108,7 @@ def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Token
     library = _load("AutoTokenizer", blueprint, "tokenizer")
     # Without its files, the library makes a tokenizer that knows only its special tokens.
     if len(library) <= len(set(library.all_special_ids)) + 1:
-        raise InputError(f"'{_place(blueprint)}' has no tokenizer; save one there with `tokenizer.save_pretrained`")
+        raise InputError(f"'{blueprint.name}' has no tokenizer; save one there with `tokenizer.save_pretrained`")
     library.truncation_side = "right"
     return Tokenizer(library, longest, vocabulary)
 
@@ -161,19 +161,15 @@ def load_preprocess(blueprint: Blueprint, config: Any) -> Preprocess:
     return ImagePreprocess((height, width), channels, mean, std).overridden(settings)
 
 
-def _place(blueprint: Blueprint) -> str:
-    if (name := blueprint.settings.hf) is None:
-        raise InputError("this family needs `hf`: a Hub id, or a folder")
-    return name if blueprint.origin.commit else str(blueprint.origin.locate(name))
-
-
 def _load(auto_class: str, blueprint: Blueprint, what: str, **options: Any) -> Any:
     import transformers
 
+    if blueprint.settings.hf is None:
+        raise InputError(f"the family '{blueprint.name}' needs `hf`: a Hub id, or a folder")
     # Its report on missing and unused weights would only repeat, less exactly, what is checked here.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    place, commit = _place(blueprint), blueprint.origin.commit
+    place, commit = blueprint.name, blueprint.origin.commit
     try:
         return getattr(transformers, auto_class).from_pretrained(
             place, trust_remote_code=False, **({"revision": commit} if commit else {}), **options

@@ -50,6 +50,13 @@ class Blueprint:
     def args(self) -> dict[str, Any]:
         return dict(self.settings.args)
 
+    @property
+    def name(self) -> str:
+        """What the model goes by; for `hf`, what transformers loads it from."""
+        if self.settings.hf and not self.origin.commit:
+            return str(self.origin.locate(self.settings.hf))
+        return str(self.settings.hf or self.settings.timm or self.settings.family).partition("@")[0]
+
 
 @dataclass(frozen=True)
 class Network:
