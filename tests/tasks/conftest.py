@@ -30,8 +30,10 @@ def write_scenes(folder):
         )
         captions.append(about | {"caption": f"{'very ' * number}good {CLASSES[number % 3]}"})
     categories = [{"id": 9 - place, "name": name} for place, name in enumerate(CLASSES)]
-    (folder / "boxes.json").write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
-    (folder / "captions.json").write_text(json.dumps({"images": images, "annotations": captions}))
+    (folder.parent / "boxes.json").write_text(
+        json.dumps({"images": images, "annotations": boxes, "categories": categories})
+    )
+    (folder.parent / "captions.json").write_text(json.dumps({"images": images, "annotations": captions}))
 
 
 @pytest.fixture
@@ -41,7 +43,7 @@ def study(lab, zoo):
         table = sentences(rows, seed=rows)
         table.write_csv(lab.folder / f"{split}.csv")
         table.with_columns(label=pl.col("text").str.len_chars() / 20).write_csv(lab.folder / f"{split}-scores.csv")
-        (lab.folder / f"{split}.txt").write_text("\n".join(table["text"]))
+        (lab.folder / f"{split}.txt").write_text("\n".join([*table["text"], "a good dog"]))
     (lab.folder / "scenes").mkdir()
     write_scenes(lab.folder / "scenes")
 
@@ -53,8 +55,8 @@ def study(lab, zoo):
         "texts": {"task": "text-classification", "files": both("{}.csv")},
         "scores": {"task": "regression", "files": both("{}-scores.csv")},
         "prose": {"task": "language-modelling", "files": both("{}.txt"), "max_length": 16},
-        "boxes": {"task": "detection", "files": {"train": ["scenes/boxes.json", "scenes/*.png"]}},
-        "captions": {"task": "image-text", "files": {"train": ["scenes/captions.json", "scenes/*.png"]}},
+        "boxes": {"task": "detection", "files": {"train": ["boxes.json", "scenes"]}},
+        "captions": {"task": "image-text", "files": {"train": ["captions.json", "scenes"]}},
     }
 
     def write(data, model, name="study", **sections):

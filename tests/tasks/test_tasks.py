@@ -138,7 +138,7 @@ def test_detection_s_loss_is_detr_s_own_with_the_classes_matched_by_name(lab, zo
 
     found, detr = curves(study("boxes", "detr")), zoo.original("detr")
     processor, losses = transformers.AutoImageProcessor.from_pretrained(zoo.folder("detr")), []
-    for number, box in enumerate(json.loads((lab.folder / "scenes/boxes.json").read_text())["annotations"]):
+    for number, box in enumerate(json.loads((lab.folder / "boxes.json").read_text())["annotations"]):
         target = {"image_id": number, "annotations": [box | {"category_id": number % 3}]}
         losses.append(
             detr(**processor(Image.open(lab.folder / f"scenes/{number}.png"), target, return_tensors="pt")).loss
