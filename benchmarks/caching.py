@@ -7,14 +7,15 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 import yaml
 
 from benchmarks.harness import Figure, interleaved, peak_memory
 from lamina.activations.extract import cache_layers
 from lamina.data.prepared import PreparedSplit
+from lamina.data.source import Indices
 from lamina.launch.folder import freeze
 from lamina.models.build import Network, Origin, Shape, build_network
 from lamina.registry import TASKS
@@ -42,16 +43,19 @@ def run() -> Iterator[Figure]:
 def text(folder: Path) -> Figure:
     split = PreparedSplit(prepared(folder, BERT, "text-classification", "glue/SST-2/dev.tsv", 872))
     network = loaded(BERT, split)
+    # Each round takes the next third of the file. Sorting gains a little less on a third than on the whole.
+    thirds = {name: iter(np.split(np.arange(len(split)), [288, 576])) for name in ("lamina", "usual")}
 
     def usual() -> list[torch.Tensor]:
-        texts, kept = split.texts(), []
+        texts, kept = split.texts(next(thirds["usual"])), []
         for start in range(0, len(texts), 32):
             batch = network.tokenizer.library(texts[start : start + 32], padding=True, return_tensors="pt")
             states = network.model.body(**batch, output_hidden_states=True).hidden_states
             kept.append(torch.stack([state[:, 0] for state in states]))
         return kept
 
-    timings = interleaved({"lamina": lambda: cache(network, split, folder), "usual": usual}, rounds=3, warm_up=False)
+    contenders = {"lamina": lambda: cache(network, split, folder, next(thirds["lamina"])), "usual": usual}
+    timings = interleaved(contenders, rounds=3, warm_up=False)
     ratio, detail = timings.ratio("usual", "lamina"), timings.describe("lamina", "usual")
     return Figure("BERT-base on SST-2 dev: times faster than the usual loop", ratio, at_least=1.6, detail=detail)
 
@@ -94,9 +98,11 @@ def loaded(model: str, split: PreparedSplit) -> Network:
     return build_network(Model(hf=model), shape, None, Origin(commit="main"))
 
 
-def cache(network: Network, split: PreparedSplit, folder: Path) -> Any:
+def cache(network: Network, split: PreparedSplit, folder: Path, rows: Indices | None = None) -> int:
     task = TASKS.load(split.summary.task)
-    return cache_layers(network, task, task.examples(split, network), folder, Cache())
+    examples = task.examples(split, network)
+    examples.rows = examples.rows if rows is None else rows
+    return cache_layers(network, task, examples, folder, Cache())
 
 
 def load_and_cache(rows: Path, folder: Path) -> None:

@@ -13,6 +13,8 @@ from scipy import stats
 from sklearn import metrics
 from torch.nn.functional import cross_entropy
 
+import lamina
+from lamina.activations.parquet import FeatureCache
 from lamina.models.layered import State
 from lamina.tasks import language
 from lamina.tasks.classification import f1, matthews
@@ -279,3 +281,13 @@ def test_padding_takes_no_part_in_a_stitcher(zoo):
         return stitcher(bottom.model.advance(bottom.model.embed(top.tokenizer(texts[-1:])), until=1).hidden)
 
     torch.testing.assert_close(fitted([texts]), fitted([[text] for text in texts]), atol=0.02, rtol=0)
+
+
+def test_selection_scores_the_training_rows_with_the_run_s_pooling(lab, study):
+    path = study("texts", "bert-masked", run={"cache": {"pooling": "mean"}}, analyses={"selection": {}})
+    lab.run(path)
+    found = lab.table(path, "layers").filter(metric="variability").sort("layer")
+    cache = FeatureCache(lab.results.step(lab.steps(path, "analyse")[0].inputs["selection"]).path)
+    assert (set(found["split"]), cache.samples) == ({"train"}, 45)
+    assert found["value"].to_list() == close(lamina.variability(cache.path, cache.column("label")))
+    assert {step.settings["cache"]["pooling"] for step in lab.steps(path, "cache")} == {"mean"}
