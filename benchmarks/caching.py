@@ -86,7 +86,7 @@ def prepared(folder: Path, model: str, task: str, file: str, rows: int) -> Path:
     (study := folder / "study.yaml").write_text(
         yaml.safe_dump({"datasets": {"d": data}, "models": {"m": {"hf": model}}})
     )
-    frozen = freeze([load_study(study)], Results(folder / "results"), ())
+    frozen = freeze([load_study(study)], Results(folder / "results"), (), preview=False)
     key = next(key for key in frozen.plan.steps if key.startswith("prepare"))
     if run_step(frozen, key):
         raise RuntimeError(f"{file} could not be read")
