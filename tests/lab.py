@@ -16,7 +16,7 @@ import yaml
 from PIL import Image
 
 from lamina.errors import InputError
-from lamina.launch.folder import freeze
+from lamina.launch.folder import freeze, launching
 from lamina.steps.runner import run_step
 from lamina.store.journal import JournalReader
 from lamina.store.layout import Results, log_tail
@@ -85,6 +85,10 @@ class Lab:
         A step that refuses its input raises that InputError here.
         """
         frozen = self.freeze(study, **options)
+        with launching(frozen):
+            return self._run(frozen, report)
+
+    def _run(self, frozen, report):
         worked = []
         for key in frozen.todo:
             step, folder = frozen.plan.steps[key], self.results.step(key)

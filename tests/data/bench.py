@@ -11,6 +11,7 @@ from lamina.store.journal import JournalReader
 from lamina.store.layout import log_tail
 from lamina.store.manifest import read_manifest
 from lamina.study.load import load_study
+from lamina.study.plan.requests import Need
 from lamina.study.plan.splits import plan_splits
 from lamina.study.sources import Sources
 from tests.lab import TINY_VIT
@@ -43,7 +44,7 @@ class Bench:
         steps, results = self.plan(**dataset), self.lab.results
         plan = SimpleNamespace(
             steps={step.key: step for step in steps.values()},
-            needs={step.key: SimpleNamespace(gpus=0) for step in steps.values()},
+            needs={step.key: Need() for step in steps.values()},
             locations=self._sources.locations,
             plugins={plugin.digest: str(plugin.path) for plugin in self._study.plugins},
             studies=[],

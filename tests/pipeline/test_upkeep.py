@@ -5,13 +5,7 @@ import shutil
 
 import pytest
 
-from lamina.launch.folder import launching
 from tests.pipeline.test_reruns import kinds
-
-
-def run_and_claim(lab, study, **options):
-    with launching(lab.freeze(study, **options)):
-        return lab.run(study, **options)
 
 
 def stored(lab, kind):
@@ -49,12 +43,13 @@ def test_a_disk_that_fills_gives_a_clear_error_and_no_result(lab):
 
 def test_clean_lists_what_no_study_uses_and_deletes_it_only_when_told(lab):
     study, other = lab.write({"grid": {"seed": [0, 1, 2]}}), lab.write({"run": {"seed": 1}}, name="other")
-    run_and_claim(lab, study)
-    run_and_claim(lab, other)
+    lab.run(study, report=True)
+    lab.run(other, report=True)
     zero, one, two = (step.id for step in lab.steps(study, "train"))
-    run_and_claim(lab, study, only=["seed=0"])
+    lab.run(study, only=["seed=0"])
+    lab.run(study, sets=["grid.seed=[0]"])
     assert "Nothing to free" in lab.cli("clean").stdout
-    run_and_claim(lab, lab.write({"grid": {"seed": [0]}}))
+    lab.run(lab.write({"grid": {"seed": [0]}}), report=True)
     listing = lab.cli("clean").stdout
     assert f"kB  train/{two}" in listing
     assert one not in listing
@@ -70,8 +65,9 @@ def test_clean_lists_what_no_study_uses_and_deletes_it_only_when_told(lab):
 
 def test_dropped_caches_are_remade_only_when_a_step_needs_them(lab):
     study = lab.write()
-    run_and_claim(lab, study)
+    lab.run(study, report=True)
     assert lab.cli("clean", "--caches", "--delete").returncode == 0
-    assert not list(lab.results.store.glob("cache/*/*.parquet"))
-    assert kinds(lab.run(lab.write({"run": {"model": "tiny"}, "grid": {"seed": [0]}}))).keys() <= {"tables"}
+    assert not list(lab.results.store.glob("cache/*/features.parquet"))
+    assert kinds(lab.run(lab.write({"grid": {"train.lr": [0.01]}}))) == {"tables": 1}
+    assert lab.table(study, "preprocessing").height == 1
     assert kinds(lab.run(lab.write({"analyses": {"similarity": {}}}))) == {"cache": 1, "analyse": 1, "tables": 1}

@@ -45,12 +45,12 @@ def test_the_report_works_alone_and_the_ui_shows_the_runs_their_curves_and_the_f
         query = {
             "runs": json.dumps([run.info.run_id for run in tracked.cells.values()]),
             "experiments": json.dumps([whole.info.experiment_id]),
-            "metric": '"test/accuracy"',
-            "plot_metric_keys": '["test/accuracy"]',
+            "metric": '"layers/test/accuracy"',
+            "plot_metric_keys": '["layers/test/accuracy"]',
         }
         page.goto(f"http://127.0.0.1:{port}/#/metric?{urlencode(query)}")
         for name in ("standard", "aligned"):
-            expect(page.get_by_text(f"{name} (test/accuracy)")).to_be_visible()
+            expect(page.get_by_text(f"{name} (layers/test/accuracy)")).to_be_visible()
 
         run = f"experiments/{whole.info.experiment_id}/runs/{whole.info.run_id}"
         page.goto(f"http://127.0.0.1:{port}/#/{run}/artifacts/figures/accuracy-test.png")

@@ -95,3 +95,36 @@ def test_resources_are_overridden_key_by_key(lab):
     )
     needs = [lab.freeze(study).plan.needs[step.key] for step in lab.steps(study, "train")]
     assert [(need.memory, need.time) for need in needs] == [(2048, 90), (2048, 1560)]
+
+
+@pytest.mark.parametrize(
+    ("grid", "axis", "expected"),
+    [
+        ({"include": [{"data.limit.train": 20}]}, "data.limit.train", ["default", 20]),
+        ({"data.limit.train": [20, None]}, "data.limit.train", [20, "none"]),
+        (
+            {"size": {"a": {"train.lr": 0.5}, "b": {"train.lr": 0.2}}, "include": [{"seed": 1}]},
+            "size",
+            ["a", "b", "default"],
+        ),
+        (
+            {"size": {"a": {"train.lr": 0.5}, "b": {"train.lr": 0.01}}, "include": [{"seed": 1}]},
+            "size",
+            ["a", "b", "b"],
+        ),
+        ({"train.lr": [0.1], "include": [{"train": None}]}, "train", ["default", "none"]),
+        ({"train.lr": [0.1], "include": [{"train": None}]}, "train.lr", [0.1, None]),
+        ({"data.metrics": [[], ["f1"]]}, "data.metrics", ["[]", '["f1"]']),
+    ],
+)
+def test_an_axis_is_null_only_where_it_has_no_effect(lab, grid, axis, expected):
+    assert [level for (level,) in levels_of(lab, grid, axis)] == expected
+
+
+def test_bare_sections_mean_defaults_and_an_analysis_can_be_switched_off(lab):
+    study = lab.write(
+        {"run": {"cache": None, "model_args": None}, "resources": {"train": None}, "analyses": {"similarity": None}}
+    )
+    assert "similarity" in lab.steps(study, "analyse")[0].settings
+    for off in ("null", "false"):
+        assert "similarity" not in lab.steps(study, "analyse", sets=[f"analyses.similarity={off}"])[0].settings

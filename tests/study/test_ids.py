@@ -51,6 +51,12 @@ def test_writing_a_default_out_or_another_spelling_of_a_value_keeps_the_id(lab):
     assert costly_ids(lab, terse) == costly_ids(lab, verbose)
 
 
+def test_the_default_length_and_a_whole_number_with_a_point_keep_the_id(lab):
+    unset = lab.write({"run": {"train": {"epochs": None}}})
+    written = lab.write({"run": {"train": {"epochs": 10}, "model_args": {"mlp_ratio": 2.0}}}, name="written")
+    assert costly_ids(lab, unset) == costly_ids(lab, written)
+
+
 def test_no_label_reaches_an_id(lab):
     label = "zebra $(rm) ../{x}"
     changes = {"name": "zebra", "grid": {label: {label: {"seed": 1}}}, "analyses": {"similarity": None}}

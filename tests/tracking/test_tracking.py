@@ -30,16 +30,16 @@ def run_and_track(lab, study, **options):
 
 
 def by_layer(lab, study, run, metric):
-    rows = lab.table(study, "layers").filter(run=run.data.tags["lamina.run"], metric=metric)
+    rows = lab.table(study, "layers").filter(run=run.data.tags["lamina.run"], metric=metric, split="test")
     return rows.select("layer", "value").rows()
 
 
 def test_a_study_is_an_experiment_with_a_run_for_each_cell_and_a_child_for_each_step(lab):
-    study = lab.write(GRID)
+    study = lab.write(GRID | {"run": {"cache": {"splits": ["test", "train"]}}})
     tracked = run_and_track(lab, study)
     standard, aligned = tracked.cells["standard"], tracked.cells["aligned"]
     assert len(tracked.cells) == 2
-    assert tracked.children(standard) == tracked.children(aligned) == STEPS
+    assert tracked.children(standard) == tracked.children(aligned) == sorted([*STEPS, STEPS[1]])
     assert {
         "train.lr": "0.01",
         "train.weighting": "linear",
@@ -48,8 +48,9 @@ def test_a_study_is_an_experiment_with_a_run_for_each_cell_and_a_child_for_each_
     assert "train.weighting" not in standard.data.params
     experiment = [aligned.info.experiment_id]
     assert len(tracked.client.search_runs(experiment, "params.`train.weight_decay` = '0.01'")) == 2
-    assert tracked.history(aligned, "test/accuracy") == by_layer(lab, study, aligned, "accuracy")
-    assert [step for step, _ in tracked.history(aligned, "train/loss")] == list(range(1, 9))
+    assert tracked.history(aligned, "layers/test/accuracy") == by_layer(lab, study, aligned, "accuracy")
+    curve = lab.table(study, "training").filter(run=aligned.data.tags["lamina.run"], metric="train/loss")
+    assert tracked.history(aligned, "train/loss") == curve.select("step", "value").rows()
     (whole,) = tracked.of_kind("study")
     assert [step for step, _ in tracked.children(whole)] == ["prepare"] * 3 + ["report", "tables"]
     assert "figures/accuracy-test.png" in [a.path for a in tracked.client.list_artifacts(whole.info.run_id, "figures")]
@@ -57,11 +58,11 @@ def test_a_study_is_an_experiment_with_a_run_for_each_cell_and_a_child_for_each_
     assert not is_behind(lab.freeze(study))
     again = track(lab, lab.freeze(study))
     assert again.ids == tracked.ids
-    assert len(again.history(aligned, "test/accuracy")) == 3
+    assert len(again.history(aligned, "layers/test/accuracy")) == 3
 
     other = run_and_track(lab, lab.write({"run": {"train": {"objective": "aligned"}}}, name="other"))
-    assert [other.history(run, "test/accuracy") for run in other.cells.values()] == [
-        tracked.history(aligned, "test/accuracy")
+    assert [other.history(run, "layers/test/accuracy") for run in other.cells.values()] == [
+        tracked.history(aligned, "layers/test/accuracy")
     ]
 
     lab.results.mlflow_database.unlink()
@@ -78,15 +79,17 @@ def test_edits_keep_what_still_holds_and_leave_no_stale_value(lab):
     kept = tracked.cells["weight_decay=0.01"]
     assert (kept.info.run_id, tracked.children(kept)) == (before.info.run_id, STEPS)
 
+    tracked.client.set_tag(kept.info.run_id, "mine", "keep this")
     tracked = run_and_track(lab, study, refresh=["train"])
     (redone,) = tracked.cells.values()
+    assert redone.data.tags["mine"] == "keep this"
     assert tracked.children(redone) == STEPS
     assert tracked.history(redone, "train_seconds") == [(0, lab.table(study, "runs")["train_seconds"][0])]
 
     write_images(lab.folder / "test.parquet", 30, seed=3)
     runs = {run.data.tags["lamina.in_study"]: run for run in run_and_track(lab, study).of_kind("run")}
     assert runs["false"].info.run_id == redone.info.run_id
-    assert tracked.history(runs["true"], "test/loss") == by_layer(lab, study, runs["true"], "loss")
+    assert tracked.history(runs["true"], "layers/test/loss") == by_layer(lab, study, runs["true"], "loss")
 
 
 def test_failed_and_killed_steps_are_failed(lab):

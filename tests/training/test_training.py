@@ -113,7 +113,7 @@ def test_sigterm_in_mid_epoch_saves_and_a_rerun_gives_the_same_weights_and_curve
         )
         with pytest.raises(RuntimeError, match="stopped after step 6 of 8"):
             lab.run(study, refresh=["train"])
-    assert weights_of(lab, study, refresh=["train"]) == unbroken
+    assert weights_of(lab, study) == unbroken
     assert lab.table(study, "training").equals(curves)
     (folder,) = lab.folders(study, "train")
     assert "resuming after step 6 of 8" in (folder / "log.txt").read_text()

@@ -25,7 +25,7 @@ def clean(
 ) -> None:
     """List what no study uses, with sizes, and delete it when told to.
 
-    A study uses the steps of its last run, for as long as its folder is in the results.
+    A study uses the steps of its last whole run and of any run since, for as long as its folder is in the results.
     """
     store = results_at(results)
     if not store.store.is_dir():
@@ -36,7 +36,7 @@ def clean(
     actions = {key: sweep.delete for key in stored if key not in used}
     for key in stored if caches else ():
         if key in used and key.startswith("cache/") and (m := read_manifest(store.step(key))) and not m.dropped:
-            actions[key] = sweep.drop_outputs
+            actions[key] = sweep.drop_cache
     sizes = {key: sweep.size_of(store.step(key).path) for key in actions}
     OUT.print(f"Studies: {', '.join(claims) or 'none'}")
     for key, size in sorted(sizes.items(), key=lambda item: -item[1]):

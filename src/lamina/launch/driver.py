@@ -31,12 +31,14 @@ def snakemake_command(cores: int | None, profiles: Sequence[str], extra: Sequenc
 
 def run_plan(frozen: FrozenPlan, command: Sequence[str], also: Callable[[Path], None] | None = None) -> int:
     """Returns the exit status: 0, 1 for a failed job, 2 for bad input, 130 if interrupted."""
-    with launching(frozen):
+    with launching(frozen) as warnings:
         launch = Launch.create(frozen)
-        summary.print_caveats(frozen)
+        summary.print_caveats(frozen, warnings)
         status = _run_snakemake(launch, command) if launch.has_work else 0
         if status == 130:
-            summary.print_error("stopped. Finished steps are kept, and the same command goes on from there")
+            summary.print_error(
+                "stopped. Finished steps are kept, and `lamina run` goes on from there, with no need to --refresh again"
+            )
             return status
         status = summary.print_outcome(launch, also)
     if status == 0:

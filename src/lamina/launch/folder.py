@@ -16,11 +16,12 @@ from filelock import FileLock, Timeout
 
 from lamina.errors import InputError
 from lamina.store.layout import Results
+from lamina.store.refresh import request_refresh
 from lamina.store.sweep import claim
 from lamina.study.frozen import PLAN_VARIABLE, FrozenPlan
 from lamina.study.load import Study
 from lamina.study.plan.build import make_plan
-from lamina.study.state import assess
+from lamina.study.state import assess, stored_status
 from lamina.study.step import KINDS
 from lamina.tracking.target import is_behind
 
@@ -98,9 +99,24 @@ def sole_launcher(results: Results, studies: Iterable[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def launching(frozen: FrozenPlan) -> Iterator[None]:
-    """Hold the plan's studies, and record the steps that they use, so that `lamina clean` keeps those."""
-    with sole_launcher(frozen.results, [study.name for study in frozen.plan.studies]):
-        for study in frozen.plan.studies:
-            claim(frozen.results, study.name, study.steps, add=study.partial)
-        yield
+def launching(frozen: FrozenPlan) -> Iterator[list[str]]:
+    """Hold the plan's studies, and record what they refresh and which steps they use. Gives warnings.
+
+    `lamina clean` keeps those steps. Earlier ones are given up only once the whole study, as written, is done.
+    """
+    results, studies = frozen.results, frozen.plan.studies
+    with sole_launcher(results, [study.name for study in studies]):
+        for key, status in frozen.statuses.items():
+            if status.refreshed:
+                request_refresh(results.step(key), frozen.launch)
+        yield [
+            f"{other} is also named '{study.name}', and its report will be replaced; give one of them another `name`"
+            for study in studies
+            if (other := claim(results, study.name, study.file, study.steps, add=True))
+        ]
+        for study in studies:
+            if (
+                not (study.partial or study.altered)
+                and stored_status(frozen.plan.steps[study.report], results).state == "done"
+            ):
+                claim(results, study.name, study.file, study.steps, add=False)

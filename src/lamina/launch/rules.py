@@ -130,7 +130,8 @@ class Rules:
         self._keep_folder = True
         if self._plans_itself:
             with _as_exit_status():
-                self._held.enter_context(launching(self._launch.frozen))
+                for warning in self._held.enter_context(launching(self._launch.frozen)):
+                    summary.print_warning(warning)
         wanted = any(self._plan.needs[key].gpus for key in self._launch.frozen.todo)
         if wanted and self._workflow.local_exec and "gpu" not in self._workflow.global_resources:
             # With none, each job that asks for one must still start, in order to say so.

@@ -1,7 +1,7 @@
 """What the terminal shows before and after a launch."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich import box
@@ -44,8 +44,8 @@ def step_titles(plan: Plan) -> dict[str, str]:
     return titles
 
 
-def print_caveats(frozen: FrozenPlan) -> None:
-    for notice in frozen.plan.notices:
+def print_caveats(frozen: FrozenPlan, further: Sequence[str] = ()) -> None:
+    for notice in (*frozen.plan.notices, *further):
         print_warning(notice)
     idle = [key for key in frozen.todo if key.startswith(("train/", "cache/")) and frozen.plan.needs[key].gpus is None]
     if idle and local_gpus():

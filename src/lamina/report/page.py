@@ -63,6 +63,8 @@ def write_report(
 
 def _save(chart: Chart, folder: Path) -> dict[str, Any]:
     stem = re.sub(r"[^\w-]", "_", chart.name, flags=re.ASCII)
+    while (folder / f"{stem}.png").exists():
+        stem += "_"
     chart.figure.savefig(folder / f"{stem}.png")
     # The layout is settled, and finding it again would take most of the time.
     chart.figure.set_layout_engine("none")

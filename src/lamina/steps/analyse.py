@@ -52,7 +52,7 @@ def run(job: Job) -> None:
     for split, metrics in curves.items():
         for layer in sorted({layer for curve in metrics.values() for layer in curve}):
             values = {name: curve[layer] for name, curve in metrics.items() if layer in curve}
-            job.journal.metrics({f"{split}/{name}": value for name, value in values.items()}, step=layer)
+            job.journal.metrics({f"layers/{split}/{name}": value for name, value in values.items()}, step=layer)
             layers += [
                 {"split": split, "layer": layer, "metric": name, "value": v} | bounds.get((split, name, layer), {})
                 for name, v in values.items()

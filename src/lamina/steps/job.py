@@ -5,7 +5,7 @@ import functools
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ class Job:
     """An empty folder. What is in it at the end becomes the step's result."""
     journal: Journal
     threads: int
-    _located: set[str] = field(default_factory=set)
+    _located: dict[str, list[Path]] = field(default_factory=dict)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -51,9 +51,15 @@ class Job:
     def input(self, role: str) -> Path:
         return self.frozen.results.step(self.step.inputs[role]).path
 
-    def locate(self, digest: str) -> list[Path]:
-        """The user's files with this digest. They are checked now, and again when the step ends."""
-        paths = [Path(path) for path in self.frozen.plan.locations[digest]]
+    def locate(self, digest: str, names: Sequence[str] | None = None) -> list[Path]:
+        """The user's files with this digest and, if given, these names. They are checked again when the step ends."""
+        copies = ([Path(path) for path in copy] for copy in self.frozen.plan.locations[digest])
+        paths = next(copy for copy in copies if names is None or [path.name for path in copy] == names)
+        self._check(digest, paths)
+        self._located[digest] = paths
+        return paths
+
+    def _check(self, digest: str, paths: list[Path]) -> None:
         try:
             unchanged = Digests(self.frozen.results).of(paths) == digest
         except OSError:
@@ -62,8 +68,6 @@ class Job:
             raise InputError(
                 f"{', '.join(map(str, paths[:3]))} changed or moved after the study was planned; run again"
             )
-        self._located.add(digest)
-        return paths
 
     def input_digests(self) -> dict[str, str]:
         digests = {}
@@ -86,8 +90,8 @@ class Job:
             warnings.simplefilter("always", Notice)
             warnings.showwarning = show
             yield
-        for digest in sorted(self._located):
-            self.locate(digest)
+        for digest, paths in self._located.items():
+            self._check(digest, paths)
 
 
 def describe_failure(error: BaseException) -> tuple[Outcome, str]:

@@ -36,6 +36,6 @@ def _read(job: Job, source: Mapping[str, Any], reading: Reading, scratch: Path) 
         rows: SourceRows = BUILTINS.load(source["builtin"])(source["part"])
         return rows
     if "files" in source:
-        return read_files(job.locate(source["files"]), reading)
+        return read_files(job.locate(source["files"], source.get("names")), reading)
     location = source.get("hub") or str(job.locate(source["hub_folder"])[0])
     return read_hub(location, source.get("commit"), source.get("subset"), source["part"], reading, scratch)

@@ -1,6 +1,7 @@
 """Running one step: its lock, its journal, its log and its manifest."""
 
 import contextlib
+import functools
 import os
 import platform
 import shutil
@@ -16,10 +17,11 @@ from lamina.registry import resolve
 from lamina.steps.gpus import own_gpus
 from lamina.steps.job import Job, describe_failure
 from lamina.store.journal import Journal, JournalReader
-from lamina.store.layout import log_tail
+from lamina.store.layout import StepFolder, log_tail
 from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_manifest, stage_manifest, start_build
 from lamina.store.publish import publish
-from lamina.store.records import write_record
+from lamina.store.records import read_record, write_record
+from lamina.store.refresh import last_request
 from lamina.study.dotted import flatten
 from lamina.study.frozen import FrozenPlan
 from lamina.study.state import code_of, stored_status
@@ -34,20 +36,13 @@ def run_step(frozen: FrozenPlan, key: str, threads: int = 1) -> int:
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.lock():
         finish_swap(folder)
-        if not _is_current(frozen, step) and (status := _attempt(frozen, step, threads)):
+        if stored_status(step, frozen.results).state == "todo" and (status := _attempt(frozen, step, threads)):
             print(f"{key} failed. The end of {folder.log}:\n{log_tail(folder.log)}", file=sys.stderr)
             return status
         for study in frozen.plan.studies:
             if study.report == key and (manifest := read_manifest(folder)):
                 publish(folder, manifest, frozen.results.study(study.name))
     return 0
-
-
-def _is_current(frozen: FrozenPlan, step: Step) -> bool:
-    if stored_status(step, frozen.results).state == "todo":
-        return False
-    manifest = read_manifest(frozen.results.step(step.key))
-    return not frozen.statuses[step.key].refreshed or (manifest is not None and manifest.launch == frozen.launch)
 
 
 def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
@@ -73,7 +68,9 @@ def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
 
 def _build(job: Job) -> Manifest:
     kind = job.step.kind
-    code, inputs = code_of(kind), job.input_digests()
+    _check_inputs(job)
+    inputs, refresh = job.input_digests(), last_request(job.folder)
+    code = _code_since_start(job.folder, code_of(kind), refresh)
     with own_gpus(job.frozen.results, job.gpus), job.running():
         resolve(f"lamina.steps.{kind}:run")(job)
     if job.input_digests() != inputs:
@@ -88,13 +85,35 @@ def _build(job: Job) -> Manifest:
         launch=job.frozen.launch,
         notices=JournalReader(job.folder.journal).attempts()[-1].notices,
         environment=_environment(job),
+        refresh=refresh,
         repairs=old.repairs + bool(old.damaged) if old else 0,
     )
+
+
+def _check_inputs(job: Job) -> None:
+    """Another study may have redone a step beneath one of the inputs, which then no longer agree with each other."""
+    results = job.frozen.results
+    manifest_of = functools.cache(lambda key: read_manifest(results.step(key)))
+    for key in job.step.inputs.values():
+        status = stored_status(job.frozen.plan.steps[key], results, manifest_of, to_read=job.step.kind != "tables")
+        if status.state == "todo":
+            raise RuntimeError(f"the input {key} is no longer up to date ({status.why}); run again")
+
+
+def _code_since_start(folder: StepFolder, code: str, refresh: str | None) -> str:
+    """A refresh starts from nothing. Work that goes on from a checkpoint is as old as the code that began it."""
+    began = folder.path / ".began.json"
+    if folder.checkpoint.exists() and began.exists() and (record := read_record(began))["refresh"] == refresh:
+        return str(record["code"])
+    folder.checkpoint.unlink(missing_ok=True)
+    write_record(began, {"code": code, "refresh": refresh})
+    return code
 
 
 def _environment(job: Job) -> dict[str, Any]:
     versions = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
     machine = {"machine": platform.machine(), "threads": job.threads, "gpus": job.gpus}
+    machine |= {"processes": job.need.processes} if job.need.processes else {}
     return {"lamina": lamina.__version__, "python": platform.python_version(), **versions, **machine}
 
 

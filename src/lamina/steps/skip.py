@@ -31,6 +31,8 @@ def run(job: Job) -> None:
         )
     rows = []
     for layer, metrics in by_layer.items():
-        job.journal.metrics({f"{name}/{metric}_if_skipped": value for metric, value in metrics.items()}, step=layer)
+        job.journal.metrics(
+            {f"layers/{name}/{metric}_if_skipped": value for metric, value in metrics.items()}, step=layer
+        )
         rows += [{"split": name, "layer": layer, "metric": f"{m}_if_skipped", "value": v} for m, v in metrics.items()]
     write_rows(job.out, "layers", rows)

@@ -30,6 +30,8 @@ class Manifest:
     launch: str
     notices: list[str]
     environment: dict[str, Any]
+    refresh: str | None = None
+    """The request to redo it that this result answers."""
     damaged: str | None = None
     """An output that failed its checksum."""
     repairs: int = 0

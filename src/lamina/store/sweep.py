@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from filelock import Timeout
 
@@ -18,20 +19,31 @@ from lamina.store.records import read_record, write_record
 _CLAIM = ".steps.json"
 
 
-def claim(results: Results, study: str, keys: Collection[str], *, add: bool) -> None:
-    """Record the steps that a study uses, in its own folder. Deleting that folder gives them up."""
+def claim(results: Results, study: str, file: str, keys: Collection[str], *, add: bool) -> str | None:
+    """Record the steps that a study uses, in its own folder. Deleting that folder gives them up.
+
+    Returns the file that last ran under this name, if that is another one and still exists. Its steps stay claimed.
+    """
     path = results.study(study) / _CLAIM
-    write_record(path, {"steps": sorted({*keys, *(_claimed(path) if add and path.exists() else ())})})
+    old = _read(path) if path.exists() else {"files": {}}
+    others = {name: steps for name, steps in old["files"].items() if name != file and Path(name).exists()}
+    gone = [key for name, steps in old["files"].items() if name not in others for key in steps]
+    write_record(path, {"files": others | {file: sorted({*keys, *(gone if add else ())})}})
+    last = next(reversed(old["files"]), None)
+    return last if last in others else None
 
 
 def claims(results: Results) -> dict[str, set[str]]:
     """Each study that has a folder, with the steps that it used when it was last run."""
-    return {path.parent.name: _claimed(path) for path in sorted(results.root.glob(f"*/{_CLAIM}"))}
+    return {
+        path.parent.name: {key for steps in _read(path)["files"].values() for key in steps}
+        for path in sorted(results.root.glob(f"*/{_CLAIM}"))
+    }
 
 
-def _claimed(path: Path) -> set[str]:
+def _read(path: Path) -> dict[str, Any]:
     try:
-        return set(read_record(path)["steps"])
+        return read_record(path)
     except (json.JSONDecodeError, KeyError):
         raise InputError(f"{path} is damaged; delete it, and run that study again") from None
 
@@ -68,12 +80,12 @@ def delete(folder: StepFolder) -> bool:
         return idle
 
 
-def drop_outputs(folder: StepFolder) -> bool:
-    """Delete the outputs and keep the manifest, so that what was built on them stays done."""
+def drop_cache(folder: StepFolder) -> bool:
+    """Delete a cache's large files and keep its manifest, so that what was built on them stays done."""
     with _if_idle(folder) as idle:
         if idle and (manifest := read_manifest(folder)):
             write_record(folder.manifest, asdict(replace(manifest, dropped=True)))
-            for name in manifest.outputs:
+            for name in ("features.parquet", "scores.parquet"):
                 (folder.path / name).unlink(missing_ok=True)
         return idle
 

@@ -7,7 +7,7 @@ from typing import Any
 from lamina.errors import InputError, suggest
 from lamina.study.document import Document, KeyPath
 from lamina.study.dotted import lookup, merged, nest
-from lamina.study.grid import Axis, Cell, Level, level_of
+from lamina.study.grid import Axis, Cell, Choice, Level, level_of
 from lamina.study.schema.base import validate
 from lamina.study.schema.data import Dataset
 from lamina.study.schema.model import Model
@@ -53,17 +53,21 @@ class Config:
         levels: Levels = {name: resolved.get(name) for name in ("dataset", "model", "seed")}
         for axis in axes:
             choice = self.cell.get(axis.name)
-            if axis.named:
-                levels[axis.name] = choice.level if choice else None
-                continue
-            try:
-                value = lookup(resolved, axis.name)
-            except KeyError:
-                # A free-form key that a run leaves unset is a value of its own: the constructor's default.
-                levels[axis.name] = "default" if axis.name.startswith("model_args.") else None
-            else:
-                levels[axis.name] = choice.level if choice else level_of(value)
+            if not (axis.named and choice) and not any(map(self._has_effect, axis.keys)):
+                levels[axis.name] = None
+            elif choice := choice or next((one for one in axis.choices if _holds(one, resolved)), None):
+                levels[axis.name] = choice.level
+            else:  # An included cell that keeps what `run` says, or the others beside it.
+                value = _value(resolved, axis.name) if not axis.named else {}
+                levels[axis.name] = "default" if isinstance(value, Mapping) else level_of(value)
         return levels
+
+    def _has_effect(self, dotted: str) -> bool:
+        head, key, *_ = [*dotted.split("."), None]
+        sections = {"train": self.run.train, "cache": self.run.cache, "data": self.dataset}
+        if head in sections and key:
+            return (section := sections[head]) is not None and key not in section.unused()
+        return self.seed is not None if head == "seed" else head in Run.model_fields
 
     def model_error(self, key: str, problem: str) -> InputError:
         return self.document.error(("models", self.model_name, *key.split(".")), problem)
@@ -101,6 +105,18 @@ def resolve_cell(document: Document, file: StudyFile, cell: Cell, plugins: Mappi
         dataset = validate(Dataset, values, lambda path, problem: refuse(("data", *path), problem), plugins)
     model = model.model_copy(update={"args": merged(model.args, run.model_args)})
     return Config(document, cell, run, dataset_name, dataset, model_name, model)
+
+
+def _value(settings: Mapping[str, Any], dotted: str) -> Any:
+    """An empty mapping stands for a key that is not set."""
+    try:
+        return lookup(settings, dotted)
+    except KeyError:
+        return {}
+
+
+def _holds(choice: Choice, resolved: Mapping[str, Any]) -> bool:
+    return bool(choice.settings) and all(_value(resolved, key) == value for key, value in choice.settings.items())
 
 
 def _place(cell: Cell, path: KeyPath) -> KeyPath:

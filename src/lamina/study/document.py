@@ -137,7 +137,9 @@ def _override(document: Document, override: str) -> None:
         key, parts = _next_key(parent, parts, where, override)
         where = (*where, key)
         if not parts:
-            parent[key] = parse_value(text)
+            value = parse_value(text)
+            # In the file, an analysis with nothing after it is asked for. Here, null can only mean the opposite.
+            parent[key] = False if value is None and where[:-1] == ("analyses",) else value
             break
         child = parent[key] if isinstance(key, int) else parent.get(key)
         if not isinstance(child, dict | list | None):

@@ -82,14 +82,15 @@ def expand_grid(document: Document, grid: Mapping[str, Any]) -> tuple[list[Axis]
     axes = {name: _axis(document, name, values) for name, values in grid.items() if name not in ("exclude", "include")}
     if (size := math.prod(len(axis.choices) for axis in axes.values())) > MAX_RUNS:
         raise document.error(("grid",), f"makes {size:,} runs, and the limit is {MAX_RUNS:,}; split the study")
+    _refuse_shared_keys(document, list(axes.values()))
     excluded = [_exclusion(document, axes, *entry) for entry in _entries(document, grid, "exclude")]
     product = (dict(zip(axes, row, strict=True)) for row in itertools.product(*(a.choices for a in axes.values())))
     cells = [cell for cell in product if not any(all(cell[n] in among for n, among in e.items()) for e in excluded)]
     for where, entry in _entries(document, grid, "include"):
         cells.append({name: _include(document, axes, (*where, name), name, value) for name, value in entry.items()})
+        _refuse_shared_keys(document, [Axis(name, (choice,), named=False) for name, choice in cells[-1].items()])
     if not cells:
         raise document.error(("grid", "exclude"), "leaves no run")
-    _refuse_shared_keys(document, list(axes.values()))
     return list(axes.values()), cells
 
 

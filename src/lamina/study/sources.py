@@ -18,7 +18,8 @@ class Sources:
     def __init__(self, results: Results, *, provisional: bool) -> None:
         self.results = results
         self.digests = Digests(results)
-        self.locations: dict[str, list[str]] = {}
+        self.locations: dict[str, list[list[str]]] = {}
+        self._found: dict[object, list[Path]] = {}
         self.hub_models: dict[str, str] = {}
         self.notices: list[str] = []
         self.provisional = provisional
@@ -32,11 +33,17 @@ class Sources:
             try:
                 paths = [path for pattern in patterns for path in find_paths(pattern, bases)]
                 self._pinned[key] = self.digests.of(paths)
-                self.locations[self._pinned[key]] = [str(path) for path in paths]
+                self.locations.setdefault(self._pinned[key], []).append([str(path) for path in paths])
+                self._found[key] = paths
             except OSError as error:
                 problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
                 self._pinned[key] = self.unavailable(document.error(where, problem), list(patterns))
         return self._pinned[key]
+
+    def paths(self, document: Document, where: KeyPath, patterns: Sequence[str]) -> list[Path]:
+        """Where these very patterns led; none if a preview found nothing. Copies elsewhere have the same digest."""
+        self.pin_files(document, where, patterns)
+        return self._found.get((*document.bases(where), *patterns), [])
 
     def once(self, key: object, pin: Callable[[], str]) -> str:
         """Every run that names a source gets the same answer, at the cost of one."""

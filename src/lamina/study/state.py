@@ -10,6 +10,7 @@ from lamina.store.fingerprint import fingerprint
 from lamina.store.layout import Results
 from lamina.store.manifest import Manifest, damaged_output, read_manifest
 from lamina.store.publish import is_published
+from lamina.store.refresh import last_request
 from lamina.study.plan.build import Plan
 from lamina.study.step import KINDS, Step
 
@@ -34,6 +35,8 @@ def stored_status(
     manifest, kind = manifest_of(step.key), KINDS[step.kind]
     if manifest is None:
         return Status("todo", "no result yet")
+    if last_request(results.step(step.key)) not in (None, manifest.refresh):
+        return Status("todo", "a refresh was asked for, and has not finished")
     if manifest.revision < kind.revision:
         return Status("todo", "a fix in lamina corrects this step's results")
     if manifest.dropped and to_read:
@@ -58,7 +61,7 @@ def assess(plan: Plan, results: Results, refresh: Collection[str] = ()) -> dict[
     needed: set[str] = set()
     while True:
         statuses = _assess(plan, results, set(refresh), manifest_of, needed)
-        # The tables read a step's rows, never a cache.
+        # The tables read a step's rows, and those are never dropped.
         readers = (
             plan.steps[key] for key, s in statuses.items() if s.state == "todo" and not key.startswith("tables/")
         )
@@ -77,7 +80,7 @@ def _assess(
         status = stored_status(step, results, manifest_of, to_read=key in needed)
         manifest = manifest_of(key)
         pending = next((other for other in step.inputs.values() if statuses[other].state == "todo"), None)
-        if manifest and {step.kind, step.id, status.state} & refresh:
+        if {step.kind, step.id, status.state} & refresh and results.step(key).spec.exists():
             status = Status("todo", "asked to refresh", refreshed=True)
         elif pending and status.state != "todo":
             status = Status("todo", f"{pending.partition('/')[0]} will be redone")

@@ -59,7 +59,16 @@ class Step:
 def make_id(words: str, content: Any) -> str:
     """A readable slug and a hash. `words` must follow from the content, and never hold a user's label."""
     slug = re.sub(r"[^a-z0-9]+", "-", words.lower())[:80].strip("-")
-    return f"{slug}-{digest_of(content)[:16]}"
+    return f"{slug}-{digest_of(_canonical(content))[:16]}"
+
+
+def _canonical(value: Any) -> Any:
+    """2 and 2.0 are one number."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def make_step(kind: str, words: str, settings: dict[str, Any], inputs: Mapping[str, Step]) -> Step:

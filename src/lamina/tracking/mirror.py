@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,6 +13,7 @@ from mlflow.entities import Metric, Param, RunTag
 from lamina.tracking.nodes import Node
 
 _KEY, _SIGNATURE, _IN_STUDY, _PARENT = "lamina.key", "lamina.signature", "lamina.in_study", "mlflow.parentRunId"
+_NOTE = "mlflow.note.content"
 _BATCH_METRICS, _BATCH_PARAMS, _TEXT_LIMIT = 800, 100, 5_000
 
 
@@ -23,6 +24,7 @@ class _Run:
     id: str
     params: dict[str, str]
     tags: dict[str, str]
+    running: bool = False
     unread: list[str] = field(default_factory=list)
     """Metrics whose history has not been fetched."""
     points: dict[tuple[str, int], float] = field(default_factory=dict)
@@ -43,7 +45,13 @@ class Mirror:
             if (key := run.data.tags.get(_KEY)) in self._runs:
                 client.delete_run(run.info.run_id)  # Made twice, by a request whose answer was lost.
             elif key:
-                self._runs[key] = _Run(run.info.run_id, run.data.params, run.data.tags, list(run.data.metrics))
+                self._runs[key] = _Run(
+                    run.info.run_id,
+                    run.data.params,
+                    run.data.tags,
+                    run.info.status == "RUNNING",
+                    list(run.data.metrics),
+                )
 
     def sync(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -51,7 +59,7 @@ class Mirror:
             for child in node.children:
                 self._write(child, {_PARENT: parent})
 
-    def retire(self, nodes: Sequence[Node]) -> None:
+    def retire(self, nodes: Sequence[Node], planned: Collection[str]) -> None:
         """Runs that the study no longer has are marked and kept. Steps that its runs no longer have are removed."""
         parents = {node.key for node in nodes}
         children = {child.key for node in nodes for child in node.children}
@@ -59,7 +67,11 @@ class Mirror:
             parent, _, step = key.partition("/")
             if step and parent in parents and key not in children:
                 self._client.delete_run(self._runs.pop(key).id)
-            elif not step and key not in parents and run.tags.get(_IN_STUDY) != "false":
+                continue
+            if parent not in parents and run.running:
+                self._client.set_terminated(run.id, "KILLED")
+                run.running = False
+            if not step and key not in planned and run.tags.get(_IN_STUDY) != "false":
                 self._client.set_tag(run.id, _IN_STUDY, "false")
                 run.tags[_IN_STUDY] = "false"
 
@@ -75,12 +87,16 @@ class Mirror:
         tags = {key: text[:_TEXT_LIMIT] for key, text in node.tags.items()} | placing
         marks = tags | {_SIGNATURE: node.signature}
         run = self._runs.get(node.key)
-        if run and marks.items() <= run.tags.items():
+        if run and marks.items() <= run.tags.items() and run.running == (node.status == "RUNNING"):
             return run.id
         params = {_name(key): _text(value) for key, value in node.params.items()}
         points = {(_name(point.key), point.step): point for point in node.points}
         if run and self._contradicts(run, params, {at: p.value for at, p in points.items()}, node.status != "RUNNING"):
             # MLflow can change neither a param nor a logged value. The old run stays among the deleted ones.
+            theirs = self._client.get_run(run.id).data.tags
+            tags |= {
+                key: text for key, text in theirs.items() if key == _NOTE or not key.startswith(("lamina.", "mlflow."))
+            }
             self._client.delete_run(run.id)
             run = None
         if run is None:
@@ -107,6 +123,7 @@ class Mirror:
         run.params |= params
         run.points |= {at: point.value for at, point in points.items()}
         run.tags |= marks
+        run.running = node.status == "RUNNING"
         return run.id
 
     def _contradicts(

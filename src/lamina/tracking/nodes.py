@@ -82,9 +82,7 @@ class Journals:
         if attempts and attempts[-1].launch == frozen.launch:
             return attempts[-1]
         status = frozen.statuses[key]
-        if status.refreshed or (
-            status.state == "todo" and stored_status(frozen.plan.steps[key], frozen.results).state == "todo"
-        ):
+        if status.state == "todo" and stored_status(frozen.plan.steps[key], frozen.results).state == "todo":
             return None
         if (manifest := read_manifest(frozen.results.step(key))) is None:
             return None

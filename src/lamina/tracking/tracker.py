@@ -40,6 +40,6 @@ class Tracker:
             nodes = self._journals.nodes(study, final=final)
             self._mirrors[study.name].sync(nodes)
             if final and not study.partial:
-                self._mirrors[study.name].retire(nodes)
+                self._mirrors[study.name].retire(nodes, {"study", *(run.id for run in study.runs)})
             if final:
                 target.mark(frozen, study, complete=all(node.status == "FINISHED" for node in nodes))

@@ -20,7 +20,6 @@ from lamina.training.augment import DRAWS
 from lamina.training.resident import ResidentImages, fits_on_device
 from lamina.training.team import ALONE, Team
 
-DEFAULT_EPOCHS = 10
 _ORDER, _AUGMENT, _NOISE = range(3)
 
 
@@ -40,7 +39,7 @@ class Feed:
 
     @property
     def steps(self) -> int:
-        return self.settings.steps or (self.settings.epochs or DEFAULT_EPOCHS) * self.epoch
+        return self.settings.steps or (self.settings.epochs or 0) * self.epoch
 
     def rows(self, step: int) -> Indices:
         """The whole team's."""

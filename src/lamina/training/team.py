@@ -9,6 +9,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from lamina.errors import InputError
+
 T = TypeVar("T")
 
 
@@ -41,6 +43,8 @@ class Team:
             return module
         if next(module.parameters()).is_cuda:
             module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
+        elif any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in module.modules()):
+            raise InputError("only GPUs can share BatchNorm's statistics; remove `resources.train.processes`")
         return DistributedDataParallel(module, find_unused_parameters=True)
 
     def any(self, *flags: bool) -> list[bool]:

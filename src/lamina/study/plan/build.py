@@ -42,6 +42,9 @@ class StudyPlan:
     shared_steps: list[str]
     """Steps that belong to no one run."""
     report: str
+    file: str
+    altered: bool
+    """Whether `--set` changed it."""
     partial: bool
     """Whether `--only` left some of its runs out."""
 
@@ -58,8 +61,8 @@ class Plan:
     steps: dict[str, Step] = field(default_factory=dict)
     """By key, each after its inputs."""
     needs: dict[str, Need] = field(default_factory=dict)
-    locations: dict[str, list[str]] = field(default_factory=dict)
-    """Where the files with each digest were found."""
+    locations: dict[str, list[list[str]]] = field(default_factory=dict)
+    """Each place where the files with a digest were found."""
     plugins: dict[str, str] = field(default_factory=dict)
     """Likewise for plug-ins' files."""
     hub_models: dict[str, str] = field(default_factory=dict)
@@ -116,6 +119,8 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun]) -> StudyPlan:
         [_run_plan(study, run, owned[run.id]) for run in runs],
         [*dict.fromkeys(prepared), tables.key, report.key],
         report.key,
+        str(study.document.path.resolve()),
+        altered=bool(study.document.overridden),
         partial=bool(study.only),
     )
 

@@ -21,7 +21,7 @@ def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitNam
     commit = None
     if name.startswith((".", "/", "~")) or any((base / name).is_dir() for base in document.bases(where)):
         version = sources.pin_files(document, where, [name])
-        source, location = {"hub_folder": version}, sources.locations.get(version, [name])[0]
+        source, location = {"hub_folder": version}, str((sources.paths(document, where, [name]) or [Path(name)])[0])
     else:
         version = commit = pin_hub(sources, document, where, name, "dataset")
         location = split_revision(name)[0]

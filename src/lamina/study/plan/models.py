@@ -100,7 +100,8 @@ def _hf(config: Config, name: str, sources: Sources) -> _Source:
     is_path = name.startswith((".", "/", "~")) or split_revision(name)[0].count("/") > 1
     if is_path or any((base / written).exists() for base in config.document.bases(where)):
         pinned = sources.pin_files(config.document, where, [name])
-        about = _about_folder(config, Path(sources.locations[pinned][0])) if pinned in sources.locations else None
+        found = sources.paths(config.document, where, [name])
+        about = _about_folder(config, found[0]) if found else None
         words = str(about["model_type"]) if about else "folder"
     else:
         commit, pinned = pin_hub(sources, config.document, where, name, "model"), split_revision(name)[0]

@@ -36,7 +36,7 @@ def plan_runs(study: Study, sources: Sources) -> list[PlannedRun]:
         run = _plan_run(config, study.axes, sources)
         alike.setdefault(run.id, []).append(run)
     check_cosine(study, [runs[0].subject.model for runs in alike.values()], sources)
-    return [_merge(runs, study.axes) for runs in alike.values()]
+    return [_merge(runs, study.axes, sources.notices) for runs in alike.values()]
 
 
 def plan_cache(config: Config, subject: Subject, split: Step, **changes: object) -> Step:
@@ -62,14 +62,22 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
             problem = f"the data set '{config.dataset_name}' has no {name} split; add the file, or cut one with `split`"
             raise config.document.error(config.place("cache", "splits"), problem)
     caches: dict[str, Step] = {name: plan_cache(config, subject, splits[name]) for name in reported}
-    run_id = make_id(subject.words, sorted(step.key for step in (*splits.values(), *caches.values())))
+    run_id = make_id(
+        subject.words, sorted(step.key for step in (*splits.values(), *caches.values())) + config.dataset.metrics
+    )
     return PlannedRun(run_id, config, config.levels(axes), (), splits, subject, caches)
 
 
-def _merge(runs: list[PlannedRun], axes: list[Axis]) -> PlannedRun:
+def _merge(runs: list[PlannedRun], axes: list[Axis], notices: list[str]) -> PlannedRun:
     """An axis has no effect on a run if all its values lead to that run."""
     levels = dict(runs[0].levels)
     for axis in axes:
         if len(seen := {run.levels[axis.name] for run in runs}) > 1 and seen >= {c.level for c in axis.choices}:
             levels[axis.name] = None
+        elif len(seen) > 1:
+            others = ", ".join(sorted(f"'{level}'" for level in seen - {levels[axis.name]}))
+            notice = (
+                f"on the axis '{axis.name}', {others} gives the same run as '{levels[axis.name]}', and is shown as it"
+            )
+            notices += [notice] if notice not in notices else []
     return replace(runs[0], levels=levels, aliases=[run.levels for run in runs[1:]])

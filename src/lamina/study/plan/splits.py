@@ -52,7 +52,7 @@ def _pin(config: Config, sources: Sources) -> Provided:
 def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], sources: Sources) -> dict[str, Any]:
     where = config.place("data", "files", split)
     digest = sources.pin_files(config.document, where, patterns)
-    paths = [Path(path) for path in sources.locations.get(digest, [])]
+    paths = sources.paths(config.document, where, patterns)
     # A digest holds only a file's last suffix. Where more of the name can change the rows, it goes into the id too.
     if config.dataset.reader:
         return {"files": digest, "names": [path.name for path in paths]}

@@ -143,4 +143,7 @@ class Analyses(Settings):
     @model_validator(mode="before")
     @classmethod
     def _bare_key_means_defaults(cls, values: Any) -> Any:
-        return {key: {} if v is None else v for key, v in values.items()} if isinstance(values, dict) else values
+        """A bare key, or `true`, asks for an analysis with its defaults; `false` switches it off."""
+        if not isinstance(values, dict):
+            return values
+        return {key: {} if v is None or v is True else v for key, v in values.items() if v is not False}

@@ -77,7 +77,11 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 hint = "nest the keys; dots belong in `grid`" if "." in key else suggest(key, cls.model_fields)
                 raise PydanticCustomError("unknown_key", "unknown key; {hint}", {"key": key, "hint": hint})
-        return values
+        if not isinstance(values, dict):
+            return values
+        # A section whose lines are all commented out reads as null.
+        sections = {key for key, field in cls.model_fields.items() if isinstance(field.default, Settings | dict | list)}
+        return {key: value for key, value in values.items() if value is not None or key not in sections}
 
     def unused(self) -> set[str]:
         """The keys that have no effect, given the other settings."""

@@ -1,9 +1,9 @@
 """`datasets.NAME`."""
 
 import codecs
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lamina.registry import BUILTINS, READERS, TASKS
 from lamina.study.schema.base import Count, Label, Natural, Settings, Several, Share, SplitName, Unordered, named_in
@@ -28,6 +28,11 @@ def _codec(name: str) -> str:
     except LookupError:
         raise ValueError(f"unknown encoding '{name}'; use one of Python's names, such as cp1251 or shift_jis") from None
     return codecs.lookup(name).name
+
+
+def _without_nulls(limits: Any) -> Any:
+    """So that an axis of limits can hold null, for all rows."""
+    return {split: rows for split, rows in limits.items() if rows is not None} if isinstance(limits, dict) else limits
 
 
 class Split(Settings):
@@ -74,7 +79,7 @@ class Dataset(Settings):
     """The column of labels, by name or by index from 0. Inferred where there is no doubt."""
     split: Split = Split()
     """How to cut missing splits."""
-    limit: dict[SplitName, Count] = {}
+    limit: Annotated[dict[SplitName, Count], BeforeValidator(_without_nulls)] = {}
     """For each split, use only its first N rows, after any cut; for language modelling, its first N windows."""
     max_length: Count | None = None
     """The most tokens of a text that a model is given; for language modelling, the length of a window."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from lamina.store.layout import RESERVED_NAMES
 from lamina.study.schema.analyses import Analyses
@@ -40,9 +40,3 @@ class StudyFile(Settings):
     """What jobs ask for."""
     plugins: dict[Label, str] = {}
     """Names for your own functions, each `file.py:function`. The file's content enters the ids of steps that use it."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty_sections(cls, values: Any) -> Any:
-        """A section whose lines are all commented out reads as null."""
-        return {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}

@@ -1,6 +1,6 @@
 """`run.train`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -16,7 +16,7 @@ class Train(Settings):
     weighting: Annotated[str, named_in(WEIGHTINGS)] = "linear"
     """The layers' weights in the aligned loss. No effect on `standard`."""
     epochs: Count | None = None
-    """Passes over the training rows."""
+    """Passes over the training rows; 10 if neither this nor `steps` is given."""
     steps: Count | None = None
     """Optimiser steps."""
     batch_size: Count = 64
@@ -37,6 +37,12 @@ class Train(Settings):
     """Of the forward pass; weights stay float32. `auto` is bfloat16 on a GPU that has it, and float32 elsewhere."""
     augment: Unordered[Annotated[str, named_in(AUGMENTATIONS)]] = []
     """Random changes to training images."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ten_epochs_unless_told(cls, values: Any) -> Any:
+        untold = isinstance(values, dict) and values.get("epochs") is None and values.get("steps") is None
+        return values | {"epochs": 10} if untold else values
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
