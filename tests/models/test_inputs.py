@@ -106,3 +106,9 @@ def test_resnet18_on_small_images_is_the_usual_cifar_network(args, count, side):
     network = build_network(Model(timm="resnet18", pretrained=False, args=args), shape, 0)
     assert sum(parameter.numel() for parameter in network.model.parameters()) == count
     assert network.model.embed(network.example()).hidden.shape[-1] == side
+
+
+def test_args_decide_the_channels_and_the_size_before_the_data_does():
+    settings = Model(**TINY_VIT | {"args": TINY_VIT["args"] | {"in_chans": 3, "img_size": 12}})
+    network = build_network(settings, Shape(CLASSES, 1, [8, 8]), 0)
+    assert network.preprocess([np.zeros((8, 8, 1), np.uint8)])["pixels"].shape == (1, 3, 12, 12)

@@ -1,5 +1,6 @@
 """Published models on real data, against figures that were computed without lamina."""
 
+import io
 import json
 
 import numpy as np
@@ -73,6 +74,20 @@ def test_a_timm_resnet_gets_its_published_preprocessing_and_classes():
         ours = network.model(network.preprocess([np.asarray(image) for image in images]))
         theirs = own(torch.stack([transform(image) for image in images]))
     torch.testing.assert_close(ours[:, :3], theirs[:, [281, 386, 340]], atol=1e-4, rtol=1e-4)
+
+
+def test_a_published_timm_model_has_timm_s_own_loss(lab):
+    import timm
+    from PIL import Image
+
+    name, file = "resnet18", DATA / "imagenet-val-500" / "validation.parquet"
+    losses = curve(run(lab, {"files": {"test": str(file)}, "limit": {"test": 8}}, {"timm": name}), "loss")
+    own, rows = timm.create_model(name, pretrained=True).eval(), pl.read_parquet(file).head(8)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(own))
+    pixels = torch.stack([transform(Image.open(io.BytesIO(cell["bytes"])).convert("RGB")) for cell in rows["image"]])
+    with torch.no_grad():
+        expected = torch.nn.functional.cross_entropy(own(pixels), torch.tensor(rows["label"].to_list()))
+    assert losses[-1] == pytest.approx(float(expected), abs=1e-4)
 
 
 @pytest.mark.parametrize(

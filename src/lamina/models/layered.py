@@ -83,7 +83,8 @@ class LayeredModel(nn.Module, ABC):
     def __init_subclass__(cls) -> None:
         """A family's methods need not know of `State.layer`, nor of a classifier per layer."""
         super().__init_subclass__()
-        for name, wrap in {"embed": _at_layer_zero, "block": _at_its_layer, "readout": _with_own_classifier}.items():
+        wrappers: dict[str, Any] = {"embed": _at_layer_zero, "block": _at_its_layer, "readout": _with_own_classifier}
+        for name, wrap in wrappers.items():
             if name in vars(cls):
                 setattr(cls, name, functools.wraps(vars(cls)[name])(wrap(vars(cls)[name])))
 

@@ -20,7 +20,7 @@ def create(blueprint: Blueprint, args: Mapping[str, Any]) -> Any:
         raise InputError(f"'{settings.timm}': `num_classes` differs from the data's {count}; remove it")
     given: dict[str, Any] = {"num_classes": count}
     if not settings.published:
-        given["in_chans"] = blueprint.shape.channels
+        given["in_chans"] = args.get("in_chans", blueprint.shape.channels)
     elif (published := timm.get_pretrained_cfg(settings.timm)) and published.num_classes:
         given = {"num_classes": published.num_classes}
     if blueprint.fetch and blueprint.origin.commit:
