@@ -52,6 +52,7 @@ def named_in(registry: Registry) -> AfterValidator:
             raise InputError(f"'{name}' is both a plug-in and a built-in {registry.noun}; rename the plug-in")
         return plugins.get(name) or Registry(registry.noun, {**registry.entries, **plugins}).check(name)
 
+    check.names = tuple(registry.entries)  # type: ignore[attr-defined]  # For the reference page.
     return AfterValidator(check)
 
 
