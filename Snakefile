@@ -26,6 +26,7 @@ include: "workflow/rules/train.smk"
 include: "workflow/rules/cache.smk"
 include: "workflow/rules/analyse.smk"
 include: "workflow/rules/stitch.smk"
+include: "workflow/rules/exits.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/track.smk"
 

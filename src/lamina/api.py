@@ -3,13 +3,16 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lamina.errors import InputError
 from lamina.measures import ArraySource, Source, as_source, compare
 from lamina.measures.kinds import Choice
 from lamina.measures.summary import Array
 from lamina.measures.variability import variability as variability_of
+
+if TYPE_CHECKING:
+    from lamina.exits.predictor import Predictor
 
 
 def similarity(
@@ -53,6 +56,17 @@ def variability(a: Any, labels: Any, *, layers: Sequence[int] | None = None) -> 
     Bad input raises `ValueError`. An undefined value is NaN, with a `MeasureWarning` that says why.
     """
     return variability_of(open_features(a, layers), labels)
+
+
+def load(folder: str | os.PathLike[str]) -> "Predictor":
+    """The model that `lamina export` saved, with its preprocessing, class names and any exit threshold, on the CPU.
+
+    Nothing is downloaded, and no code in the folder runs. Bad input raises `ValueError`.
+    """
+    from lamina.exits.export import read_export
+    from lamina.exits.predictor import Predictor
+
+    return Predictor(read_export(Path(folder).expanduser().absolute()))
 
 
 def open_features(features: Any, layers: Sequence[int] | None = None) -> Source:

@@ -133,6 +133,16 @@ AUGMENTATIONS = Registry(
     },
 )
 
+EXIT_RULES = Registry(
+    "exit rule",
+    {
+        "confidence": "lamina.exits.rules:CONFIDENCE",
+        "margin": "lamina.exits.rules:MARGIN",
+        "entropy": "lamina.exits.rules:ENTROPY",
+        "patience": "lamina.exits.rules:PATIENCE",
+    },
+)
+
 SELECTION_SCORES = Registry("score", {"variability": "lamina.measures.variability:variability"})
 
 STITCH_FITS = Registry("fit", {"least-squares": "lamina.stitching.least_squares:fit_least_squares"})

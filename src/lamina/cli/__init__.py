@@ -6,6 +6,7 @@ import typer
 
 import lamina
 from lamina.cli.clean import clean
+from lamina.cli.export import export
 from lamina.cli.init import init
 from lamina.cli.inspect import inspect
 from lamina.cli.run import run, status
@@ -16,7 +17,7 @@ from lamina.launch.summary import print_error
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (run, status, init, inspect, ui, clean):
+for _command in (run, status, export, init, inspect, ui, clean):
     app.command()(_command)
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_file, load_model, save_model
 
 from lamina.errors import InputError
 from lamina.models.checkpoints import load_checkpoint
@@ -16,7 +16,16 @@ from lamina.store.records import read_record, write_record
 from lamina.study.architectures import FAMILIES, hf_family, timm_family
 from lamina.study.schema.model import Model
 
-__all__ = ["Network", "Origin", "Shape", "build_network", "load_trained", "save_trained"]
+__all__ = [
+    "Network",
+    "Origin",
+    "Shape",
+    "build_network",
+    "load_saved",
+    "load_trained",
+    "save_classifiers",
+    "save_trained",
+]
 
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
 CLASSIFIERS_FILE = "classifiers.safetensors"
@@ -47,25 +56,48 @@ def build_network(
 
 def save_trained(network: Network, folder: Path) -> None:
     save_model(network.model.network, str(folder / WEIGHTS_FILE))
-    if network.model.inner_classifiers:
-        save_model(network.model.inner_classifiers, str(folder / CLASSIFIERS_FILE))
+    save_classifiers(network.model, folder)
     write_record(folder / SHAPE_FILE, {**asdict(network.shape), "outputs": network.outputs})
+
+
+def save_classifiers(model: LayeredModel, folder: Path) -> None:
+    if model.inner_classifiers:
+        save_model(model.inner_classifiers, str(folder / CLASSIFIERS_FILE))
 
 
 def load_trained(settings: Model, folder: Path, origin: Origin = _HERE) -> Network:
     record = read_record(folder / SHAPE_FILE)
     outputs = record.pop("outputs", record["classes"])
     blueprint = Blueprint(settings, Shape(**record), origin)
+    network = _with_outputs(blueprint, outputs)
+    load_model(network.model.network, folder / WEIGHTS_FILE, strict=True)
+    return _checked(_with_classifiers(network, folder), blueprint)
+
+
+def load_saved(settings: Model, shape: Shape, outputs: list[str], folder: Path) -> Network:
+    """What `LayeredModel.save` wrote, where a library may have given the weights other names than it uses itself."""
+    blueprint = Blueprint(settings, shape, Origin(lambda _: folder))
+    network = _with_outputs(blueprint, outputs)
+    if mismatch := network.model.load_weights(load_file(folder / WEIGHTS_FILE)):
+        raise InputError(f"{folder / WEIGHTS_FILE} does not fit its model: {mismatch}; export the run again")
+    return _checked(_with_classifiers(network, folder), blueprint)
+
+
+def _with_outputs(blueprint: Blueprint, outputs: list[str]) -> Network:
+    """Ready for weights whose head has these outputs."""
     network = _construct(blueprint, seed=None)
     if network.model.classifiers:
         if output_count(network.model) != len(outputs):
             resize_head(network.model, outputs)
         network.model.name_outputs(outputs)
-    load_model(network.model.network, folder / WEIGHTS_FILE, strict=True)
+    return replace(network, has_trained_head=True, outputs=outputs)
+
+
+def _with_classifiers(network: Network, folder: Path) -> Network:
     if (folder / CLASSIFIERS_FILE).exists():
         network.model.separate_classifiers()
         load_model(network.model.inner_classifiers, folder / CLASSIFIERS_FILE, strict=True)
-    return _checked(replace(network, has_trained_head=True, outputs=outputs), blueprint)
+    return network
 
 
 def _construct(blueprint: Blueprint, seed: int | None) -> Network:

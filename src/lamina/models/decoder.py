@@ -3,6 +3,8 @@
 Blocks get no attention mask: padding is on the right, where a causal model never looks.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,6 +35,25 @@ class NextToken(HfModel):
         logits: Tensor = self.network(inputs["tokens"], use_cache=False).logits
         return logits
 
+    def cached_block(self, layer: int, state: State, cache: Any) -> State:
+        """As `block`, for tokens without padding that follow those in the library's KV cache, which they then join."""
+        new, seen = state.hidden.shape[1], cache.get_seq_length(layer - 1)
+        # Without a mask, SDPA takes several queries for the first of the text, and not for its last.
+        mask = state.hidden.new_ones(1, 1, new, seen + new, dtype=torch.bool).tril(seen) if seen and new > 1 else None
+        return self.block(layer, state, cache=cache, attention_mask=mask)  # type: ignore[call-arg]
+
+    def own_greedy(self, prompt: Tensor, length: int) -> list[int]:
+        """The library's greedy continuation of `[tokens]`, without the model's own stops and penalties."""
+        from transformers import GenerationConfig
+
+        net, own = self.network, self.network.generation_config
+        net.generation_config = GenerationConfig(do_sample=False, max_new_tokens=length, use_cache=True)
+        try:
+            tokens = net.generate(prompt[None], attention_mask=torch.ones_like(prompt)[None])
+        finally:
+            net.generation_config = own
+        return list(tokens[0, len(prompt) :].tolist())
+
 
 class LastToken(HfModel):
     auto_class = "AutoModelForSequenceClassification"
@@ -50,6 +71,12 @@ class LastToken(HfModel):
         # One text at a time: in a batch the library finds the last token by the padding's id, which may not exist.
         texts = (tokens[mask][None] for tokens, mask in zip(inputs["tokens"], inputs["mask"], strict=True))
         return torch.cat([self.network(text, use_cache=False).logits for text in texts])
+
+
+def places_of(inputs: Inputs) -> Tensor:
+    """`[1, tokens]`: where in the text the tokens are. They start it, unless the inputs hold `places`."""
+    tokens = inputs["tokens"]
+    return inputs["places"] if "places" in inputs else torch.arange(tokens.shape[1], device=tokens.device)[None]
 
 
 def text_context(inputs: Inputs) -> dict[str, Tensor]:

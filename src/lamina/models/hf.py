@@ -3,7 +3,10 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from lamina.errors import InputError, suggest
 from lamina.models.imagenet import with_synsets
@@ -44,6 +47,25 @@ class HfModel(LayeredModel):
     def name_outputs(self, classes: Sequence[str]) -> None:
         _name_outputs(self.network.config, classes)
         self.network.num_labels = len(classes)
+
+    @property
+    def blocks_config(self) -> Any:
+        """The part of the configuration that counts the blocks."""
+        return self.network.config
+
+    def cut(self, depth: int) -> dict[str, Any]:
+        if self.inner_classifiers and depth < self.depth and not self.classifiers:
+            # This layer's head is not the embedding, and loading must not make it so.
+            self.network.config.tie_word_embeddings = False
+            self.network.all_tied_weights_keys = {}
+        super().cut(depth)
+        self.blocks_config.num_hidden_layers = depth
+        return {}
+
+    def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
+        self.network.save_pretrained(folder, max_shard_size=2**62)
+        if preprocess is not None:
+            _as_processor(preprocess).save_pretrained(folder)
 
 
 def read_config(blueprint: Blueprint) -> Any:
@@ -159,6 +181,23 @@ def load_preprocess(blueprint: Blueprint, config: Any) -> Preprocess:
     mean, std = (own.processor.image_mean, own.processor.image_std) if own.processor.do_normalize else (0.0, 1.0)
     mean, std = ([values] if isinstance(values, int | float) else values for values in (mean, std))
     return ImagePreprocess((height, width), channels, mean, std).overridden(settings)
+
+
+def _as_processor(images: ProcessedImages | ImagePreprocess) -> Any:
+    """The library's own image processor, or else the one of its processors that comes nearest."""
+    from transformers import BitImageProcessor
+
+    if isinstance(images, ProcessedImages):
+        return images.processor
+    height, width = (int(side / (images.crop or 1)) for side in images.size)
+    return BitImageProcessor(
+        size={"shortest_edge": height} if height == width and not images.squash else {"height": height, "width": width},
+        resample=Image.Resampling[images.interpolation.upper()],
+        crop_size={"height": images.size[0], "width": images.size[1]},
+        image_mean=list(images.mean) * (images.channels // len(images.mean)),
+        image_std=list(images.std) * (images.channels // len(images.std)),
+        do_convert_rgb=images.channels == 3,
+    )
 
 
 def _load(auto_class: str, blueprint: Blueprint, what: str, **options: Any) -> Any:

@@ -5,9 +5,11 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, cast
 
 import torch
+from safetensors.torch import save_model
 from torch import Tensor, nn
 
 from lamina.errors import InputError
@@ -188,6 +190,21 @@ class LayeredModel(nn.Module, ABC):
 
     def name_outputs(self, classes: Sequence[str]) -> None:
         """Called when the classifiers' outputs have changed, for a library that keeps its own record of them."""
+
+    def cut(self, depth: int) -> dict[str, Any]:
+        """Make layer `depth` the last, with that layer's classifiers. Returns the `args` that build such a network."""
+        if self.inner_classifiers and depth < self.depth:
+            own = cast(nn.ParameterList, self.inner_classifiers[depth - 1])
+            for linear, weight in zip(self._output_layers(), own, strict=True):
+                linear.weight = weight
+        self.inner_classifiers = nn.ModuleList()
+        first = self.blocks[0]
+        del next(module for module in self.network.modules() if next(module.children(), None) is first)[depth:]
+        return {"depth": depth}
+
+    def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
+        """As model.safetensors, with whatever else the model's library needs to load it and prepare its images."""
+        save_model(self.network, str(folder / "model.safetensors"))
 
     def states(self, state: State, after: int = 0, until: int | None = None) -> Iterator[State]:
         """Given layer `after`, each later layer up to `until`, or the last."""

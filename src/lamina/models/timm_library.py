@@ -1,6 +1,7 @@
 """What the families of timm share: creating a model, and the preprocessing that its weights were published with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError
@@ -42,6 +43,21 @@ def as_network(model: LayeredModel, blueprint: Blueprint, size: tuple[int, int],
         outputs = _outputs(about)
     trained = blueprint.fetch and bool(outputs)
     return Network(model, preprocess.overridden(blueprint.settings.preprocess), blueprint.shape, trained, None, outputs)
+
+
+def save_for_timm(network: Any, folder: Path, images: ImagePreprocess, outputs: Sequence[str], **args: Any) -> None:
+    """For `timm.create_model("local-dir:FOLDER", pretrained=True)`. `args` are those changed since it was created."""
+    from timm.models._hub import save_for_hf
+
+    data = {
+        "input_size": (images.channels, *images.size),
+        "mean": tuple(images.mean),
+        "std": tuple(images.std),
+        "interpolation": images.interpolation,
+        "crop_pct": images.crop or 1.0,
+        "crop_mode": "squash" if images.squash else "center",
+    }
+    save_for_hf(network, folder, {"label_names": list(outputs)}, args, safe_serialization=True, data_config=data)
 
 
 def _outputs(about: Mapping[str, Any]) -> list[str]:

@@ -1,9 +1,11 @@
 """From text to a network's input. Padding is always on the right, and is told by length, never by a token's id."""
 
+import copy
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -95,6 +97,21 @@ class Tokenizer:
             if at_least and (count := count + len(part)) >= at_least:
                 break
         return self._checked(np.concatenate(parts))
+
+    def endings(self, texts: Sequence[str], max_length: int | None) -> Encoded:
+        """The last tokens of each text, without special ones, as a language model's windows hold them."""
+        whole = [self.stream(text) for text in texts]
+        parts = [tokens[-self.length(max_length) :] for tokens in whole]
+        tokens, lengths = np.concatenate(parts), np.array([len(part) for part in parts], np.int64)
+        truncated = sum(len(part) < len(all_of_it) for part, all_of_it in zip(parts, whole, strict=True))
+        zeros = np.zeros(len(tokens), np.int8)
+        return Encoded(tokens, zeros, zeros.astype(np.bool_), lengths, np.cumsum(lengths) - lengths, truncated)
+
+    def save(self, folder: Path, max_length: int | None) -> None:
+        """For the library, which then truncates at `max_length`."""
+        library = copy.deepcopy(self.library)
+        library.model_max_length = self.length(max_length)
+        library.save_pretrained(folder)
 
     def example(self) -> Inputs:
         """Two texts of different lengths, for checking a model."""

@@ -12,6 +12,7 @@ import matplotlib
 import polars as pl
 
 from lamina.report.figures.canvas import STYLE, Chart
+from lamina.report.figures.exits import exit_charts, generation_charts
 from lamina.report.figures.layers import layer_charts
 from lamina.report.figures.similarity import similarity_charts
 from lamina.report.figures.stitching import stitching_charts
@@ -24,6 +25,8 @@ SECTIONS = {
     "Layer by layer": layer_charts,
     "Similarity": similarity_charts,
     "Stitching": stitching_charts,
+    "Early exit": exit_charts,
+    "Generated text": generation_charts,
     "Training": training_charts,
 }
 

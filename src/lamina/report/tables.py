@@ -48,6 +48,30 @@ COLUMNS: dict[str, dict[str, Any]] = {
         "penalty": _REAL,
         "unit": _TEXT,
     },
+    "exits": {
+        **dict.fromkeys(("run", "split", "rule"), _TEXT),
+        **dict.fromkeys(("threshold", "risk_bound", "accuracy", "disagreement", "mean_layer", "speedup_layers"), _REAL),
+        "calibration_rows": _WHOLE,
+    },
+    "timing": {
+        **dict.fromkeys(("run", "rule"), _TEXT),
+        "threshold": _REAL,
+        **dict.fromkeys(("rows", "batch_size"), _WHOLE),
+        **dict.fromkeys(("seconds_full", "seconds", "speedup_layers", "speedup_measured"), _REAL),
+        "hardware": _TEXT,
+    },
+    "generation": {
+        **dict.fromkeys(("run", "split"), _TEXT),
+        **dict.fromkeys(("layer", "prompts"), _WHOLE),
+        **dict.fromkeys(("perplexity", "generated_perplexity", "diversity", "coherence"), _REAL),
+    },
+    "generated_text": {"run": _TEXT, "layer": _WHOLE, "prefix": _TEXT, "continuation": _TEXT},
+    "speculation": {
+        **dict.fromkeys(("run", "split"), _TEXT),
+        **dict.fromkeys(("layer", "draft", "prompts"), _WHOLE),
+        **dict.fromkeys(("acceptance", "identical", "seconds_plain", "seconds", "speedup_measured"), _REAL),
+        "hardware": _TEXT,
+    },
     "preprocessing": {"run": _TEXT, "preprocessing": _TEXT},
     "training": {"run": _TEXT, "step": _WHOLE, "metric": _TEXT, "value": _REAL},
 }
@@ -70,6 +94,11 @@ def gather_table(name: str, parts: Iterable[Mapping[str, Any]], results: Results
             labels = {key: pl.lit(label, _TEXT) for key, label in part["labels"].items() if key in columns}
             frames.append(pl.DataFrame(rows).with_columns(**labels))
     return pl.concat(frames, how="diagonal_relaxed")
+
+
+def with_measured_speed(exits: pl.DataFrame, timing: pl.DataFrame) -> pl.DataFrame:
+    keys = ["run", "rule", "threshold"]
+    return exits.join(timing.select(*keys, "speedup_measured"), on=keys, how="left", maintain_order="left")
 
 
 def with_plugin_labels(table: pl.DataFrame, labels: Mapping[str, str]) -> pl.DataFrame:

@@ -1,13 +1,21 @@
 """The tables of one study, as it is now planned."""
 
 from lamina.report.provenance import gather_provenance
-from lamina.report.tables import COLUMNS, gather_runs, gather_table, save_tables, with_plugin_labels
+from lamina.report.tables import (
+    COLUMNS,
+    gather_runs,
+    gather_table,
+    save_tables,
+    with_measured_speed,
+    with_plugin_labels,
+)
 from lamina.steps.job import Job
 
 
 def run(job: Job) -> None:
     runs, parts, results = job.settings["runs"], job.settings["parts"], job.frozen.results
     tables = {name: with_plugin_labels(gather_table(name, parts, results), job.settings["plugins"]) for name in COLUMNS}
+    tables["exits"] = with_measured_speed(tables["exits"], tables["timing"])
     save_tables(
         {"runs": gather_runs(runs, parts, results), **tables, **gather_provenance(runs, parts, results)}, job.out
     )

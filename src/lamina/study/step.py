@@ -24,6 +24,7 @@ class Kind:
 
 _RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images", "data.cuts")
 _MEASURES = ("steps.geometry", "measures", "activations", "data.prepared", "data.images")
+_DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL)
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data")),
@@ -33,6 +34,14 @@ KINDS = {
     "compare": Kind(costly=False, code=_MEASURES, asks_as="analyse"),
     "skip": Kind(costly=True, code=_RUNS_A_MODEL, asks_as="cache"),
     "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL)),
+    "exits": Kind(
+        costly=False, code=("exits.rules", "exits.calibration", "exits.scored", "activations"), asks_as="analyse"
+    ),
+    "timing": Kind(
+        costly=True, code=("exits.rules", "exits.inference", "exits.stopwatch", *_RUNS_A_MODEL), asks_as="cache"
+    ),
+    "generate": Kind(costly=True, code=("exits.text_quality", *_DECODES), asks_as="cache"),
+    "speculate": Kind(costly=True, code=("exits.stopwatch", *_DECODES), asks_as="cache"),
     "tables": Kind(costly=False, code=("report.tables", "report.provenance", "data.prepared")),
     "report": Kind(costly=False, code=("report", "study.titles")),
 }

@@ -51,6 +51,11 @@ class Windows(SplitExamples):
         self.name = f"{split.id}/{self.length}-token windows of {hashlib.sha256(self._tokens.data).hexdigest()[:16]}"
         self._skip, self._end = 0, len(self._tokens) - 1
 
+    @property
+    def tokens(self) -> NDArray[np.int32]:
+        """The whole text."""
+        return self._tokens
+
     def batch(self, rows: Indices) -> Batch:
         starts, last = self.ids[rows], len(self._tokens) - 1
         positions = np.arange(min(self.length - 1, last - starts.min()))

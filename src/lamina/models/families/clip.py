@@ -48,6 +48,10 @@ class ImageTower(Tower):
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.network.vision_model.encoder.layers)
 
+    @property
+    def blocks_config(self) -> Any:
+        return self.network.config.vision_config
+
     def embed(self, inputs: Inputs) -> State:
         tower = self.network.vision_model
         hidden = tower.pre_layrnorm(tower.embeddings(inputs["pixels"], interpolate_pos_encoding=True))

@@ -39,6 +39,13 @@ class Dinov2(HfModel):
         logits: Tensor = self.network(inputs["pixels"]).logits
         return logits
 
+    def cut(self, depth: int) -> dict[str, Any]:
+        # The configuration also names the last block, as a backbone's output.
+        config = self.network.config
+        config.stage_names = config.stage_names[: depth + 1]
+        config.set_output_features_output_indices(None, None)
+        return super().cut(depth)
+
 
 def build(blueprint: Blueprint) -> Network:
     config = configured(blueprint)

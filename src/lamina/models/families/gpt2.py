@@ -1,11 +1,11 @@
 """GPT-2 and DistilGPT2."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import nn
 
-from lamina.models.decoder import LastToken, NextToken, build_decoder, text_context
+from lamina.models.decoder import LastToken, NextToken, build_decoder, places_of, text_context
 from lamina.models.hf import HfModel
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
@@ -19,9 +19,11 @@ class Gpt2(HfModel):
         return list(self.body.h)
 
     def embed(self, inputs: Inputs) -> State:
-        body, tokens = self.body, inputs["tokens"]
-        places = torch.arange(tokens.shape[1], device=tokens.device)
-        return State(body.drop(body.wte(tokens) + body.wpe(places)), text_context(inputs))
+        body = self.body
+        return State(body.drop(body.wte(inputs["tokens"]) + body.wpe(places_of(inputs))), text_context(inputs))
+
+    def block(self, layer: int, state: State, **caching: Any) -> State:
+        return state.holding(self.blocks[layer - 1](state.hidden, **caching))
 
 
 class Gpt2Predictor(Gpt2, NextToken):

@@ -1,11 +1,11 @@
 """The Llama layout, which SmolLM2 and TinyLlama also have."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import nn
 
-from lamina.models.decoder import LastToken, NextToken, build_decoder, text_context
+from lamina.models.decoder import LastToken, NextToken, build_decoder, places_of, text_context
 from lamina.models.hf import HfModel
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
@@ -20,13 +20,13 @@ class Llama(HfModel):
 
     def embed(self, inputs: Inputs) -> State:
         hidden = self.body.embed_tokens(inputs["tokens"])
-        places = torch.arange(hidden.shape[1], device=hidden.device)[None]
+        places = places_of(inputs)
         cos, sin = (part.expand(len(hidden), -1, -1) for part in self.body.rotary_emb(hidden, places))
         return State(hidden, {**text_context(inputs), "cos": cos, "sin": sin})
 
-    def block(self, layer: int, state: State) -> State:
+    def block(self, layer: int, state: State, **caching: Any) -> State:
         rotation = state.context["cos"], state.context["sin"]
-        return state.holding(self.blocks[layer - 1](state.hidden, position_embeddings=rotation))
+        return state.holding(self.blocks[layer - 1](state.hidden, position_embeddings=rotation, **caching))
 
 
 class LlamaPredictor(Llama, NextToken):

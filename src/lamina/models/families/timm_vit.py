@@ -1,13 +1,14 @@
 """timm's ViT and DeiT: with a class token or average pooling, distilled, or with registers."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from lamina.models.layered import Inputs, LayeredModel, State
 from lamina.models.network import Blueprint, Network
-from lamina.models.timm_library import as_network, create
+from lamina.models.timm_library import as_network, create, save_for_timm
 
 
 class TimmViT(LayeredModel):
@@ -40,6 +41,9 @@ class TimmViT(LayeredModel):
 
     def name_outputs(self, classes: Sequence[str]) -> None:
         self.network.num_classes = len(classes)
+
+    def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
+        save_for_timm(self.network, folder, preprocess, outputs, depth=self.depth)
 
 
 def build(blueprint: Blueprint) -> Network:

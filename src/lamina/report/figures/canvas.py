@@ -47,6 +47,8 @@ class Line:
     colour: str
     curve: Curve
     dashes: str = "-"
+    marks: Sequence[tuple[float, float]] = ()
+    """Points to single out."""
 
 
 def seed_lines(rows: pl.DataFrame, layout: Layout, x: str) -> list[tuple[str, list[Line]]]:
@@ -94,6 +96,8 @@ def line_charts(
                 (legend[line.label],) = axes.plot(
                     curve.x, curve.mean, color=line.colour, linestyle=line.dashes, marker=marker, markersize=3
                 )
+                for x, y in line.marks:
+                    axes.plot(x, y, "D", color=line.colour, markersize=6, markeredgecolor="white", zorder=3)
             axes.set_xlabel(x_label)
             axes.grid(axis="y")
             if (place := axes.get_subplotspec()) and place.is_first_col():

@@ -11,6 +11,7 @@ from lamina.study.dotted import flatten
 from lamina.study.load import Study
 from lamina.study.plan.analyses import plan_analyses
 from lamina.study.plan.comparisons import plan_comparisons
+from lamina.study.plan.exits import plan_exits
 from lamina.study.plan.parts import Part, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
@@ -81,17 +82,21 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
     for study in studies:
         if any(other.name == study.file.name for other in plan.studies):
             raise InputError(f"{study.document.path}: another study is also named '{study.file.name}'; rename one")
-        plan.studies.append(_add_study(plan, study, plan_runs(study, sources)))
+        plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources))
     if not preview:
         sources.digests.save()
     return plan
 
 
-def _add_study(plan: Plan, study: Study, runs: list[PlannedRun]) -> StudyPlan:
+def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Sources) -> StudyPlan:
     check_overrides(study)
     plan.plugins |= {plugin.digest: str(plugin.path) for plugin in study.plugins}
     parts = _distinct(
-        [*(part for run in runs for part in _first_steps(run)), *(p for stage in ANALYSES for p in stage(study, runs))]
+        [
+            *(part for run in runs for part in _first_steps(run)),
+            *(p for stage in ANALYSES for p in stage(study, runs)),
+            *plan_exits(study, runs, sources),
+        ]
     )
     owned: dict[str, list[Part]] = {run.id: [] for run in runs}
     for part in parts:

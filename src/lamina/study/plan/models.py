@@ -1,6 +1,7 @@
 """Pinning a model to its content: digests for the user's files, and a commit for the Hub."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -94,11 +95,16 @@ def _own_timm(config: Config, name: str, sources: Sources) -> _Source:
     return _Source(name, {}, pin_hub(sources, config.document, where, f"timm/{name}", "model"))
 
 
-def _hf(config: Config, name: str, sources: Sources) -> _Source:
-    where, commit = ("models", config.model_name, "hf"), None
+def is_folder(name: str, bases: Iterable[Path]) -> bool:
+    """Whether a model's name means a folder, and not a Hub id."""
     written = Path(name).expanduser() if name.startswith("~/") else Path(name)
     is_path = name.startswith((".", "/", "~")) or split_revision(name)[0].count("/") > 1
-    if is_path or any((base / written).exists() for base in config.document.bases(where)):
+    return is_path or any((base / written).exists() for base in bases)
+
+
+def _hf(config: Config, name: str, sources: Sources) -> _Source:
+    where, commit = ("models", config.model_name, "hf"), None
+    if is_folder(name, config.document.bases(where)):
         pinned = sources.pin_files(config.document, where, [name])
         found = sources.paths(config.document, where, [name])
         about = _about_folder(config, found[0]) if found else None

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from lamina.registry import LAYER_MEASURES, MEASURES, SELECTION_SCORES, STITCH_FITS
 from lamina.study.schema.base import Count, Label, Positive, Settings, Several, Share, SplitName, Unordered, named_in
+from lamina.study.schema.exits import Exits, Generation, Speculation
 
 
 class Depth(Settings):
@@ -139,6 +140,12 @@ class Analyses(Settings):
     """Linear probes for every run."""
     stitching: Experiments[Stitching] = []
     """Stitching experiments."""
+    exits: Exits | None = None
+    """Early exit."""
+    generation: Generation | None = None
+    """Text from each layer of a language model."""
+    speculation: Speculation | None = None
+    """Self-speculative decoding."""
 
     @model_validator(mode="before")
     @classmethod

@@ -60,7 +60,7 @@ class Requests(Settings):
     train: TrainRequest = TrainRequest()
     """For training."""
     cache: Request = Request()
-    """For caching features, and for skipping blocks."""
+    """For caching features, skipping blocks, timing exits and generating text."""
     analyse: Request = Request()
     """For the analyses of one run, and for comparing two. Half of `memory` is the budget of the measures."""
     stitch: Request = Request()

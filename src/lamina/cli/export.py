@@ -1,0 +1,89 @@
+"""`lamina export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, ResultsOption, SetOption, load_studies
+from lamina.errors import InputError
+from lamina.launch.folder import freeze, results_at
+from lamina.launch.summary import OUT, print_warning
+from lamina.registry import EXIT_RULES
+from lamina.store.rows import read_rows
+from lamina.study.frozen import FrozenPlan
+from lamina.study.plan.exits import KEPT_BEST, kept_best
+from lamina.study.plan.export import run_to_export
+from lamina.study.plan.runs import PlannedRun
+from lamina.study.schema.exits import Exits
+from lamina.study.sources import Sources
+
+_CURE = "bring it up to date with `lamina run`, with the same --results and --set"
+
+
+def export(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder.")],
+    only: OnlyOption = None,
+    depth: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Cut after this layer. Default: the run's `effective_depth_relative`."),
+    ] = None,
+    risk: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="Keep all layers, and exit early, changing at most this share of predictions."),
+    ] = None,
+    rule: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The exit rule for --risk. Default: the study's only one, or `confidence`."),
+    ] = None,
+    results: ResultsOption = DEFAULT_RESULTS,
+    overrides: SetOption = None,
+) -> None:
+    """Save one run for use elsewhere: cut at a depth, or with early exit."""
+    _check_options(depth, risk, rule)
+    (loaded,) = load_studies([study], overrides, only)
+    frozen = freeze([loaded], results_at(results), preview=False)
+    run = run_to_export(loaded, Sources(frozen.results, provisional=False), with_exits=risk is not None)
+    _check_current(frozen, run)
+    # Only now, so that a refusal need not wait for torch.
+    from lamina.exits.export import check_unused
+    from lamina.steps.export import Promise, export_run
+
+    check_unused(out)
+    exits = loaded.file.analyses.exits or Exits()
+    rule = rule or (exits.rules[0] if len(exits.rules) == 1 else "confidence")
+    if risk and kept_best(run):
+        print_warning(KEPT_BEST)
+    how = Promise(rule, risk, exits.delta) if risk else depth or _effective_depth(frozen)
+    OUT.print(f"Saved {run.id} in {out}: {export_run(frozen, run, out, how)}.")
+
+
+def _check_options(depth: int | None, risk: float | None, rule: str | None) -> None:
+    if depth is not None and risk is not None:
+        raise InputError("give --depth or --risk, not both")
+    if risk is not None and not 0 < risk < 1:
+        raise InputError(f"--risk {risk:g}: give a share between 0 and 1, such as 0.05")
+    if rule is not None and EXIT_RULES.check(rule) and risk is None:
+        raise InputError("--rule applies only with --risk; add that, or remove it")
+
+
+def _check_current(frozen: FrozenPlan, run: PlannedRun) -> None:
+    for step in filter(None, [run.subject.training, *run.caches.values()]):
+        status = frozen.statuses[step.key]
+        if status.state == "todo":
+            raise InputError(
+                f"the run is missing or stale in {frozen.results.root} ({step.kind}: {status.why}); {_CURE}"
+            )
+        if status.state == "outdated":
+            print_warning(f"{step.key} was made by other code; `lamina run --refresh outdated` would redo it")
+
+
+def _effective_depth(frozen: FrozenPlan) -> int:
+    key = next(key for key in frozen.plan.studies[0].runs[0].own_steps if frozen.plan.steps[key].kind == "analyse")
+    if (status := frozen.statuses[key]).state == "todo":
+        raise InputError(f"the run's effective depth is missing or stale ({status.why}); give --depth, or {_CURE}")
+    rows = read_rows(frozen.results.step(key).path, "runs")
+    if rows is None or not (depth := rows.to_pylist()[0].get("effective_depth_relative")):
+        raise InputError("the run has no accuracy by layer, and so no effective depth; give --depth")
+    return int(depth)

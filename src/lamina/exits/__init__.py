@@ -1,0 +1,1 @@
+"""Leaving a network early: rules, calibration, inference, decoding and export."""

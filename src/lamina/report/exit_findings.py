@@ -1,0 +1,75 @@
+"""What the tables of early exit and self-speculation say."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from lamina.report.curves import of_runs
+from lamina.report.figures.exits import parameters_of
+from lamina.report.groups import Layout
+from lamina.report.tables import Tables
+
+EXIT_HEADER = ["Setting", "Parameters", "Rule", "Risk bound", "Accuracy", "Changed", "By layers", "Measured"]
+_UNCALIBRATED = 0.01
+
+
+def exit_rows(tables: Tables, layout: Layout) -> Iterator[list[str]]:
+    """The calibrated thresholds, as means over seeds."""
+    for group in layout.groups:
+        for row in _pooled(of_runs(tables["exits"], group.runs).drop_nulls("risk_bound"), "rule", "risk_bound"):
+            setting = [group.title, parameters_of(group, tables), row["rule"], f"{row['risk_bound']:g}"]
+            speeds = [_times(row["speedup_layers"]), _times(row["speedup_measured"])]
+            yield [*setting, f"{row['accuracy']:.3f}", f"{row['disagreement']:.3f}", *speeds]
+
+
+def exit_sentences(tables: Tables, layout: Layout) -> Iterator[str]:
+    exits = tables["exits"]
+    for (risk,), rows in exits.drop_nulls("risk_bound").sort("risk_bound").group_by("risk_bound", maintain_order=True):
+        points = [(row, group) for group in layout.groups for row in _pooled(of_runs(rows, group.runs), "rule")]
+        best, group = max(points, key=lambda point: point[0]["speedup_layers"])
+        if rows["threshold"].is_null().all():
+            yield f"No exit threshold could be calibrated for a risk bound of {risk:g}; the notices say why."
+            continue
+        measured = f" and {_times(best['speedup_measured'])} in measured time" if best["speedup_measured"] else ""
+        yield (
+            f"Under a risk bound of {risk:g}, early exit gains most for {group.title} with the {best['rule']} rule: "
+            f"{_times(best['speedup_layers'])} by the count of layers{measured}, with accuracy {best['accuracy']:.3f} "
+            f"and {best['disagreement']:.1%} of predictions changed."
+        )
+    if exits["risk_bound"].is_null().all():
+        yield from _sweep_sentence(exits, layout)
+    yield from _speculation_sentence(tables["speculation"], layout)
+
+
+def _sweep_sentence(exits: pl.DataFrame, layout: Layout) -> Iterator[str]:
+    points = [(row, g) for g in layout.groups for row in _pooled(of_runs(exits, g.runs), "rule", "threshold")]
+    if close := [point for point in points if point[0]["disagreement"] <= _UNCALIBRATED]:
+        best, group = max(close, key=lambda point: point[0]["speedup_layers"])
+        yield (
+            f"Changing at most {_UNCALIBRATED:.0%} of predictions, early exit reaches {_times(best['speedup_layers'])} "
+            f"by the count of layers, for {group.title} with the {best['rule']} rule. That threshold is picked on the "
+            "reported rows; `risk_bounds` calibrates one on others."
+        )
+
+
+def _speculation_sentence(speculation: pl.DataFrame, layout: Layout) -> Iterator[str]:
+    points = [(row, g) for g in layout.groups for row in _pooled(of_runs(speculation, g.runs), "layer")]
+    if points:
+        best, group = max(points, key=lambda point: point[0]["speedup_measured"])
+        yield (
+            f"Self-speculation is fastest for {group.title}, drafting from layer {best['layer']}: "
+            f"{best['acceptance']:.0%} of drafts are accepted, at {_times(best['speedup_measured'])} the speed of "
+            "plain decoding."
+        )
+
+
+def _pooled(rows: pl.DataFrame, *keys: str) -> list[dict[str, Any]]:
+    """Means over seeds. One that a seed lacks is null, since the others' mean would be of other runs than its row's."""
+    values = pl.selectors.float() - pl.selectors.by_name(*keys)
+    mean = pl.when(values.null_count() == 0).then(values.mean())
+    return rows.group_by(*keys, maintain_order=True).agg(mean).to_dicts()
+
+
+def _times(speedup: float | None) -> str:
+    return "" if speedup is None else f"{speedup:.2f}×"

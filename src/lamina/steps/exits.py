@@ -1,0 +1,53 @@
+"""One run's accuracy against depth under each exit rule, and its calibrated thresholds, from its caches alone."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from lamina.errors import Notice
+from lamina.exits.calibration import calibrate, why_unpromised
+from lamina.exits.rules import Policy, candidates
+from lamina.exits.scored import read_independent, read_scored
+from lamina.steps.job import Job
+from lamina.store.records import read_record
+from lamina.store.rows import write_rows
+from lamina.study.plan.exits import KEPT_BEST
+from lamina.study.schema.exits import Exits
+
+
+def run(job: Job) -> None:
+    options = Exits.model_validate({key: value for key, value in job.settings.items() if key in Exits.model_fields})
+    reported, about = read_scored(job.input("reported")), read_record(job.input("reported") / "cache.json")
+
+    def row(rule: str, policy: Policy | None, risk: float | None = None, rows: int | None = None) -> dict[str, Any]:
+        choice = {"rule": rule, "threshold": policy.threshold if policy else None, "risk_bound": risk}
+        return {"split": about["split"], **choice, **reported.outcome(policy), "calibration_rows": rows}
+
+    table = [row(rule, policy) for rule in options.rules for policy in candidates(rule, reported.depth)]
+    for rule, policy, risk, rows in _calibrated(job, options, about["task"]):
+        table.append(row(rule, policy, risk, rows))
+        outcome = reported.outcome(policy)
+        job.journal.metrics({f"exits/{rule}/risk_{risk:g}/{name}": value for name, value in outcome.items()})
+    write_rows(job.out, "exits", table)
+
+
+def _calibrated(job: Job, options: Exits, task: str) -> Iterator[tuple[str, Policy | None, float, int]]:
+    """Each rule's policy for each risk bound, with the number of rows behind it."""
+    rows = read_independent(job.input("calibration")) if "calibration" in job.step.inputs else None
+    notices = []
+    if rows and task == "language-modelling":
+        notices.append(
+            f"risk bounds rest on one token from each of {len(rows):,} validation windows, and take each window for "
+            "a document of its own; windows of one long document are not independent"
+        )
+    if job.settings.get("kept_best"):
+        notices.append(KEPT_BEST)
+    for rule in options.rules:
+        for risk in options.risk_bounds:
+            policy = calibrate(rows, rule, risk, options.delta) if rows else None
+            if policy is None:
+                why = why_unpromised(len(rows), rule, risk, options.delta) if rows else job.settings["uncalibrated"]
+                notices.append(f"no sample leaves early under a risk bound: {why}")
+            yield rule, policy, risk, len(rows or ())
+    for notice in dict.fromkeys(notices):
+        warnings.warn(notice, Notice, 1)
