@@ -21,7 +21,7 @@ def run(job: Job) -> None:
 
     def row(rule: str, policy: Policy | None, risk: float | None = None, rows: int | None = None) -> dict[str, Any]:
         choice = {"rule": rule, "threshold": policy.threshold if policy else None, "risk_bound": risk}
-        return {"split": about["split"], **choice, **reported.outcome(policy), "calibration_rows": rows}
+        return {"split": job.settings["split"], **choice, **reported.outcome(policy), "calibration_rows": rows}
 
     table = [row(rule, policy) for rule in options.rules for policy in candidates(rule, reported.depth)]
     for rule, policy, risk, rows in _calibrated(job, options, about["task"]):

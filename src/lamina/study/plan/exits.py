@@ -101,7 +101,7 @@ def _reported(run: PlannedRun) -> str:
 
 
 def _exit_parts(run: PlannedRun, exits: Exits) -> Iterator[Part]:
-    settings = {key: value for key, value in exits.identity().items() if key != "timing"}
+    settings = {key: value for key, value in exits.identity().items() if key != "timing"} | {"split": _reported(run)}
     roles = {"reported": _reported(run)}
     if not exits.risk_bounds:
         settings.pop("delta", None)
