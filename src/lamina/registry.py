@@ -111,6 +111,8 @@ OBJECTIVES = Registry(
     {
         "standard": "lamina.training.objectives:standard",
         "aligned": "lamina.training.objectives:aligned",
+        "alternating": "lamina.training.objectives:aligned",
+        "cosine": "lamina.training.objectives:cosine",
         "per-layer": "lamina.training.objectives:aligned",
     },
     takes_plugins=True,
@@ -121,6 +123,8 @@ WEIGHTINGS = Registry(
     {
         "linear": "lamina.training.weightings:linear",
         "uniform": "lamina.training.weightings:uniform",
+        "power": "lamina.training.weightings:power",
+        "exponential": "lamina.training.weightings:exponential",
     },
     takes_plugins=True,
 )
@@ -130,6 +134,8 @@ AUGMENTATIONS = Registry(
     {
         "crop": "lamina.training.augment:crop",
         "flip": "lamina.training.augment:flip",
+        "randaugment": "lamina.training.augment:randaugment",
+        "rotate": "lamina.training.augment:rotate",
     },
 )
 

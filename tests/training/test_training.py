@@ -41,7 +41,7 @@ def test_the_rate_warms_up_and_then_follows_its_schedule():
 def test_a_crop_is_a_shift_and_a_flip_is_a_mirror():
     pixels = torch.arange(1.0, 129).reshape(2, 1, 8, 8)
     chance = torch.tensor([[0.9, 0.5], [0.4, 0.0]])
-    cropped, flipped = augment.crop(pixels, chance), augment.flip(pixels, chance)
+    cropped, flipped = augment.crop(pixels, chance, None), augment.flip(pixels, chance, None)
     assert torch.equal(cropped[0, :, :-1], pixels[0, :, 1:])
     assert torch.equal(cropped[1, :, :, 1:], pixels[1, :, :, :-1])
     assert not cropped[0, :, -1].any()
@@ -59,7 +59,7 @@ def test_runs_that_differ_only_in_objective_start_alike_and_see_the_same_batches
     seen = {}
     for name, real in {"standard": objectives.standard, "aligned": objectives.aligned}.items():
 
-        def spy(model, task, batch, *rest, name=name, real=real):
+        def spy(model, task, batch, *rest, name=name, real=real, **options):
             first = seen.setdefault(name, [torch.cat([p.detach().flatten() for p in model.parameters()])])
             first.append(batch.inputs["pixels"])
             return real(model, task, batch, *rest)
@@ -86,7 +86,7 @@ def test_each_epoch_shows_every_training_row_once_and_no_held_out_row(lab, monke
 def test_the_aligned_loss_is_the_weighted_sum_of_the_shared_classifier_s_losses(lab, monkeypatch):
     pairs, real = [], OBJECTIVES.load("aligned")
 
-    def spy(model, task, batch, *rest):
+    def spy(model, task, batch, *rest, **options):
         net, outputs = model.network, []
         hooks = [block.register_forward_hook(lambda _, __, out: outputs.append(out)) for block in net.blocks]
         net(batch.inputs["pixels"])
@@ -128,7 +128,9 @@ def test_images_kept_on_the_device_give_the_same_batches(lab, monkeypatch):
 
     def resident(feed, start, device, threads):
         assert fits_on_device(feed.examples)
-        return real(replace(feed, examples=ResidentImages(feed.examples, device)), start, device, threads=3)
+        kept = ResidentImages(feed.examples, device)
+        kept.preprocess = feed.examples.preprocess
+        return real(replace(feed, examples=kept), start, device, threads=3)
 
     monkeypatch.setattr(Feed, "batches", resident)
     assert weights_of(lab, study, refresh=["train"]) == streamed

@@ -15,6 +15,7 @@ from lamina.training.checkpoint import Checkpoint
 from lamina.training.host import Host
 from lamina.training.loop import Trainer
 from lamina.training.team import ALONE, Team
+from lamina.training.validation import best_step
 
 CHECKPOINT_SECONDS = 600
 
@@ -44,7 +45,10 @@ def work(job: Job, team: Team) -> None:
     if not team.leads:
         return
     save_trained(network, job.out)
-    summary = {"train_seconds": progress.seconds, "parameters": sum(p.numel() for p in network.model.parameters())}
+    parameters = sum(parameter.numel() for parameter in network.model.parameters())
+    summary = {"train_seconds": progress.seconds, "parameters": parameters}
+    if settings.keep == "best":
+        summary["kept_step"] = best_step(progress.curves, task) or progress.step
     job.journal.metrics(summary)
     write_rows(job.out, "runs", [summary])
     rows = [

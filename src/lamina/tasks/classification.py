@@ -14,15 +14,27 @@ from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.examples import SplitExamples
 from lamina.tasks.rows import row_examples
+from lamina.tasks.softening import taught, teaching
 from lamina.tasks.task import Batch, Metrics, Scores, Task
 
 
 class Classification(Task):
+    merit = "accuracy"
+
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return row_examples(split, network)
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
-        return cross_entropy(model.readout(state), batch.labels)
+        logits, soft = model.readout(state), batch.softening
+        if soft.other_labels is None and soft.teacher is None:
+            return cross_entropy(logits, batch.labels, label_smoothing=soft.smoothing)
+        losses = cross_entropy(logits, batch.labels, label_smoothing=soft.smoothing, reduction="none")
+        if soft.other_labels is not None:
+            others = cross_entropy(logits, soft.other_labels, label_smoothing=soft.smoothing, reduction="none")
+            losses = torch.lerp(losses, others, soft.other_share)
+        if soft.teacher is not None and soft.teacher_share is not None:
+            losses = taught(losses, logits, teaching(model, soft.teacher), soft.teacher_share)
+        return losses.mean()
 
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         return score_logits(model.readout(state), batch.labels)

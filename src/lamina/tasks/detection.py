@@ -64,6 +64,8 @@ class Scenes(SplitExamples):
 
 
 class Detection(Task):
+    merit = "ap"
+
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return Scenes(split, network)
 

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from lamina.data.source import Indices
 from lamina.errors import InputError
 from lamina.models.layered import Inputs
 from lamina.models.network import Network
+from lamina.tasks.softening import Softening
 
 GPU_BATCH_SCALE = 8
 
@@ -27,10 +28,13 @@ class Batch:
     inputs: Inputs
     labels: Tensor
     sample_ids: Indices
+    softening: Softening = field(default_factory=Softening)
+    chance: Tensor | None = None
+    """A uniform number for each label, where layers are sampled. Training adds these two on the device."""
 
     def to(self, device: torch.device) -> "Batch":
         inputs = {name: to_device(value, device) for name, value in self.inputs.items()}
-        return Batch(inputs, to_device(self.labels, device), self.sample_ids)
+        return replace(self, inputs=inputs, labels=to_device(self.labels, device))
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -44,6 +44,8 @@ class CaptionedImages(ImageExamples):
 
 
 class ImageText(Task):
+    merit = "retrieval"
+
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return CaptionedImages(split, network)
 

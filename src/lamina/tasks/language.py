@@ -25,6 +25,7 @@ from lamina.models.network import Network
 from lamina.tasks.classification import accuracy_and_loss, score_logits
 from lamina.tasks.examples import SplitExamples
 from lamina.tasks.rows import BATCH_TOKENS, tokenizer_of
+from lamina.tasks.softening import taught, teaching
 from lamina.tasks.task import Batch, Metrics, Scores, Task
 
 IGNORED = -100
@@ -92,12 +93,29 @@ class LanguageModelling(Task):
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
         """Each chunk's logits are made again in the backward pass, or a sum over layers would hold them all."""
+        soft, kept = batch.softening, batch.labels != IGNORED
 
-        def total(hidden: Tensor, labels: Tensor) -> Tensor:
-            return cross_entropy(model.readout(State(hidden, layer=state.layer)).float(), labels, reduction="sum")
+        def total(hidden: Tensor, labels: Tensor, teacher: Tensor | None = None, share: Tensor | None = None) -> Tensor:
+            logits = model.readout(State(hidden, layer=state.layer)).float()
+            if teacher is None or share is None:
+                return cross_entropy(logits, labels, reduction="sum", label_smoothing=soft.smoothing)
+            losses = cross_entropy(logits, labels, reduction="none", label_smoothing=soft.smoothing)
+            return taught(losses, logits, teaching(model, State(teacher, layer=model.depth)), share).sum()
 
-        totals = [checkpoint(total, *chunk, use_reentrant=False) for chunk in chunks(state, batch)]
-        return torch.stack(totals).sum() / (batch.labels != IGNORED).sum()
+        parts = [state.hidden, batch.labels]
+        if soft.teacher is not None and soft.teacher_share is not None:
+            parts += [soft.teacher.hidden, soft.teacher_share * kept]
+        # Picking out the samples makes the host wait for a GPU, so there the rest go through the head and are ignored.
+        pieces = ((part[kept] if kept.is_cpu else part.flatten(0, 1)).split(CHUNK_TOKENS) for part in parts)
+        totals = [checkpoint(total, *chunk, use_reentrant=False) for chunk in zip(*pieces, strict=True)]
+        return torch.stack(totals).sum() / kept.sum()
+
+    def count(self, batch: Batch) -> int:
+        return int((batch.labels != IGNORED).sum())
+
+    def mean(self, values: Tensor, batch: Batch) -> Tensor:
+        kept = batch.labels != IGNORED
+        return values.masked_fill(~kept, 0).sum() / kept.sum()
 
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         parts = [score_logits(model.readout(State(h, layer=state.layer)), y) for h, y in chunks(state, batch)]

@@ -13,15 +13,21 @@ from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.examples import SplitExamples
 from lamina.tasks.rows import row_examples
+from lamina.tasks.softening import teaching
 from lamina.tasks.task import Batch, Metrics, Scores, Task
 
 
 class Regression(Task):
+    merit = "pearson"
+
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return row_examples(split, network)
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
-        return mse_loss(model.readout(state)[:, 0].float(), batch.labels)
+        targets, soft = batch.labels, batch.softening
+        if soft.teacher is not None and soft.teacher_share is not None:
+            targets = targets.lerp(teaching(model, soft.teacher)[:, 0], soft.teacher_share)
+        return mse_loss(model.readout(state)[:, 0].float(), targets)
 
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         estimate = model.readout(state)[:, 0].float()

@@ -29,13 +29,23 @@ class Task(ABC):
 
     unit = "share"
     """That of `error`."""
+    merit: str | None = None
+    """The metric by which `train.keep: best` chooses; higher is better. None leaves it to the loss."""
 
     @abstractmethod
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples: ...
 
     @abstractmethod
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
-        """The mean loss of the readout at this layer."""
+        """The mean loss of the readout at this layer, against the labels as the batch softens them."""
+
+    def count(self, batch: Batch) -> int:
+        """How many samples `loss` is the mean of."""
+        return len(batch.sample_ids)
+
+    def mean(self, values: Tensor, batch: Batch) -> Tensor:
+        """Over the samples, of one number for each of the model's features."""
+        return values.mean()
 
     @abstractmethod
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:

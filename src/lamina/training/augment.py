@@ -1,20 +1,37 @@
 """Random changes to a batch of images, `[rows, channels, height, width]`, on the device where it is.
 
-Each takes `chance`, `[rows, DRAWS]` of uniform numbers, so that a row's fate does not depend on how a batch is shared
-among processes.
+Each takes `chance`, `[rows, DRAWS]` of uniform numbers on the host, so that a row's fate does not depend on how a batch
+is shared among processes, and the `Range` of the pixels. What a move uncovers is filled with the mean colour.
 """
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import affine_grid, grid_sample, pad
+
+from lamina.tasks.examples import to_device
 
 DRAWS = 8
+ROTATION = 15
+"""The most, in degrees."""
+RAND_OPERATIONS, RAND_MAGNITUDE = 2, 9 / 30
 
 
-def crop(pixels: Tensor, chance: Tensor) -> Tensor:
-    """Shift each image by up to an eighth of its size (4 pixels of 32), filling with the mean colour."""
-    rows, _, height, width = pixels.shape
-    dy, dx = max(1, height // 8), max(1, width // 8)
+@dataclass(frozen=True)
+class Range:
+    """What black and white are after preprocessing, each `[channels, 1, 1]`."""
+
+    black: Tensor
+    white: Tensor
+
+
+def crop(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
+    """Shift each image by up to an eighth of its size (4 pixels of 32)."""
+    rows, __, height, width = pixels.shape
+    dy, dx, chance = max(1, height // 8), max(1, width // 8), to_device(chance, pixels.device)
     row, y, x = (torch.arange(size, device=pixels.device) for size in (rows, height, width))
     ys = (chance[:, 0] * (2 * dy + 1)).long().clamp(max=2 * dy)[:, None, None] + y[:, None]
     xs = (chance[:, 1] * (2 * dx + 1)).long().clamp(max=2 * dx)[:, None, None] + x
@@ -22,6 +39,73 @@ def crop(pixels: Tensor, chance: Tensor) -> Tensor:
     return padded[row[:, None, None], ys, xs].permute(0, 3, 1, 2).contiguous()
 
 
-def flip(pixels: Tensor, chance: Tensor) -> Tensor:
+def flip(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
     """Mirror each image, left to right, with probability one half."""
-    return torch.where(chance[:, 0, None, None, None] < 0.5, pixels.flip(-1), pixels)
+    return torch.where(to_device(chance, pixels.device)[:, 0, None, None, None] < 0.5, pixels.flip(-1), pixels)
+
+
+def rotate(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
+    """Turn each image about its centre, by up to `ROTATION` either way."""
+    return _warp(pixels, [_turn(ROTATION * (2 * draw - 1)) for draw in chance[:, 0].tolist()])
+
+
+def randaugment(pixels: Tensor, chance: Tensor, span: Range) -> Tensor:
+    """RandAugment (Cubuk et al. 2020), with torchvision's operations and default strength.
+
+    torchvision's own class draws once for a whole batch. Here each image draws, and those that drew alike go together.
+    """
+    pixels, operations = pixels.clone(), _operations(span)
+    for turn in range(RAND_OPERATIONS):
+        choices = (chance[:, turn].double() * 2 * len(operations)).long()
+        for choice in choices.unique().tolist():
+            rows = to_device((choices == choice).nonzero()[:, 0], pixels.device)
+            pixels[rows] = operations[choice // 2](pixels[rows], RAND_MAGNITUDE * (-1) ** choice)
+    return pixels
+
+
+_Operation = Callable[[Tensor, float], Tensor]
+"""From images and a strength between -1 and 1."""
+_Move = list[list[float]]
+"""`[2, 3]`: where a pixel comes from, given its x and y from the centre, in pixels."""
+
+
+def _operations(span: Range) -> list[_Operation]:
+    from torchvision.transforms.v2 import functional as vision
+
+    def in_colour(change: _Operation) -> _Operation:
+        black, extent = span.black, span.white - span.black
+        return lambda pixels, strength: black + extent * change(((pixels - black) / extent).clamp(0, 1), strength)
+
+    colours: list[_Operation] = [
+        lambda images, strength: vision.adjust_brightness(images, 1 + 0.9 * strength),
+        lambda images, strength: vision.adjust_saturation(images, 1 + 0.9 * strength),
+        lambda images, strength: vision.adjust_contrast(images, 1 + 0.9 * strength),
+        lambda images, strength: vision.adjust_sharpness(images, 1 + 0.9 * strength),
+        lambda images, strength: vision.posterize(images, 8 - round(4 * abs(strength))),
+        lambda images, strength: vision.solarize(images, 1 - abs(strength)),
+        lambda images, _: vision.autocontrast(images),
+        lambda images, _: vision.equalize(images),
+    ]
+    return [
+        lambda pixels, _: pixels,
+        lambda pixels, strength: _warp(pixels, [[[1, 0.3 * strength, 0], [0, 1, 0]]]),
+        lambda pixels, strength: _warp(pixels, [[[1, 0, 0], [0.3 * strength, 1, 0]]]),
+        lambda pixels, strength: _warp(pixels, [[[1, 0, round(0.45 * strength * pixels.shape[3])], [0, 1, 0]]]),
+        lambda pixels, strength: _warp(pixels, [[[1, 0, 0], [0, 1, round(0.45 * strength * pixels.shape[2])]]]),
+        lambda pixels, strength: _warp(pixels, [_turn(30 * strength)]),
+        *map(in_colour, colours),
+    ]
+
+
+def _turn(degrees: float) -> _Move:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return [[cos, -sin, 0], [sin, cos, 0]]
+
+
+def _warp(pixels: Tensor, moves: list[_Move]) -> Tensor:
+    """One move for each image, or one for all."""
+    rows, _, height, width = pixels.shape
+    # The grid runs from -1 to 1 along both sides, which would skew a turn of an image that is not square.
+    half = torch.tensor([width / 2, height / 2, 1])
+    theta = to_device(torch.tensor(moves) * half / half[:2, None], pixels.device).expand(rows, 2, 3)
+    return grid_sample(pixels, affine_grid(theta, list(pixels.shape), align_corners=False), align_corners=False)

@@ -1,4 +1,7 @@
-"""The batch of each step. It depends on the seed and the step's number alone, never on the objective or the model."""
+"""The batch of each step. It depends on the seed and the step's number alone, never on the objective or the model.
+
+Whatever is drawn for a row is drawn for its place in the whole batch, and so is the same however that is divided.
+"""
 
 import functools
 import math
@@ -6,6 +9,7 @@ import random
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,12 +19,22 @@ from lamina.registry import AUGMENTATIONS
 from lamina.study.schema.train import Train
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import to_device
-from lamina.tasks.task import Batch, Examples
-from lamina.training.augment import DRAWS
+from lamina.tasks.rows import ImageExamples
+from lamina.tasks.softening import Softening
+from lamina.tasks.task import Batch, Examples, Task
+from lamina.training.augment import DRAWS, Range
 from lamina.training.resident import ResidentImages, fits_on_device
 from lamina.training.team import ALONE, Team
 
-_ORDER, _AUGMENT, _NOISE = range(3)
+_ORDER, _AUGMENT, _NOISE, _MIXUP, _LAYERS = range(5)
+
+
+class Pass(NamedTuple):
+    """A part of a step's batch that goes through the model at once."""
+
+    batch: Batch
+    factor: float
+    """On its loss, so that the sum over passes, averaged over the team, is the whole batch's loss."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,7 @@ class Feed:
     """Each epoch shows every row once, in a new order; its last batch may be short. Steps count from 0."""
 
     examples: Examples
+    task: Task
     settings: Train
     seed: int
     team: Team = ALONE
@@ -47,22 +62,28 @@ class Feed:
         size = self.settings.batch_size
         return _order(self.seed, epoch, len(self.examples))[position * size :][:size]
 
-    def batches(self, start: int, device: torch.device, threads: int = 1) -> Iterator[tuple[Batch, float]]:
-        """This process's part of each batch, and the factor on its loss that makes the team's mean the batch's."""
+    def batches(self, start: int, device: torch.device, threads: int = 1) -> Iterator[list[Pass]]:
+        """This process's passes at each step."""
         resident = device.type == "cuda" and fits_on_device(self.examples)
         examples = ResidentImages(self.examples, device) if resident else self.examples
+        span = _range_of(cast(ImageExamples, self.examples), device) if self.settings.augment else None
 
-        def read(step: int) -> tuple[Batch, Indices, float]:
-            rows = self.rows(step)
-            mine = np.arange(len(rows))[self.team.rank :: self.team.size]
-            factor = len(mine) * self.team.size / len(rows)
-            # A process with no row must still take part in the backward pass.
-            mine = mine if len(mine) else np.arange(1)
-            return examples.batch(rows[mine]), mine, factor
+        def read(step: int) -> list[tuple[Batch, Indices, int]]:
+            rows, parts = self.rows(step), []
+            for places in self._places(len(rows)):
+                # A process with no row must still take part in the backward pass.
+                shown = places if len(places) else np.arange(1)
+                batch = examples.batch(rows[shown])
+                parts.append((batch, shown, self.task.count(batch) if len(places) else 0))
+            return parts
 
         steps = range(start, self.steps)
-        for step, (batch, mine, factor) in zip(steps, ahead(read, steps, 1 if resident else threads), strict=True):
-            yield self._augmented(batch.to(device), step, mine), factor
+        for step, parts in zip(steps, ahead(read, steps, 1 if resident else threads), strict=True):
+            total = self.team.sum(sum(count for _, _, count in parts))
+            yield [
+                Pass(self._for_training(batch.to(device), step, places, span), count * self.team.size / total)
+                for batch, places, count in parts
+            ]
 
     def seed_noise(self, step: int, device: torch.device) -> None:
         """Dropout, and whatever a plug-in draws, starts anew at each step. So a resumed run draws the same."""
@@ -73,17 +94,37 @@ class Feed:
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _augmented(self, batch: Batch, step: int, mine: Indices) -> Batch:
-        if not self.settings.augment:
-            return batch
-        pixels = batch.inputs["pixels"]
-        for name in self.settings.augment:
+    def _places(self, rows: int) -> list[Indices]:
+        """Those of the batch that each of this process's passes takes. Mixup's pairs stay together."""
+        groups, team = np.arange(rows) // (2 if self.settings.mixup else 1), self.team
+        parts = team.size * min(self.settings.accumulate, math.ceil((groups[-1] + 1) / team.size))
+        return [np.flatnonzero(groups % parts == part) for part in range(team.rank, parts, team.size)]
+
+    def _for_training(self, batch: Batch, step: int, places: Indices, span: Range | None) -> Batch:
+        settings, inputs, labels = self.settings, dict(batch.inputs), batch.labels
+        softening, chance = Softening(settings.label_smoothing), None
+        for name in settings.augment:
             stream = np.random.default_rng([self.seed, _AUGMENT, step, zlib.crc32(name.encode())])
-            chance = torch.from_numpy(stream.random((self.settings.batch_size, DRAWS), dtype=np.float32)[mine])
-            pixels = AUGMENTATIONS.load(name)(pixels, to_device(chance, pixels.device))
-        return replace(batch, inputs={**batch.inputs, "pixels": pixels})
+            draws = torch.from_numpy(stream.random((settings.batch_size, DRAWS), dtype=np.float32)[places])
+            inputs["pixels"] = AUGMENTATIONS.load(name)(inputs["pixels"], draws, span)
+        if settings.mixup:
+            share = float(np.random.default_rng([self.seed, _MIXUP, step]).beta(settings.mixup, settings.mixup))
+            partners = (torch.arange(len(places), device=labels.device) ^ 1).clamp(max=len(places) - 1)
+            inputs["pixels"] = torch.lerp(inputs["pixels"], inputs["pixels"][partners], share)
+            softening = replace(softening, other_labels=labels[partners], other_share=share)
+        if settings.estimator == "sampled":
+            # Position by position, so that a window's numbers do not depend on the length of those beside it.
+            shape = labels.shape[1], settings.batch_size
+            numbers = np.random.default_rng([self.seed, _LAYERS, step]).random(shape, dtype=np.float32)
+            chance = to_device(torch.from_numpy(numbers.T[places]), labels.device)
+        return replace(batch, inputs=inputs, softening=softening, chance=chance)
 
 
 @functools.lru_cache(maxsize=2)
 def _order(seed: int, epoch: int, rows: int) -> Indices:
     return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)
+
+
+def _range_of(examples: ImageExamples, device: torch.device) -> Range:
+    pixels = examples.preprocess([np.full((32, 32, 3), level, np.uint8) for level in (0, 255)])["pixels"]
+    return Range(*pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2, None, None].to(device))

@@ -7,7 +7,7 @@ for all three.
 import json
 import os
 import warnings
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -29,6 +29,8 @@ class Progress:
     curves: list[tuple[int, dict[str, float]]] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     """Of the steps since the last point on the curve."""
+    best: dict[str, Tensor] = field(default_factory=dict)
+    """The weights of the best validation so far, if those are to be kept."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class Checkpoint:
     code: str
 
     def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, progress: Progress) -> None:
-        tensors = {f"model/{name}": tensor for name, tensor in _changing(model).items()}
+        tensors = {f"model/{name}": tensor for name, tensor in changing(model).items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in progress.best.items()}
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
-        about = {"format": FORMAT, "made_from": self.made_from, "code": self.code, "progress": asdict(progress)}
+        numbers = {name: value for name, value in vars(progress).items() if name != "best"}
+        about = {"format": FORMAT, "made_from": self.made_from, "code": self.code, "progress": numbers}
         partial = self.path.with_suffix(".partial")
         try:
             on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -69,16 +73,25 @@ class Checkpoint:
             return Progress()
         if about["code"] != self.code:
             warnings.warn("training was resumed after lamina's code had changed", Notice, stacklevel=1)
-        with torch.no_grad():
-            for name, tensor in _changing(model).items():
-                tensor.copy_(tensors.pop(f"model/{name}"))
+        load_changing(model, _under("model/", tensors))
         states: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in tensors.items():
-            _, index, name = key.split("/")
+        for key, tensor in _under("optimiser/", tensors).items():
+            index, name = key.split("/")
             states.setdefault(int(index), {})[name] = tensor
         optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
-        return Progress(**about["progress"])
+        return Progress(**about["progress"], best=_under("best/", tensors))
 
 
-def _changing(model: nn.Module) -> dict[str, Tensor]:
+def changing(model: nn.Module) -> dict[str, Tensor]:
+    """All of a model that training changes."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad} | dict(model.named_buffers())
+
+
+@torch.no_grad()
+def load_changing(model: nn.Module, values: dict[str, Tensor]) -> None:
+    for name, tensor in changing(model).items():
+        tensor.copy_(values[name])
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -29,6 +29,8 @@ def learning_rate(step: int, steps: int, settings: Train) -> float:
     warmup = int(settings.warmup * steps)
     if step < warmup:
         return settings.lr * (step + 1) / warmup
+    if settings.schedule == "step":
+        return settings.lr * 0.1 ** sum(step >= round(drop * steps) for drop in settings.drops)
     done = (step - warmup) / (steps - warmup)
     share = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1.0}
     return settings.lr * share[settings.schedule]

@@ -55,6 +55,13 @@ class Team:
         dist.all_reduce(votes, group=self._on_host)
         return [bool(vote) for vote in votes]
 
+    def sum(self, count: int) -> int:
+        if self.size == 1:
+            return count
+        total = torch.tensor(count)
+        dist.all_reduce(total, group=self._on_host)
+        return int(total)
+
     def mean(self, values: Tensor) -> Tensor:
         """On the CPU."""
         values = values.cpu()

@@ -1,5 +1,8 @@
 """Every layer's metrics on held-out rows, as training goes."""
 
+import math
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import torch
 
@@ -22,3 +25,14 @@ def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: in
         by_layer = zip(model.readout_layers, values, strict=True)
         curves |= {f"validation_by_layer/{name}/{layer:02}": float(value) for layer, value in by_layer}
     return curves
+
+
+def best_step(curves: Sequence[tuple[int, Mapping[str, float]]], task: Task) -> int | None:
+    """That of the validation with the last layer's highest `task.merit`, and among equals its lowest loss."""
+
+    def badness(values: Mapping[str, float]) -> list[float]:
+        merit = values[f"validation/{task.merit}"] if task.merit else 0.0
+        return [math.inf if math.isnan(value) else value for value in (-merit, values["validation/loss"])]
+
+    ranked = [(badness(values), step) for step, values in curves if "validation/loss" in values]
+    return min(ranked)[1] if ranked else None

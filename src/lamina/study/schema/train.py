@@ -2,41 +2,103 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from lamina.errors import suggest
 from lamina.registry import AUGMENTATIONS, OBJECTIVES, WEIGHTINGS
-from lamina.study.schema.base import Count, Positive, Settings, Share, Unordered, named_in
+from lamina.study.dotted import flatten, merged, nest
+from lamina.study.schema.base import Count, Positive, Settings, Several, Share, Unordered, named_in
+
+_WEIGHTS = {"weighting", "steepness"}
+_SHIFTS = {"last_share", "ramp"}
+_ALIGNED = {*_WEIGHTS, *_SHIFTS, "estimator", "distillation"}
+_READ_BY = {
+    "standard": set(),
+    "aligned": _ALIGNED,
+    "alternating": _ALIGNED,
+    "per-layer": _ALIGNED,
+    "cosine": {*_WEIGHTS, "cosine_weight"},
+}
+"""The settings that each objective reads. A plug-in gets the weights, and so reads all that shapes them."""
+_SOURCE_KEYS = ("dataset", "data", "seed", "train")
+
+
+def _not_all_zero(weights: list[float]) -> list[float]:
+    if not any(weights):
+        raise ValueError("at least one layer's weight must be above 0")
+    return weights
+
+
+_Weights = Annotated[list[Annotated[float, Field(ge=0)]], AfterValidator(_not_all_zero)]
+_Inside = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Train(Settings):
     """How a run is trained. Give one of `epochs` and `steps`."""
 
     objective: Annotated[str, named_in(OBJECTIVES)] = "standard"
-    """`standard` fits the last layer; `aligned` fits every layer through the one shared classifier."""
-    weighting: Annotated[str, named_in(WEIGHTINGS)] = "linear"
-    """The layers' weights in the aligned loss. No effect on `standard`."""
+    """`standard` fits the last layer and `aligned` all; the variants are `alternating`, `cosine` and `per-layer`."""
+    weighting: Annotated[str, named_in(WEIGHTINGS)] | _Weights = "linear"
+    """The layers' weights: `linear`, `uniform`, `power`, `exponential`, or a list, which is scaled to sum to 1."""
+    steepness: Positive = 2.0
+    """The exponent of `power` weights, or the ratio between neighbouring `exponential` ones."""
+    estimator: Literal["exact", "sampled"] = "exact"
+    """For a language model, `sampled` reads each token at one layer drawn by weight, for one pass of the head."""
+    last_share: Share = 0.0
+    """The share of all weight that goes to the last layer before `weighting` divides the rest."""
+    ramp: Literal["up", "down"] | None = None
+    """The inner layers' weights rise from zero over the training, or fall to it; the last layer has the rest."""
+    distillation: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of an inner layer's target that is the last layer's prediction and not the label."""
+    cosine_weight: Positive = 1.0
+    """β, the factor on the regulariser of the `cosine` objective."""
     epochs: Count | None = None
     """Passes over the training rows; 10 if neither this nor `steps` is given."""
     steps: Count | None = None
     """Optimiser steps."""
     batch_size: Count = 64
     """Rows in one step."""
+    accumulate: Count = 1
+    """Divide each step's `batch_size` rows into this many passes through the model, to save memory."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9."""
     lr: Positive = 1e-3
     """The peak learning rate."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     """Applied to weight matrices, not to biases, norms or learnt tokens."""
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    schedule: Literal["cosine", "linear", "step", "constant"] = "cosine"
     """How the rate falls after the warm-up."""
+    drops: Annotated[Several[_Inside], Field(min_length=1), AfterValidator(sorted)] = [0.5, 0.75]
+    """The shares of all steps after which the `step` schedule divides the rate by ten."""
     warmup: Share = 0.1
     """The share of steps over which the rate rises from zero."""
     clip: Positive | None = 1.0
     """The largest gradient norm; null for no clipping."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the forward pass; weights stay float32. `auto` is bfloat16 on a GPU that has it, and float32 elsewhere."""
+    label_smoothing: Share = 0.0
+    """The share of each label that is spread evenly over all classes or words."""
     augment: Unordered[Annotated[str, named_in(AUGMENTATIONS)]] = []
-    """Random changes to training images."""
+    """Random changes to training images: `crop`, `flip`, `randaugment` and `rotate`."""
+    mixup: Annotated[float, Field(ge=0)] = 0.0
+    """α of mixup, which blends pairs of images and their labels in shares drawn from Beta(α, α); 0 for none."""
+    validate_every: Count | None = None
+    """Steps between validations, which otherwise end each epoch."""
+    keep: Literal["last", "best"] = "last"
+    """`best` keeps the weights of the validation at which the last layer did best."""
+    start_from: Annotated[dict[str, Any], Field(min_length=1)] | None = None
+    """Start from the weights of the run that is this one but for these settings of `run`, such as `dataset`."""
+
+    @field_validator("start_from")
+    @classmethod
+    def _nested(cls, changes: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Only the first part of each key is checked: the rest is with the run that it leads to."""
+        nested: dict[str, Any] = {}
+        for dotted, value in flatten(changes or {}).items():
+            if (key := dotted.partition(".")[0]) not in _SOURCE_KEYS:
+                raise ValueError(f"the two runs cannot differ in '{key}'; {suggest(key, _SOURCE_KEYS)}")
+            nested = merged(nested, nest(dotted, value))
+        return nested or None
 
     @model_validator(mode="before")
     @classmethod
@@ -45,10 +107,23 @@ class Train(Settings):
         return values | {"epochs": 10} if untold else values
 
     @model_validator(mode="after")
-    def _has_one_length(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.epochs and self.steps:
             raise ValueError("give `epochs` or `steps`, not both; set the other to null")
+        if self.accumulate > self.batch_size:
+            raise ValueError("`accumulate` divides the `batch_size` rows of a step, and cannot be more than it")
+        if self.mixup and self.batch_size == 1:
+            raise ValueError("`mixup` blends pairs of rows; raise `batch_size`")
+        if self.objective == "per-layer" and self.estimator == "sampled":
+            raise ValueError("`estimator: sampled` needs one classifier for all layers; use `exact` with `per-layer`")
         return self
 
     def unused(self) -> set[str]:
-        return {"weighting"} if self.objective == "standard" else set()
+        keys = {*_ALIGNED, "cosine_weight"} - _READ_BY.get(self.objective, {*_WEIGHTS, *_SHIFTS})
+        if self.weighting not in ("power", "exponential"):
+            keys.add("steepness")
+        return keys if self.schedule == "step" else keys | {"drops"}
+
+    def identity(self) -> dict[str, Any]:
+        """`start_from` holds the study's labels, so it enters an id as the input that it leads to."""
+        return {key: value for key, value in super().identity().items() if key != "start_from"}

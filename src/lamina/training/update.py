@@ -1,0 +1,78 @@
+"""One optimiser step. Nothing in it waits for the device."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from lamina.models.layered import LayeredModel
+from lamina.registry import OBJECTIVES
+from lamina.study.schema.train import Train
+from lamina.tasks.task import Batch, Task
+from lamina.training.batches import Pass
+from lamina.training.host import Host
+from lamina.training.objectives import OPTIONS
+from lamina.training.optimiser import learning_rate, make_optimiser
+from lamina.training.weightings import layer_weights, weights_at
+
+
+class _Loss(nn.Module):
+    """The objective as a module's forward pass, which is what DistributedDataParallel and torch.compile wrap."""
+
+    def __init__(self, model: LayeredModel, task: Task, settings: Train) -> None:
+        super().__init__()
+        self.model = model
+        self._task = task
+        options = {name: value for name, value in settings.resolved().items() if name in OPTIONS}
+        self._objective = functools.partial(OBJECTIVES.load(settings.objective), **options)
+
+    def forward(self, batch: Batch, weights: Sequence[float]) -> Tensor:
+        loss: Tensor = self._objective(self.model, self._task, batch, weights)
+        return loss
+
+
+class Update:
+    """Changes a model in place, on the device where it is."""
+
+    def __init__(self, model: LayeredModel, task: Task, settings: Train, steps: int, host: Host) -> None:
+        if settings.objective == "per-layer":
+            model.separate_classifiers()
+        self._model, self._settings, self._steps = model, settings, steps
+        self._device = next(model.parameters()).device
+        self._weights = layer_weights(settings, model.depth)
+        self._loss = host.team.replicate(_Loss(model, task, settings))
+        if host.compile:
+            self._loss.compile()
+        self.optimiser = make_optimiser(model, settings)
+
+    def __call__(self, passes: Sequence[Pass], step: int) -> Tensor:
+        """Returns this process's loss, still on the device."""
+        settings, weights = self._settings, weights_at(step, self._steps, self._weights, self._settings)
+        for group in self.optimiser.param_groups:
+            group["lr"] = learning_rate(step, self._steps, settings)
+        losses = []
+        for number, (batch, factor) in enumerate(passes, start=1):
+            with self._sharing_gradients(number == len(passes)):
+                with self._precision():
+                    loss = self._loss(batch, weights) * factor
+                loss.backward()
+            losses.append(loss.detach())
+        if settings.clip:
+            nn.utils.clip_grad_norm_(self._model.parameters(), settings.clip, foreach=True)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return torch.stack(losses).sum()
+
+    def _sharing_gradients(self, now: bool) -> contextlib.AbstractContextManager[None]:
+        if isinstance(self._loss, DistributedDataParallel) and not now:
+            return self._loss.no_sync()
+        return contextlib.nullcontext()
+
+    def _precision(self) -> contextlib.AbstractContextManager[object]:
+        device, precision = self._device, self._settings.precision
+        able = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        halved = able if precision == "auto" else precision == "bfloat16"
+        return torch.autocast(device.type, torch.bfloat16) if halved else contextlib.nullcontext()
