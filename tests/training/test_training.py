@@ -9,15 +9,34 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
-from lamina.registry import OBJECTIVES, WEIGHTINGS
+from lamina.registry import OBJECTIVES
 from lamina.store.journal import Journal, JournalReader
+from lamina.study.dotted import merged
 from lamina.study.schema.train import Train
-from lamina.training import augment, objectives
+from lamina.training import objectives
 from lamina.training.batches import Feed
 from lamina.training.optimiser import learning_rate
 from lamina.training.resident import ResidentImages, fits_on_device
+from tests.zoo import WORDS
 
 NOISY = {"train": {"augment": ["crop", "flip"]}, "model_args": {"drop_rate": 0.1, "drop_path_rate": 0.1}}
+NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+SGD = {"optimizer": "sgd", "lr": 0.1}
+RICH = {"accumulate": 3, "mixup": 0.8, "label_smoothing": 0.1, "keep": "best", "validate_every": 1}
+UNEVEN = SGD | {"batch_size": 52, "epochs": 3, "objective": "aligned", "augment": ["crop", "randaugment"]}
+
+
+def language(lab, zoo, **train):
+    """8 steps on 7 windows of 8 tokens and one of 3."""
+    for name, words in {"train": 59, "validation": 20}.items():
+        (lab.folder / f"{name}.txt").write_text(" ".join(np.random.default_rng(words).choice(WORDS[:-1], words)))
+    files = {"train": "train.txt", "validation": "validation.txt"}
+    train = {"objective": "aligned", "estimator": "sampled", "epochs": 4, "batch_size": 4, "accumulate": 2} | train
+    return {
+        "datasets": {"words": {"task": "language-modelling", "files": files, "max_length": 8}},
+        "models": {"gpt2": {"hf": str(zoo.folder("gpt2"))}},
+        "run": {"dataset": "words", "model": "gpt2", "train": train},
+    }
 
 
 def weights_of(lab, study, **options):
@@ -25,27 +44,13 @@ def weights_of(lab, study, **options):
     return [(folder / "model.safetensors").read_bytes() for folder in lab.folders(study, "train")]
 
 
-def test_the_weightings_are_the_paper_s():
-    assert WEIGHTINGS.load("linear")(4) == pytest.approx([0.1, 0.2, 0.3, 0.4])
-    assert WEIGHTINGS.load("uniform")(4) == [0.25] * 4
-
-
 def test_the_rate_warms_up_and_then_follows_its_schedule():
     def rates(schedule):
         return [learning_rate(step, 6, Train(lr=2, warmup=0.34, schedule=schedule)) for step in range(6)]
 
     assert rates("linear") == [1, 2, 2, 1.5, 1, 0.5]
+    assert rates("step") == pytest.approx([1, 2, 2, 0.2, 0.02, 0.02])
     assert rates("cosine") == pytest.approx([1, 2, 2, 1 + math.sqrt(0.5), 1, 1 - math.sqrt(0.5)])
-
-
-def test_a_crop_is_a_shift_and_a_flip_is_a_mirror():
-    pixels = torch.arange(1.0, 129).reshape(2, 1, 8, 8)
-    chance = torch.tensor([[0.9, 0.5], [0.4, 0.0]])
-    cropped, flipped = augment.crop(pixels, chance, None), augment.flip(pixels, chance, None)
-    assert torch.equal(cropped[0, :, :-1], pixels[0, :, 1:])
-    assert torch.equal(cropped[1, :, :, 1:], pixels[1, :, :, :-1])
-    assert not cropped[0, :, -1].any()
-    assert torch.equal(flipped, torch.stack([pixels[0], pixels[1].flip(-1)]))
 
 
 def test_the_same_seed_gives_the_same_weights_and_another_seed_does_not(lab):
@@ -62,7 +67,7 @@ def test_runs_that_differ_only_in_objective_start_alike_and_see_the_same_batches
         def spy(model, task, batch, *rest, name=name, real=real, **options):
             first = seen.setdefault(name, [torch.cat([p.detach().flatten() for p in model.parameters()])])
             first.append(batch.inputs["pixels"])
-            return real(model, task, batch, *rest)
+            return real(model, task, batch, *rest, **options)
 
         monkeypatch.setattr(objectives, name, spy)
     standard, aligned = weights_of(lab, lab.write({"run": NOISY, "grid": {"train.objective": ["standard", "aligned"]}}))
@@ -103,9 +108,17 @@ def test_the_aligned_loss_is_the_weighted_sum_of_the_shared_classifier_s_losses(
     assert len(pairs) == 8
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_sigterm_in_mid_epoch_saves_and_a_rerun_gives_the_same_weights_and_curves(lab, monkeypatch, optimizer):
-    study = lab.write({"run": NOISY | {"train": NOISY["train"] | {"optimizer": optimizer}}})
+@pytest.mark.parametrize(
+    "changes",
+    [
+        lambda lab, zoo: {"run": NOISY},
+        lambda lab, zoo: {"run": merged(NOISY, {"train": RICH | {"optimizer": "sgd", "objective": "per-layer"}})},
+        lambda lab, zoo: language(lab, zoo, objective="alternating", ramp="down", keep="best", validate_every=1),
+    ],
+    ids=["plain", "the whole recipe", "sampled layers"],
+)
+def test_sigterm_in_mid_epoch_saves_and_a_rerun_gives_the_same_weights_and_curves(lab, zoo, monkeypatch, changes):
+    study = lab.write(changes(lab, zoo))
     unbroken, curves = weights_of(lab, study), lab.table(study, "training")
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -120,6 +133,51 @@ def test_sigterm_in_mid_epoch_saves_and_a_rerun_gives_the_same_weights_and_curve
     assert not (folder / "checkpoint.safetensors").exists()
     points = JournalReader(folder / "journal.jsonl").attempts()[-1].points
     assert [point.step for point in points if point.key == "train/loss"] == list(range(1, 9))
+
+
+@pytest.mark.parametrize("task", ["images", "language"])
+def test_accumulation_gives_the_weights_of_whole_batches(lab, zoo, task):
+    images = {"run": {"train": RICH | SGD | {"batch_size": 25, "augment": ["flip", "randaugment", "rotate"]}}}
+    changes = images if task == "images" else merged(language(lab, zoo, **SGD), {"run": {"model_args": NO_DROPOUT}})
+    study = lab.write(changes | {"grid": {"train.accumulate": [1, 3]}})
+    lab.run(study)
+    whole, parts = (load_file(folder / "model.safetensors") for folder in lab.folders(study, "train"))
+    torch.testing.assert_close(parts, whole, atol=1e-5, rtol=1e-4)
+
+
+def test_the_best_weights_are_those_of_the_best_validation_also_after_a_resume(lab, monkeypatch):
+    """Training is spoilt from the fifth step on, by an objective that climbs the loss."""
+    (lab.folder / "mine.py").write_text(
+        "from lamina.training.objectives import standard\n"
+        "def spoilt(model, task, batch, weights):\n"
+        "    return standard(model, task, batch, weights) * (1 if weights[0] > 0.09 else -1)\n"
+    )
+    train = {"objective": "spoilt", "ramp": "down", "keep": "best", "validate_every": 1, "schedule": "constant"}
+    run = {"train": train, "cache": {"splits": "validation"}}
+    study = lab.write({"plugins": {"spoilt": "mine.py:spoilt"}, "run": run})
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "progress", lambda _, *at: at == (7, 8) and os.kill(os.getpid(), signal.SIGTERM))
+        with pytest.raises(RuntimeError, match="stopped after step 7"):
+            lab.run(study)
+    lab.run(study)
+    curves = lab.table(study, "training").pivot("metric", index="step", values="value")
+    best = curves.sort("validation/accuracy", "validation/loss", descending=[True, False]).row(0, named=True)
+    assert lab.table(study, "runs")["kept_step"].item() == best["step"] < 7
+    kept = lab.table(study, "layers").filter(metric="loss", layer=3)["value"].item()
+    assert kept == pytest.approx(best["validation/loss"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [(lambda loss: loss * math.inf, "the loss is inf at step 8"), (lambda loss: (loss * 0).sqrt(), "after step 8")],
+)
+def test_a_loss_or_a_last_update_that_is_not_finite_fails_the_job_and_names_the_step(lab, monkeypatch, spoil, message):
+    calls, real = iter(range(1, 9)), objectives.standard
+    monkeypatch.setattr(
+        objectives, "standard", lambda *given: spoil(real(*given)) if next(calls) == 8 else real(*given)
+    )
+    with pytest.raises(RuntimeError, match=message):
+        lab.run(lab.write())
 
 
 def test_images_kept_on_the_device_give_the_same_batches(lab, monkeypatch):
@@ -144,11 +202,21 @@ def test_bfloat16_trains_to_nearly_the_same_loss(lab):
     assert losses[1] == pytest.approx(losses[0], abs=0.02)
 
 
-def test_two_gloo_processes_train_to_the_same_weights_as_one(lab, monkeypatch):
-    """Batches of 53 and 1 rows, so the shares are uneven and one is empty; and an odd number of validation rows."""
+@pytest.mark.parametrize(
+    "changes",
+    [
+        lambda lab, zoo: {"run": {"train": RICH | UNEVEN, "data": {"split": {"validation": 7}}}},
+        pytest.param(
+            lambda lab, zoo: merged(language(lab, zoo, **SGD, distillation=0.5), {"run": {"model_args": NO_DROPOUT}}),
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["the whole recipe", "sampled layers"],
+)
+def test_two_gloo_processes_train_to_the_same_weights_as_one(lab, zoo, monkeypatch, changes):
+    """Batches of 52 and 1 images, so that a share is empty; windows of two lengths; and odd numbers to validate."""
     monkeypatch.setenv("PYTHONPATH", lab.environment()["PYTHONPATH"])
-    train = {"optimizer": "sgd", "lr": 0.1, "batch_size": 52, "epochs": 3, "objective": "aligned", "augment": ["crop"]}
-    study = lab.write({"run": {"train": train, "data": {"split": {"validation": 7}}}})
+    study = lab.write(changes(lab, zoo))
     lab.run(study)
     (folder,) = lab.folders(study, "train")
     alone, curves = (

@@ -41,7 +41,7 @@ def fit_head(network: Network, settings: Model, *, trains: bool) -> Network:
         return replace(network, has_trained_head=network.has_trained_head and settings.head != "new", outputs=wanted)
     if network.has_trained_head and settings.head != "new":
         try:
-            return _reordered(network, _places(network, settings))
+            return reordered(network, _places(network, settings))
         except InputError:
             if not trains or settings.head != "by-name":
                 raise
@@ -81,7 +81,8 @@ def _places(network: Network, settings: Model) -> list[int]:
 
 
 @torch.no_grad()
-def _reordered(network: Network, places: list[int]) -> Network:
+def reordered(network: Network, places: list[int]) -> Network:
+    """With the outputs at `places` first."""
     model, count = network.model, len(network.outputs)
     others = sorted(set(range(count)) - set(places))
     order = [*places, *others, *range(count, count + model.extra_outputs)]

@@ -41,22 +41,25 @@ def _text_table(rows: Sequence[tuple[str, ...]], *names: str) -> pl.DataFrame:
 
 def _data(runs: Records, prepared: set[str], results: Results) -> tuple[pl.DataFrame, list[tuple[str, str, str]]]:
     """One row for each split, and a notice for each run whose held-out rows also occur among its training rows."""
-    sharing: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    sharing: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[str]] = {}
     for run in runs:
-        sharing.setdefault((run["dataset"], tuple(run["splits"])), []).append(run["run"])
+        sharing.setdefault((run["dataset"], tuple(run["splits"]), tuple(run.get("shifted", ()))), []).append(run["run"])
     rows, notices = [], []
-    for (name, keys), owners in sharing.items():
+    for (dataset, keys, shifted), owners in sharing.items():
         splits = [PreparedSplit(results.step(key).path) for key in keys if key in prepared]
         training = next((split for split in splits if split.summary.split == "train"), None)
-        for split in splits:
+        named = [(dataset, split.summary.split, split) for split in splits]
+        if shifted:
+            named.append((shifted[0], "shifted", PreparedSplit(results.step(shifted[1]).path)))
+        for name, role, split in named:
             about = split.summary
             shared = None if training is None or split is training else split.rows_also_in(training)
             counts = json.dumps(dict(zip(about.classes, about.class_counts, strict=True)), ensure_ascii=False)
             columns = json.dumps(about.columns, ensure_ascii=False)
-            rows.append((name, about.split, split.id, about.rows, shared, counts, columns))
+            rows.append((name, role, split.id, about.rows, shared, counts, columns))
             if shared:
                 notice = (
-                    f"{shared} of the {about.rows} {about.split} rows of '{name}' are also among its training rows, "
+                    f"{shared} of the {about.rows} {role} rows of '{name}' are also among the training rows, "
                     "so figures on them may be too good"
                 )
                 notices += [(owner, "prepare", notice) for owner in owners]

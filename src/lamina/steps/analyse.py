@@ -29,7 +29,7 @@ Curves = dict[str, dict[int, float]]
 
 def run(job: Job) -> None:
     settings = Analyses.model_validate({key: value for key, value in job.settings.items() if key != "metrics"})
-    splits: list[str] = [split for split in ("test", "validation", "train") if split in job.step.inputs]
+    splits: list[str] = [split for split in ("test", "validation", "train", "shifted") if split in job.step.inputs]
     curves: dict[str, Curves] = {}
     bounds: dict[tuple[str, str, int], dict[str, float]] = {}
     similarity: Rows = []
@@ -145,6 +145,9 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
     reported = blocks_of(job.input(split))
     apart = split != "train" and "probe" in job.step.inputs
     fit = blocks_of(job.input("probe")) if apart else reported
+    if apart and _about(job.input("probe")).get("classes") != _about(job.input(split)).get("classes"):
+        warnings.warn(f"the {split} rows get no probe, since their classes are not the training rows'", Notice, 1)
+        return {}
     labels = fit.column("label")
     classes = np.zeros(len(labels)) if labels.dtype.kind == "f" else labels
     kept = np.isin(np.arange(len(labels)), stratified_order(classes)[: settings.max_rows])

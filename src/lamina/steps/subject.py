@@ -8,6 +8,7 @@ import torch
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.models.build import Network, Origin, Shape, build_network, load_trained
+from lamina.models.transfer import for_testing, for_training
 from lamina.steps.job import Job
 from lamina.study.schema.model import Model
 
@@ -26,12 +27,12 @@ def load_subject(job: Job, role: str, settings: Mapping[str, Any], split: Prepar
     torch.set_num_threads(job.threads)
     device, model = device_of(job), Model.model_validate(settings["model"])
     origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"))
+    data, seed, trains = split.summary, settings["seed"], job.step.kind == "train"
+    shape = Shape(data.classes, data.channels or 0, data.image_size, data.task)
     if role in job.step.inputs:
         network = load_trained(model, job.input(role), origin)
+        network = for_training(network, model, shape, seed, origin) if trains else for_testing(network, data.classes)
     else:
-        data = split.summary
-        shape = Shape(data.classes, data.channels or 0, data.image_size, data.task)
-        random, trains = settings.get("random", False), job.step.kind == "train"
-        network = build_network(model, shape, settings["seed"], origin, random=random, trains=trains)
+        network = build_network(model, shape, seed, origin, random=settings.get("random", False), trains=trains)
     network.model.to(device)
     return network

@@ -14,8 +14,9 @@ from lamina.steps.job import Job
 
 def run(job: Job) -> None:
     runs, parts, results = job.settings["runs"], job.settings["parts"], job.frozen.results
-    tables = {name: with_plugin_labels(gather_table(name, parts, results), job.settings["plugins"]) for name in COLUMNS}
+    shown = [part for part in parts if part["labels"]]
+    tables = {name: with_plugin_labels(gather_table(name, shown, results), job.settings["plugins"]) for name in COLUMNS}
     tables["exits"] = with_measured_speed(tables["exits"], tables["timing"])
     save_tables(
-        {"runs": gather_runs(runs, parts, results), **tables, **gather_provenance(runs, parts, results)}, job.out
+        {"runs": gather_runs(runs, shown, results), **tables, **gather_provenance(runs, parts, results)}, job.out
     )

@@ -1,7 +1,7 @@
 """A grid cell resolved into checked settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.errors import InputError, suggest
@@ -16,6 +16,7 @@ from lamina.study.schema.study import StudyFile
 
 Levels = dict[str, Level | None]
 """A run's value on each axis; None where the axis has no effect on it."""
+_FROM_SCRATCH = {"train": {"start_from": None}}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Config:
     dataset: Dataset
     model_name: str
     model: Model
+    within: KeyPath = ()
+    """For one of the two below, the path under `run` that asked for it."""
+    source: "Config | None" = None
+    """The run of `train.start_from`."""
+    shifted: "Config | None" = None
+    """The data set of `test_on`."""
 
     @property
     def seed(self) -> int | None:
@@ -42,6 +49,7 @@ class Config:
             "model": self.model_name,
             **({} if self.seed is None else {"seed": self.seed}),
             "train": self.run.train.resolved() if self.run.train else None,
+            "test_on": self.run.test_on,
             "cache": self.run.cache.resolved(),
             "model_args": self.model.args,
             "data": self.dataset.resolved(),
@@ -74,37 +82,62 @@ class Config:
 
     def place(self, *path: str | int) -> KeyPath:
         """Where the user wrote the setting at this path under `run`."""
-        where = _place(self.cell, path)
+        where = _place(self.cell, (*self.within, *path))
         if where[0] == "run" and path[0] == "data" and not _is_written(self.document, where):
             return ("datasets", self.dataset_name, *path[1:])
         return where
 
 
 def resolve_cell(document: Document, file: StudyFile, cell: Cell, plugins: Mapping[str, str]) -> Config:
-    def refuse(path: KeyPath, problem: str) -> InputError:
-        return document.error(_place(cell, path), problem)
-
-    def pick(key: str, name: str | None, defined: Mapping[str, Any]) -> str:
-        if name is None and len(defined) == 1:
-            return next(iter(defined))
-        if name is None:
-            raise refuse((key,), f"is not set, here or in the grid; choose from: {', '.join(defined)}")
-        if name not in defined:
-            raise refuse((key,), f"'{name}' is not under `{key}s`; {suggest(name, defined)}")
-        return name
-
     settings = document.values.get("run") or {}
     for choice in cell.values():
         for dotted, value in choice.settings.items():
             settings = merged(settings, nest(dotted, value))
+    return _resolve(document, file, cell, plugins, settings, ())
+
+
+def _resolve(
+    document: Document,
+    file: StudyFile,
+    cell: Cell,
+    plugins: Mapping[str, str],
+    settings: Mapping[str, Any],
+    within: KeyPath,
+) -> Config:
+    def refuse(path: KeyPath, problem: str) -> InputError:
+        return document.error(_place(cell, (*within, *path)), problem)
+
+    def pick(key: str, name: str | None, section: str) -> str:
+        defined = getattr(file, section)
+        if name is None and len(defined) == 1:
+            return str(next(iter(defined)))
+        if name is None:
+            raise refuse((key,), f"is not set, here or in the grid; choose from: {', '.join(defined)}")
+        if name not in defined:
+            raise refuse((key,), f"'{name}' is not under `{section}`; {suggest(name, defined)}")
+        return name
+
     run = validate(Run, settings, refuse, plugins)
-    dataset_name, model_name = pick("dataset", run.dataset, file.datasets), pick("model", run.model, file.models)
+    dataset_name, model_name = pick("dataset", run.dataset, "datasets"), pick("model", run.model, "models")
     dataset, model = file.datasets[dataset_name], file.models[model_name]
     if run.data:
         values = merged(document.values["datasets"][dataset_name], run.data)
         dataset = validate(Dataset, values, lambda path, problem: refuse(("data", *path), problem), plugins)
     model = model.model_copy(update={"args": merged(model.args, run.model_args)})
-    return Config(document, cell, run, dataset_name, dataset, model_name, model)
+    config = Config(document, cell, run, dataset_name, dataset, model_name, model, within)
+    if run.test_on and pick("test_on", run.test_on, "datasets") != dataset_name:
+        second = Config(document, {}, Run(), run.test_on, file.datasets[run.test_on], model_name, model, ("test_on",))
+        config = replace(config, shifted=second)
+    if run.train and (changes := run.train.start_from):
+        # `data` is laid over one data set's settings, and means nothing for another's.
+        own = {"cache", "test_on", *(["data"] if str(changes.get("dataset", dataset_name)) != dataset_name else [])}
+        shared = merged({key: value for key, value in settings.items() if key not in own}, _FROM_SCRATCH)
+        source = _resolve(document, file, cell, plugins, merged(shared, changes), (*within, "train", "start_from"))
+        if source.run.train is None:
+            problem = "names a run that does not train; to start from the model as it comes, remove it"
+            raise refuse(("train", "start_from"), problem)
+        config = replace(config, source=source)
+    return config
 
 
 def _value(settings: Mapping[str, Any], dotted: str) -> Any:

@@ -19,6 +19,7 @@ RUN_COLUMNS = frozenset(
         "run",
         "train_seconds",
         "parameters",
+        "kept_step",
         "effective_depth",
         "effective_depth_relative",
         "cosine_tracks_cka",

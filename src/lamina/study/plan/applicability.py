@@ -7,9 +7,18 @@ from lamina.study.architectures import TRAITS, Family
 from lamina.study.configs import Config
 from lamina.study.load import Study
 from lamina.study.plan.models import PinnedModel
+from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
 
 NEED_EQUAL_WIDTHS = ("cosine", "cosine_raw")
+
+_TRAINING_TASKS = {
+    "estimator": ("language-modelling",),
+    "distillation": (*CLASSIFICATION, "regression", "language-modelling"),
+    "label_smoothing": (*CLASSIFICATION, "language-modelling"),
+    "mixup": ("image-classification",),
+}
+"""The settings of `train` that only some tasks have a use for."""
 
 _Problem = tuple[tuple[str, ...], str]
 """A path under `run`, and what is wrong there."""
@@ -26,7 +35,7 @@ def check_applicable(config: Config, model: PinnedModel) -> None:
         raise config.model_error("preprocess", "is about images; a text model's length is the data's `max_length`")
     if family and "prompt" in given and not (task == "image-classification" and "image-text" in family.tasks):
         raise config.model_error("preprocess.prompt", "applies only to CLIP on labelled images; remove it")
-    for path, problem in (*_of_task(config), *(_of_family(config, family) if family else ())):
+    for path, problem in (*_of_task(config), *_of_training(config), *(_of_family(config, family) if family else ())):
         raise config.document.error(config.place(*path), problem)
 
 
@@ -54,11 +63,22 @@ def _of_task(config: Config) -> Iterator[_Problem]:
         yield ("cache", "skip_first"), f"applies to language modelling, and '{config.dataset_name}' is {task}"
 
 
+def _of_training(config: Config) -> Iterator[_Problem]:
+    task, given = config.dataset.task, config.run.train.identity() if config.run.train else {}
+    for key, tasks in _TRAINING_TASKS.items():
+        if key in given and task not in tasks:
+            yield ("train", key), f"applies to {', '.join(tasks)}, and '{config.dataset_name}' is {task}; remove it"
+    if "accumulate" in given and task == "image-text":
+        yield ("train", "accumulate"), "would change the contrastive loss, which compares a batch's rows; remove it"
+
+
 def _of_family(config: Config, family: Family) -> Iterator[_Problem]:
     name, train, pooling = config.model_name, config.run.train, config.run.cache.pooling
     if train and train.objective != "standard" and train.objective in OBJECTIVES.entries and not family.shared_readout:
         problem = f"'{train.objective}' needs one readout for all layers, and the widths of '{name}' differ by layer"
         yield ("train", "objective"), f"{problem}; use `standard`, or leave these runs out with `grid.exclude`"
+    if train and train.objective == "per-layer" and "image-text" in family.tasks:
+        yield ("train", "objective"), f"'per-layer' copies a classifier, and '{name}' has none; use `aligned`"
     if train and train.augment and not family.takes_images:
         yield ("train", "augment"), f"changes images, and '{name}' reads text; remove it"
     if pooling not in family.poolings:

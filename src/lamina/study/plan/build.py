@@ -134,7 +134,8 @@ def _first_steps(run: PlannedRun) -> Iterable[Part]:
     """Only the splits that something reads are prepared."""
     steps = [*filter(None, [run.subject.training]), *run.caches.values()]
     read = {key for step in steps for key in step.inputs.values()}
-    return [run_part(step, run) for step in (*(s for s in run.splits.values() if s.key in read), *steps)]
+    own = [run_part(step, run) for step in (*(s for s in run.splits.values() if s.key in read), *steps)]
+    return [*(Part(step, run, {}) for step in run.subject.earlier), *own]
 
 
 def _distinct(parts: Iterable[Part]) -> list[Part]:
@@ -146,7 +147,12 @@ def _distinct(parts: Iterable[Part]) -> list[Part]:
 def _describe(run: PlannedRun) -> dict[str, Any]:
     names = {"dataset": run.config.dataset_name, "model": run.config.model_name}
     levels = {key: names.get(key) if level is None else level for key, level in run.levels.items()}
-    data = {"dataset": run.config.dataset_name, "splits": sorted(step.key for step in run.splits.values())}
+    data: dict[str, Any] = {
+        "dataset": run.config.dataset_name,
+        "splits": sorted(s.key for n, s in run.splits.items() if n != "shifted"),
+    }
+    if run.config.shifted:
+        data["shifted"] = [run.config.shifted.dataset_name, run.splits["shifted"].key]
     return {"run": run.id, "levels": levels, "settings": _params(run), **data}
 
 

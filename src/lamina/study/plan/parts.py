@@ -15,7 +15,10 @@ class Part:
     owner: PlannedRun
     """The run under which MLflow shows the step, and whose resources it asks for."""
     labels: dict[str, str | None]
-    """Columns that the step cannot know, because other studies share it. Each table takes those that it has."""
+    """Columns that the step cannot know, because other studies share it. Each table takes those that it has.
+
+    With none, the step's rows stay out of the tables: it is another run's, on which this one builds.
+    """
     needs: Sequence[Step] = ()
     """Steps before it that are not among the run's own."""
 

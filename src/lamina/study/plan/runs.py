@@ -8,7 +8,7 @@ from lamina.study.grid import Axis
 from lamina.study.load import Study
 from lamina.study.matching import satisfies
 from lamina.study.plan.applicability import check_applicable, check_cosine
-from lamina.study.plan.splits import plan_splits
+from lamina.study.plan.splits import plan_shifted, plan_splits
 from lamina.study.plan.subjects import Subject, plan_subject
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_id, make_step
@@ -62,6 +62,9 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
             problem = f"the data set '{config.dataset_name}' has no {name} split; add the file, or cut one with `split`"
             raise config.document.error(config.place("cache", "splits"), problem)
     caches: dict[str, Step] = {name: plan_cache(config, subject, splits[name]) for name in reported}
+    if config.shifted:
+        splits["shifted"] = plan_shifted(config, config.shifted, sources)
+        caches["shifted"] = plan_cache(config, subject, splits["shifted"])
     run_id = make_id(
         subject.words, sorted(step.key for step in (*splits.values(), *caches.values())) + config.dataset.metrics
     )

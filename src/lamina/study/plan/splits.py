@@ -40,6 +40,21 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     return steps
 
 
+def plan_shifted(config: Config, second: Config, sources: Sources) -> Step:
+    """The rows of `second`, the data set in `test_on`."""
+    name, where = second.dataset_name, config.place("test_on")
+    if second.dataset.task != config.dataset.task:
+        problem = f"'{name}' is {second.dataset.task}, and the run is {config.dataset.task}"
+        raise config.document.error(where, f"{problem}; for a new task, use `train.start_from`")
+    if not (config.run.train or config.model.published):
+        problem = "needs a run that trains, or a published model; for others, make `dataset` an axis"
+        raise config.document.error(where, problem)
+    splits = plan_splits(second, sources)
+    if not (rows := splits.get("test") or splits.get("validation")):
+        raise config.document.error(where, f"'{name}' has no test split; add the file, or cut one with `split`")
+    return rows
+
+
 def _pin(config: Config, sources: Sources) -> Provided:
     """The source of each split that the data set brings with it."""
     if builtin := config.dataset.builtin:

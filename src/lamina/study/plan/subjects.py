@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.study.configs import Config
+from lamina.study.plan.applicability import check_applicable
 from lamina.study.plan.models import PinnedModel, pin_model
+from lamina.study.plan.splits import plan_splits
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
@@ -18,6 +20,8 @@ class Subject:
     settings: dict[str, Any]
     model: PinnedModel
     training: Step | None = None
+    earlier: tuple[Step, ...] = ()
+    """The steps of the runs whose weights its training starts from, each after its inputs."""
 
     @property
     def has_trained_head(self) -> bool | None:
@@ -49,4 +53,18 @@ def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -
         return Subject(model.words if config.seed is None else f"{model.words} random s{config.seed}", settings, model)
     words = f"{model.words} {train.objective} s{config.seed}"
     rows = {split: splits[split] for split in ("train", "validation") if split in splits}
-    return Subject(words, settings, model, make_step("train", words, settings | {"train": train.identity()}, rows))
+    if train.keep == "best" and "validation" not in rows:
+        problem = "`best` is chosen on validation rows, and `split` holds none out; remove one of the two"
+        raise config.document.error(config.place("train", "keep"), problem)
+    earlier = _plan_source(replace(config.source, model=config.model), sources) if config.source else ()
+    inputs = rows | ({"start": earlier[-1]} if earlier else {})
+    training = make_step("train", words, settings | {"train": train.identity()}, inputs)
+    return Subject(words, settings, model, training, earlier)
+
+
+def _plan_source(config: Config, sources: Sources) -> tuple[Step, ...]:
+    splits = plan_splits(config, sources)
+    source = plan_subject(config, splits, sources)
+    check_applicable(config, source.model)
+    rows = (step for name, step in splits.items() if name != "test")
+    return (*source.earlier, *rows, *filter(None, [source.training]))
