@@ -60,6 +60,7 @@ def test_the_best_weights_need_validation_rows(lab):
         ("steepness", [2, 3], ALIGNED, ALIGNED | {"weighting": "power"}),
         ("steepness", [2, 3], {"weighting": "power"}, {"objective": "cosine", "weighting": "exponential"}),
         ("weighting", ["linear", [1, 0, 1]], {}, {"objective": "per-layer"}),
+        ("weighting", ["linear", "uniform"], {"start_from": {"seed": 1}}, {"start_from": {"train": ALIGNED}}),
         ("last_share", [0, 0.5], {"objective": "cosine"}, ALIGNED),
         ("ramp", [None, "up"], {}, {"objective": "alternating"}),
         ("distillation", [0, 0.5], {}, ALIGNED),

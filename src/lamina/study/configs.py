@@ -72,6 +72,8 @@ class Config:
 
     def _has_effect(self, dotted: str) -> bool:
         head, key, *_ = [*dotted.split("."), None]
+        if head in ("train", "data") and self.source and self.source._has_effect(dotted):
+            return True
         sections = {"train": self.run.train, "cache": self.run.cache, "data": self.dataset}
         if head in sections and key:
             return (section := sections[head]) is not None and key not in section.unused()
