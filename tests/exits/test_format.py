@@ -87,6 +87,7 @@ def test_a_cut_model_gives_that_layer_s_logits_with_and_without_lamina(zoo, tmp_
     write_export(export, tmp_path / "first", 2)
     folder = (tmp_path / "first").rename(tmp_path / "moved é")
     assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
     assert str(zoo.folder("vit").parent) not in (folder / "lamina.json").read_text()
     found = lamina.load(folder).infer(items, batch_size=2)
     assert_close(torch.from_numpy(found.logits), expected, atol=1e-4, rtol=1e-4)

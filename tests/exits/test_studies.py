@@ -150,6 +150,14 @@ def test_without_calibration_rows_the_study_says_so_when_loaded_and_in_its_notic
     assert lab.table(study, "timing")["rule"].to_list() == ["margin"]
 
 
+def test_a_plain_sweep_over_seeds_is_reported_as_uncalibrated(done):
+    lab, _ = done
+    grid, exits = {"train.objective": ["aligned"], "seed": [0, 1]}, {"rules": "patience", "timing": None}
+    lab.run(lab.write(base=STUDY | {"grid": grid, "analyses": {"exits": exits}}, name="seeds"), report=True)
+    sentences = json.loads((lab.results.study("seeds") / "findings.json").read_text())["sentences"]
+    assert sum("picked on the reported rows" in sentence for sentence in sentences) == 1
+
+
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [

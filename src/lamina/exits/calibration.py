@@ -1,4 +1,4 @@
-"""Thresholds by Learn then Test (Angelopoulos et al., arXiv 2110.01052), with a fixed sequence of binomial tests."""
+"""Thresholds by Learn then Test, with a fixed sequence of binomial tests."""
 
 import math
 

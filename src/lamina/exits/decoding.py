@@ -61,7 +61,7 @@ class Speculated:
 def speculate(
     readout: Readout, prompt: Tensor, layer: int, length: int, draft: int, stop: int | None = None
 ) -> Speculated:
-    """The full model's greedy continuation of `[tokens]`, by self-speculation (LayerSkip, arXiv 2404.16710).
+    """The full model's greedy continuation of `[tokens]`, by self-speculation, as in LayerSkip.
 
     Blocks 1 to `layer` guess `draft` tokens one by one, and the others check them in one pass that starts from the
     states of the guesses. So no block sees a token twice. The text ends early after the token `stop`.

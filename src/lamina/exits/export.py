@@ -1,6 +1,7 @@
 """The export format: the library's own checkpoint, and `lamina.json` for what the library has no place for."""
 
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -67,6 +68,9 @@ def write_export(export: Export, folder: Path, depth: int | None = None) -> None
         if tokenizer := network.tokenizer:
             tokenizer.save(staging, export.max_length if network.shape.task != "language-modelling" else None)
         write_record(staging / RECORD_FILE, record, FORMAT)
+        # safetensors closes its files to other users, whatever the umask.
+        for weights in staging.glob("*.safetensors"):
+            shutil.copymode(staging / RECORD_FILE, weights)
         with torch.no_grad():
             again = read_export(staging).network
             found = again.model(again.example())

@@ -1,4 +1,4 @@
-"""How good a continuation is: perplexity, and the diversity and coherence of Su et al. (arXiv 2202.06417)."""
+"""How good a continuation is: its perplexity, diversity and coherence."""
 
 import math
 from collections.abc import Sequence

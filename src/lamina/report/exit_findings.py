@@ -10,22 +10,25 @@ from lamina.report.figures.exits import parameters_of
 from lamina.report.groups import Layout
 from lamina.report.tables import Tables
 
-EXIT_HEADER = ["Setting", "Parameters", "Rule", "Risk bound", "Accuracy", "Changed", "By layers", "Measured"]
+_HEADER = ["Setting", "Parameters", "Rule", "Accuracy", "Changed", "Counted", "Measured"]
 _UNCALIBRATED = 0.01
 
 
-def exit_rows(tables: Tables, layout: Layout) -> Iterator[list[str]]:
-    """The calibrated thresholds, as means over seeds."""
-    for group in layout.groups:
-        for row in _pooled(of_runs(tables["exits"], group.runs).drop_nulls("risk_bound"), "rule", "risk_bound"):
-            setting = [group.title, parameters_of(group, tables), row["rule"], f"{row['risk_bound']:g}"]
-            speeds = [_times(row["speedup_layers"]), _times(row["speedup_measured"])]
-            yield [*setting, f"{row['accuracy']:.3f}", f"{row['disagreement']:.3f}", *speeds]
+def exit_overviews(tables: Tables, layout: Layout) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+    """For each risk bound, the title, header and rows of a table of the calibrated thresholds."""
+    for risk, calibrated in _by_risk(tables["exits"]):
+        rows = []
+        for group in layout.groups:
+            for row in _pooled(of_runs(calibrated, group.runs), "rule"):
+                shares = [f"{row[column]:.3f}" for column in ("accuracy", "disagreement")]
+                speeds = [_times(row[column]) for column in ("speedup_layers", "speedup_measured")]
+                rows.append([group.title, parameters_of(group, tables), row["rule"], *shares, *speeds])
+        yield f"Early exit and its speed-up under a risk bound of {risk:g}, mean over seeds", _HEADER, rows
 
 
 def exit_sentences(tables: Tables, layout: Layout) -> Iterator[str]:
     exits = tables["exits"]
-    for (risk,), rows in exits.drop_nulls("risk_bound").sort("risk_bound").group_by("risk_bound", maintain_order=True):
+    for risk, rows in _by_risk(exits):
         points = [(row, group) for group in layout.groups for row in _pooled(of_runs(rows, group.runs), "rule")]
         best, group = max(points, key=lambda point: point[0]["speedup_layers"])
         if rows["threshold"].is_null().all():
@@ -62,6 +65,10 @@ def _speculation_sentence(speculation: pl.DataFrame, layout: Layout) -> Iterator
             f"{best['acceptance']:.0%} of drafts are accepted, at {_times(best['speedup_measured'])} the speed of "
             "plain decoding."
         )
+
+
+def _by_risk(exits: pl.DataFrame) -> list[tuple[float, pl.DataFrame]]:
+    return [(risk, exits.filter(risk_bound=risk)) for risk in exits["risk_bound"].drop_nulls().unique().sort()]
 
 
 def _pooled(rows: pl.DataFrame, *keys: str) -> list[dict[str, Any]]:

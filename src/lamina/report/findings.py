@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from lamina.report.curves import Curve, of_runs, pool
-from lamina.report.exit_findings import EXIT_HEADER, exit_rows, exit_sentences
+from lamina.report.exit_findings import exit_overviews, exit_sentences
 from lamina.report.figures.stitching import in_points
 from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
@@ -55,8 +55,7 @@ def find(tables: Tables, layout: Layout) -> Findings:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
                 sentences += _layer_sentences(f"{split} {words}", curves, layout)
                 overviews.append(_overview(f"{split} {words}", curves, tables["runs"]))
-    if calibrated := list(exit_rows(tables, layout)):
-        overviews.append(Overview("Early exit at calibrated thresholds, mean over seeds", EXIT_HEADER, calibrated))
+    overviews += [Overview(*table) for table in exit_overviews(tables, layout)]
     sentences += exit_sentences(tables, layout)
     return Findings(
         [*sentences, *_tracking_sentences(tables["runs"]), *_stitching_sentences(tables["stitching"])], overviews
