@@ -78,7 +78,7 @@ def test_the_report_shows_the_trade_off_with_each_parameter_count(done):
 
 def test_other_test_rows_leave_the_thresholds_alone_and_retrain_nothing(done):
     lab, study = done
-    sets = ["datasets.bars.limit.test=20", "analyses.exits.timing=null"]
+    sets = ["datasets.bars.limit.test=20", "analyses.exits.timing=false"]
     assert {step.kind for step in lab.run(study, sets=sets)} == {"prepare", "cache", "analyse", "exits", "tables"}
     before, after = lab.table(study, "exits"), lab.table(study, "exits", sets=sets)
     assert before["threshold"].equals(after["threshold"])
@@ -131,7 +131,7 @@ def test_export_calibrates_without_the_analysis_and_refuses_once_the_data_has_ch
     study = lab.write({"datasets": {"bars": {"split": {"validation": 30}}}})
     lab.run(study)
     save(lab, study, tmp_path / "first", risk=0.2)
-    sets = ["analyses.exits={rules: confidence, risk_bounds: 0.2, timing: null}"]
+    sets = ["analyses.exits={rules: confidence, risk_bounds: 0.2, timing: false}"]
     lab.run(study, sets=sets)
     threshold = lab.table(study, "exits", sets=sets).filter(risk_bound=0.2)["threshold"].item()
     assert json.loads((tmp_path / "first" / "lamina.json").read_text())["exit"]["threshold"] == threshold
@@ -150,9 +150,10 @@ def test_without_calibration_rows_the_study_says_so_when_loaded_and_in_its_notic
     assert lab.table(study, "timing")["rule"].to_list() == ["margin"]
 
 
+@pytest.mark.slow
 def test_a_plain_sweep_over_seeds_is_reported_as_uncalibrated(done):
     lab, _ = done
-    grid, exits = {"train.objective": ["aligned"], "seed": [0, 1]}, {"rules": "patience", "timing": None}
+    grid, exits = {"train.objective": ["aligned"], "seed": [0, 1]}, {"rules": "patience", "timing": False}
     lab.run(lab.write(base=STUDY | {"grid": grid, "analyses": {"exits": exits}}, name="seeds"), report=True)
     sentences = json.loads((lab.results.study("seeds") / "findings.json").read_text())["sentences"]
     assert sum("picked on the reported rows" in sentence for sentence in sentences) == 1

@@ -1,8 +1,8 @@
 """`analyses.exits`, `analyses.generation` and `analyses.speculation`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from lamina.registry import EXIT_RULES
 from lamina.study.schema.base import Count, Label, Natural, Settings, Unordered, named_in
@@ -34,8 +34,8 @@ class Exits(Settings):
     """For each, a threshold is found on validation rows that changes at most this share of the predictions."""
     delta: Probability = 0.1
     """The chance that a risk bound does not hold."""
-    timing: Timing | None = Timing()
-    """How `speedup_measured` is measured; null for no timing."""
+    timing: Annotated[Timing | Literal[False], BeforeValidator(lambda value: {} if value is True else value)] = Timing()
+    """How `speedup_measured` is measured; false for no timing."""
 
 
 class Prompts(Settings):
