@@ -29,7 +29,7 @@ def choices(field: FieldInfo) -> list[str]:
     found: list[str] = []
     for part in (*parts(field.annotation), *field.metadata):
         if get_origin(part) is Literal:
-            found += get_args(part)
+            found += [name for name in get_args(part) if isinstance(name, str)]
         elif isinstance(part, AfterValidator):
             found += getattr(part.func, "names", ())
     return found
