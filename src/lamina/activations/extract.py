@@ -1,6 +1,7 @@
 """Running a network over a split, and caching every layer."""
 
 import contextlib
+import ctypes
 import itertools
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -71,6 +72,8 @@ def cache_layers(
             if not done:
                 announce(size := round(total * piece.bytes_a_row(options.precision)))
                 _check_room(folder, size)
+            if device.type == "cpu" and "tokens" in batch.inputs:
+                _return_free_memory()
             progress(done := done + len(piece), total)
             yield piece
 
@@ -85,6 +88,12 @@ def cache_layers(
             if piece.scores:
                 file.write(piece.ids, piece.labels, piece.scores)
     return done
+
+
+def _return_free_memory() -> None:
+    """Text batches of ever new shapes leave holes in glibc's heap, which would otherwise grow to twice what is in use."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: Cache) -> _Piece:

@@ -27,7 +27,7 @@ from lamina.measures.summary import Array, Summary
 
 FILE_NAME = "features.parquet"
 FORMAT_VERSION = 1
-ROW_GROUP_BYTES = 32 * 2**20
+ROW_GROUP_BYTES, ROW_GROUP_ROWS = 32 * 2**20, 1024
 
 _VERSION_KEY, _ROWS_KEY, _SAMPLES_KEY = b"lamina.version", b"lamina.rows", b"lamina.samples"
 _LAYER_COLUMN = re.compile(r"layer_(0|[1-9]\d*)")
@@ -117,7 +117,7 @@ class FeatureWriter:
         return values
 
     def _open(self, batch: Any) -> None:
-        self._group_rows = max(1, self._row_group_bytes * len(batch) // batch.nbytes)
+        self._group_rows = max(1, min(ROW_GROUP_ROWS, self._row_group_bytes * len(batch) // batch.nbytes))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # One plain page a column chunk is the layout that `pages` reads without decoding.
         self._writer = pq.ParquetWriter(
