@@ -76,8 +76,8 @@ def test_the_stored_mean_is_of_the_stored_values_and_never_stands_for_a_subset(t
 
 
 def test_a_full_size_row_group_is_one_page_that_is_read_without_decoding(tmp_path):
-    features = RNG.normal(size=(30_000, 40)).astype(np.float32)
-    write_batches(tmp_path, ({"sample_id": np.arange(30_000)}, {1: features}))
+    features = RNG.normal(size=(1024, 1200)).astype(np.float32)
+    write_batches(tmp_path, ({"sample_id": np.arange(1024)}, {1: features}))
     path = tmp_path / "features.parquet"
     with path.open("rb", buffering=0) as file:
         offset = pages.values_offset(file, pq.read_metadata(path).row_group(0).column(1), features.size, 4)

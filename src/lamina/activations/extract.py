@@ -91,7 +91,7 @@ def cache_layers(
 
 
 def _return_free_memory() -> None:
-    """Text batches of ever new shapes leave holes in glibc's heap, which would otherwise grow to twice what is in use."""
+    """Text batches of ever new shapes leave holes in glibc's heap, which would grow to twice what is in use."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

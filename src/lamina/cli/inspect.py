@@ -1,7 +1,9 @@
 """`lamina inspect`: a study of one model on one data set, written for you."""
 
+import contextlib
 import re
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,8 +19,10 @@ from lamina.registry import BUILTINS
 from lamina.store.layout import Results
 from lamina.store.records import digest_of, write_atomically
 from lamina.study.architectures import timm_module
+from lamina.study.configs import Config
 from lamina.study.load import load_study
 from lamina.study.plan.models import pin_model
+from lamina.study.plan.splits import plan_splits
 from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources, find_paths
 
@@ -44,13 +48,15 @@ def inspect(
     """Analyse one model on one data set, with no YAML. The study that this writes is kept beside its report."""
     store, model_name, data_name = results_at(results), _short(model), _short(data)
     entry = _model(model) | ({"weights": str(Path(weights).expanduser().absolute())} if weights else {})
-    dataset = _data(data) | ({"limit": {"test": limit}} if limit else {})
+    dataset = _data(data) | ({"limit": dict.fromkeys(("train", "validation", "test"), limit)} if limit else {})
     dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}
     dataset["task"] = task or _usual_task(entry, data, store)
     study: dict[str, Any] = {"datasets": {data_name: dataset}, "models": {model_name: entry}}
     study["analyses"] = {"similarity": {}, "profile": {}}
     if dataset["task"] in CLASSIFICATION:
-        study["analyses"]["selection"] = {"split": "test"}
+        with _tried(study, overrides or ()) as tried:
+            splits = plan_splits(tried, Sources(store, provisional=False))
+        study["analyses"]["selection"] = {"split": next(s for s in ("test", "validation", "train") if s in splits)}
     name = f"inspect-{model_name}-{data_name}-{digest_of([study, overrides])[:6]}"
     path = store.study(name) / "study.yaml"
     content = yaml.safe_dump({"name": name, **study}, sort_keys=False, allow_unicode=True).encode()
@@ -90,15 +96,22 @@ def _data(name: str) -> dict[str, Any]:
         raise InputError(f"no file matches '{name}'; for a data set on the Hub, write hub:{name}") from None
 
 
-def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
-    """A model's first task, but a language model classifies a table, and CLIP all but a file of captions."""
+@contextlib.contextmanager
+def _tried(study: dict[str, Any], overrides: Sequence[str] = ()) -> Iterator[Config]:
+    """The run of a draft. Errors lose their place in that file, which the user never saw."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "study.yaml")
-        path.write_text(yaml.safe_dump({"datasets": {"any": {"builtin": "digits"}}, "models": {"MODEL": entry}}))
+        path.write_text(yaml.safe_dump(study))
         try:
-            family = pin_model(load_study(path).configs[0], Sources(store, provisional=False)).family
+            yield load_study(path, [text for text in overrides if not text.startswith("analyses.")]).configs[0]
         except InputError as error:
-            raise InputError(re.sub(r"^.*?models\.MODEL\.\w+: ", "", str(error))) from None
+            raise InputError(re.sub(rf"^{re.escape(str(path))}[^:]*: ", "", str(error))) from None
+
+
+def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
+    """A model's first task, but a language model classifies a table, and CLIP all but a file of captions."""
+    with _tried({"datasets": {"digits": {"builtin": "digits"}}, "models": {"model": entry}}) as tried:
+        family = pin_model(tried, Sources(store, provisional=False)).family
     tasks, suffix = family.tasks if family else CLASSIFICATION, Path(data.removesuffix(".gz")).suffix.lower()
     classifies = suffix in _TABLES if tasks[0] == "language-modelling" else suffix != ".json"
     return next((task for task in tasks if classifies and task in CLASSIFICATION), tasks[0])
@@ -107,7 +120,8 @@ def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
 def _print_layers(folder: Path) -> None:
     import polars as pl
 
-    table = pl.read_parquet((folder / "tables/layers.parquet").read_bytes()).filter(split="test")
+    table = pl.read_parquet((folder / "tables/layers.parquet").read_bytes())
+    table = table.filter(split=table["split"][0])
     values = {(layer, metric): value for layer, metric, value in table.select("layer", "metric", "value").iter_rows()}
     metrics = [name for name in (*_COLUMNS, *_GEOMETRY) if name in table["metric"]]
     rows = [

@@ -21,7 +21,7 @@ from lamina.steps.job import Job
 from lamina.store.records import read_record
 from lamina.store.rows import write_rows
 from lamina.study.plan.analyses import PROBED
-from lamina.study.schema.analyses import Analyses, Depth, Probe, Profile, Selection, Similarity
+from lamina.study.schema.analyses import Analyses, Depth, Probe, Selection
 
 Curves = dict[str, dict[int, float]]
 """For each metric, its value at the layers where it applies."""
@@ -35,8 +35,8 @@ def run(job: Job) -> None:
     similarity: Rows = []
     for split in splits:
         readout = _readout(job.input(split), job.settings.get("metrics", []))
-        geometry, pairs = _geometry(job, split, settings.similarity)
-        curves[split] = readout | geometry | (_profile(job, split, settings.profile) if settings.profile else {})
+        geometry, pairs = _geometry(job, split, settings)
+        curves[split] = readout | geometry
         bounds |= {(split, *key): row for key, row in _intervals(job, split, curves[split]).items()}
         similarity += [{"split": split, **row} for row in pairs]
         if settings.probe or (not readout and _about(job.input(split))["task"] in PROBED):
@@ -78,29 +78,28 @@ def _readout(cache: Path, asked: Sequence[str]) -> Curves:
     return _curves(metrics, scored)
 
 
-def _geometry(job: Job, split: str, settings: Similarity | None) -> tuple[Curves, Rows]:
-    blocks = blocks_of(job.input(split))
+def _geometry(job: Job, split: str, settings: Analyses) -> tuple[Curves, Rows]:
+    """One pass serves all that needs covariances. Measures of a block's step take another, with the embedding."""
+    cache, blocks = FeatureCache(job.input(split)), blocks_of(job.input(split))
     to_last = ["cosine", "cka"] if len(set(blocks.widths)) == 1 else ["cka"]
-    if settings:
-        matrices, rows = all_pairs(job, blocks, blocks, settings, f"inputs_{split}", also=to_last)
+    asked = by_name(settings.profile.measures if settings.profile else (), LAYER_MEASURES)
+    of_steps = [
+        name for name, measure in asked.items() if not callable(measure) and not LAYER_MEASURES.load(name).centred
+    ]
+    of_layers = {name: measure for name, measure in asked.items() if name not in of_steps}
+    if settings.similarity:
+        found, rows = all_pairs(job, blocks, blocks, settings.similarity, f"inputs_{split}", to_last, of_layers)
     else:
-        matrices, rows = compare(blocks, blocks.select(blocks.layers[-1:]), to_last, **engine_options(job)), []
-    return _curves({f"{name}_to_last": matrices[name][:, -1] for name in to_last}, blocks.layers), rows
-
-
-def _profile(job: Job, split: str, settings: Profile) -> Curves:
-    """The embedding is read by the measures of a block's step, and is not reported itself."""
-    cache, measures = FeatureCache(job.input(split)), by_name(settings.measures, LAYER_MEASURES)
-    steps = {name: m for name, m in measures.items() if not callable(m) and not LAYER_MEASURES.load(name).centred}
-    others = {name: measure for name, measure in measures.items() if name not in steps}
-    found: Curves = {}
-    for source, chosen in ((cache, steps), (blocks_of(job.input(split)), others)):
-        found |= _curves(profile(source, chosen, **engine_options(job)), source.layers) if chosen else {}
-    return {name: {layer: value for layer, value in curve.items() if layer} for name, curve in found.items()}
+        found, rows = survey(blocks, blocks.select(blocks.layers[-1:]), to_last, of_layers, **engine_options(job)), []
+    curves = _curves({f"{name}_to_last": found.pairs[name][:, -1] for name in to_last} | found.layers, blocks.layers)
+    if of_steps:
+        by_layer = profile(cache, of_steps, **engine_options(job))
+        curves |= _curves({name: values[-len(blocks.layers) :] for name, values in by_layer.items()}, blocks.layers)
+    return curves, rows
 
 
 def _intervals(job: Job, split: str, curves: Curves) -> dict[tuple[str, int], dict[str, float]]:
-    """95% bootstrap intervals over samples. The tokens of one window are drawn together."""
+    """95% bootstrap intervals over samples. Those of one window, image or group are drawn together."""
     blocks, by_sample = blocks_of(job.input(split)), {}
     if blocks.samples < 2:
         return {}
@@ -109,8 +108,10 @@ def _intervals(job: Job, split: str, curves: Curves) -> dict[tuple[str, int], di
         by_sample["cosine_to_last"] = last.per_sample["cosine"][:, :, 0]
     if "accuracy" in curves and (stored := read_scores(job.input(split))):
         by_sample["accuracy"] = (stored[0]["prediction"] == stored[1]).T
-    windows = blocks.column("sample_id") - blocks.column("position") if "position" in blocks.columns else None
-    found = {name: bootstrap_interval(values, groups=windows) for name, values in by_sample.items()}
+    groups = next((blocks.column(name) for name in ("image", "group") if name in blocks.columns), None)
+    if "position" in blocks.columns:
+        groups = blocks.column("sample_id") - blocks.column("position")
+    found = {name: bootstrap_interval(values, groups=groups) for name, values in by_sample.items()}
     return {
         (name, layer): {"low": low, "high": high}
         for name, interval in found.items()

@@ -1,7 +1,7 @@
 """What `analyse` and `compare` share: a study's settings, handed to the measures."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,7 @@ from lamina.activations.parquet import FeatureCache
 from lamina.data.images import thumbnails
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
-from lamina.measures import shuffled_baseline, survey
-from lamina.measures.summary import Array
+from lamina.measures import Survey, shuffled_baseline, survey
 from lamina.registry import MEASURES, PLUGIN, Registry
 from lamina.steps.job import Job
 from lamina.study.plan.applicability import NEED_EQUAL_WIDTHS
@@ -41,21 +40,27 @@ def by_name(names: Iterable[str], registry: Registry) -> dict[str, Any]:
 
 
 def all_pairs(
-    job: Job, a: FeatureCache, b: FeatureCache, settings: MeasureOptions, inputs_role: str, also: Iterable[str] = ()
-) -> tuple[dict[str, Array], Rows]:
-    """The matrices of the settings' measures and of `also`, from shared passes; and the former as rows of the table."""
+    job: Job,
+    a: FeatureCache,
+    b: FeatureCache,
+    settings: MeasureOptions,
+    inputs_role: str,
+    also: Sequence[str] = (),
+    of_layers: Mapping[str, Any] | None = None,
+) -> tuple[Survey, Rows]:
+    """The settings' measures, `also` and `of_layers`, from shared passes; and the first as rows of the table."""
     possible = len(set(a.widths)) == 1 and set(a.widths) == set(b.widths)
     names = [name for name in settings.measures if possible or name not in NEED_EQUAL_WIDTHS]
     if names != settings.measures and b is not a:
         warnings.warn("the sample-wise cosine needs equal widths, so it is left out between these runs", Notice, 1)
     if not names and not also:
-        return {}, []
+        return Survey({}, {}, {}, {}, 0), []
     options = settings.model_dump(exclude={"measures", "baseline", "pairs"}) | engine_options(job)
     options["inputs"] = _inputs(job, inputs_role, a)
     other = None if b is a else b
-    found = survey(a, other, by_name(sorted({*names, *also}), MEASURES), **options)
+    found = survey(a, other, by_name(sorted({*names, *also}), MEASURES), of_layers or (), **options)
     chance = shuffled_baseline(a, other, by_name(names, MEASURES), **options) if names and settings.baseline else {}
-    return found.pairs, [
+    return found, [
         {"layer_a": a.layers[at[0]], "layer_b": b.layers[at[1]], "measure": name, "value": value}
         | {"samples": found.samples[name], "baseline": chance[name][at] if chance else None}
         for name in names

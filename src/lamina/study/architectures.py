@@ -6,7 +6,7 @@ from lamina.errors import InputError, suggest
 from lamina.registry import Registry
 from lamina.study.timm_source import architectures
 
-_IMAGES = ("image-classification", "regression")
+_IMAGES = ("image-classification",)
 _TEXT = ("text-classification", "regression")
 _LANGUAGE = ("language-modelling", *_TEXT)
 _POOLINGS = ("readout", "mean", "first", "last")

@@ -20,7 +20,8 @@ def plan_comparisons(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]
             if not experiment.top and order[a.id] > order[b.id]:
                 continue
             splits = [name for name in a.caches if name in b.caches and a.splits[name] == b.splits[name]]
-            if not splits:
+            rows = [run.config.run.cache.model_dump(include={"max_rows", "skip_first"}) for run in (a, b)]
+            if not splits or rows[0] != rows[1]:
                 problem = f"runs that differ on '{experiment.vary}' are not reported on the same rows"
                 raise study.document.error(where, f"{problem}, so their features cannot be compared")
             for split in splits:
@@ -39,7 +40,10 @@ def confounder(run: PlannedRun, split: str, settings: MeasureOptions | None, rol
     if settings is None or not any(name.endswith("_deconfounded") for name in settings.measures):
         return {}
     task = run.config.dataset.task
-    if task in ("image-classification", "image-text", "detection"):
+    if task == "detection":
+        problem = "deconfounded measures need one input for each sample, and a detector's samples are its queries"
+        raise run.config.document.error(("analyses", "similarity", "measures"), f"{problem}; remove them")
+    if task in ("image-classification", "image-text") and run.config.model.args.get("tower") != "text":
         return {role: run.splits[split]}
     cache = run.config.run.cache
     # A class token's embedding is the same for every text.

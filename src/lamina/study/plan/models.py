@@ -17,7 +17,7 @@ from lamina.study.timm_source import find_published
 _HEADS = {
     "image-classification": ("ForImageClassification", "CLIPModel"),
     "text-classification": ("ForSequenceClassification",),
-    "regression": ("ForSequenceClassification", "ForImageClassification"),
+    "regression": ("ForSequenceClassification",),
     "detection": ("ForObjectDetection",),
 }
 """For each task that has a head of its own, how the names of the classes that hold one end."""
