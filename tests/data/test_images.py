@@ -256,3 +256,45 @@ def test_memory_does_not_grow_with_the_images_of_one_row_group_and_torch_is_not_
         command = [sys.executable, "-c", PEAK, bench.folder, "a.parquet"]
         peaks.append(int(subprocess.check_output(command, cwd=ROOT, env=bench.lab.environment())))
     assert peaks[1] - peaks[0] < 9_000 * len(image) / 1_024 / 5
+
+
+def sites(bench, table, images):
+    """Two sites whose images have the same names. Each image is of one shade: 10 and 11, and 200 and 201."""
+    for site, shade in (("a", 10), ("b", 200)):
+        for row in range(2):
+            bench.file(f"{images.format(site)}/{row}.png", png(np.full((6, 4), shade + row, np.uint8)))
+        content = "file_name,label\n0.png,cat\n1.png,dog\n"
+        if table.endswith(".json"):
+            listed = [{"id": row, "file_name": f"{row}.png"} for row in range(2)]
+            content = json.dumps({"images": listed, "annotations": [], "categories": [{"id": 1, "name": "cat"}]})
+        bench.file(table.format(site), content)
+
+
+def shades(split):
+    return [int(image[0, 0, 0]) for image in images_of(split)]
+
+
+@pytest.mark.parametrize(
+    ("table", "images", "files"),
+    [
+        ("{}/metadata.csv", "{}", ["a", "b"]),
+        ("{}.csv", "{}_img", ["a.csv", "a_img", "b.csv", "b_img"]),
+        ("{}.json", "{}_img", ["a.json", "a_img", "b.json", "b_img"]),
+        ("{}/notes/instances_val.json", "{}/val", ["a", "b"]),
+        ("{}/notes/instances_val.json", "{}/val", ["*/notes/instances_val.json"]),
+    ],
+)
+def test_each_table_gets_its_own_images_and_never_a_namesake(bench, table, images, files):
+    sites(bench, table, images)
+    task = "detection" if table.endswith(".json") else "image-classification"
+    assert shades(bench.read(files, task=task)) == [10, 11, 200, 201]
+    (bench.folder / images.format("a") / "0.png").unlink()
+    with pytest.raises(InputError, match=r"the image '0.png' is not in"):
+        bench.read(files, task=task)
+
+
+@pytest.mark.parametrize("files", [["a.csv", "b.csv", "a_img", "b_img"], ["a_img", "a.csv", "b_img", "b.csv"]])
+def test_an_image_that_two_folders_hold_is_refused(bench, files):
+    sites(bench, "{}.csv", "{}_img")
+    with pytest.raises(InputError, match=r"line 2: the image '0.png' may be .*a_img.* or .*b_img"):
+        bench.read(files, limit={"test": 1})

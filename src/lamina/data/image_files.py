@@ -1,5 +1,6 @@
 """Finding the image files that a table or an annotation file names."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,39 +13,77 @@ from lamina.study.plan.companions import image_folders
 
 
 def find_images(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place) -> Images:
-    """The names are relative to one folder: one listed under `files`, or one beside the file that they are in.
+    """The names are relative to the file that they are in, or to a folder that goes with it under `files`.
 
     An image outside the pinned folders is refused, since a change to it would leave stale results.
     """
     roots = [_normal(path) for path in pinned if path.is_dir()]
-    near = [named_in.parent, *image_folders(named_in)] if named_in else []
-    listed = [root for root in roots if not (named_in and _normal(named_in).is_relative_to(root))]
+    searches = _searches(_normal(named_in), list(map(_normal, pinned)), roots) if named_in else [(roots, roots)]
 
     def name(row: int) -> str:
         return str(names[row] or "").strip().replace("\\", "/")
 
-    def is_pinned(path: Path) -> bool:
-        return any(path.is_relative_to(r) and not any(map(is_litter, path.relative_to(r).parts)) for r in roots)
+    def find(row: int) -> Path | None:
+        for bases, allowed in searches:
+            paths = (_normal(base / name(row)) for base in bases)
+            found = [path for path in paths if path.is_file() and _is_within(path, allowed)]
+            if other := next((path for path in found[1:] if not path.samefile(found[0])), None):
+                raise InputError(
+                    f"{place(row)}: the image '{name(row)}' may be {found[0]} or {other}; under `files`, list each "
+                    "file with its own images' folder after it, as in [a.csv, a_images, b.csv, b_images]"
+                )
+            if found:
+                return found[0]
+        return None
+
+    def refusal(row: int) -> InputError:
+        paths = (_normal(base / name(row)) for bases, _ in searches for base in bases)
+        if loose := next((path for path in paths if path.is_file() and not _is_within(path, roots)), None):
+            return InputError(
+                f"{place(row)}: a change to {loose} would go unnoticed; list its folder after this file under "
+                "`files`, as in [labels.csv, images]"
+            )
+        folders = " or ".join(map(str, searches[-1][1])) or "a listed folder"
+        return InputError(
+            f"{place(row)}: the image '{name(row)}' is not in {folders}; restore it, or list the images' folder "
+            "after this file under `files`"
+        )
 
     def images(rows: Indices) -> Iterator[Path]:
-        first = name(int(rows[0]))
-        bases = [base for base in (*listed, *near, *roots) if (base / first).is_file()] or [*listed, *near, *roots]
-        base = next((base for base in bases if is_pinned(_normal(base / first))), bases[0] if bases else Path())
         for row in rows.tolist():
-            path = _normal(base / name(row))
-            if not path.is_file():
-                raise InputError(
-                    f"{place(row)}: the image '{name(row)}' is not in {base}; restore it, or list the images' folder "
-                    "after this file under `files`"
-                )
-            if not is_pinned(path):
-                raise InputError(
-                    f"{place(row)}: a change to {path} would go unnoticed; list its folder after this file under "
-                    "`files`, as in [labels.csv, images]"
-                )
+            if (path := find(row)) is None:
+                raise refusal(row)
             yield path
 
+    # Folders that are listed in a doubtful order are refused even if a split takes none of this file's rows.
+    if names:
+        find(0)
     return images
+
+
+def _searches(table: Path, pinned: list[Path], roots: list[Path]) -> list[tuple[list[Path], list[Path]]]:
+    """In turn, the folders that a name may be relative to, and those within which its image must then lie.
+
+    A table that has folders of its own never borrows another's, where a missing image may have a namesake.
+    """
+    near = [folder for folder in image_folders(table) if folder.is_dir()]
+    own = [root for root in roots if table.is_relative_to(root)]
+    following: list[Path] = []
+    shared = False
+    if table in pinned:
+        position = pinned.index(table)
+        later = itertools.dropwhile(lambda path: path not in roots, pinned[position:])
+        following = list(itertools.takewhile(lambda path: path in roots, later))
+        shared = any(path not in roots for path in pinned[max(0, position - 1) : position + 2] if path != table)
+    searches = [([table.parent], roots), *([([*near, *own], own)] if own else [])]
+    listed = following or own or roots
+    # Tables that are listed in a row share the folders after them, and only their places tell which is whose.
+    beside = [folder for folder in listed if folder in near] if shared else []
+    return [*searches, (beside or listed, beside or listed), (near, beside or listed)]
+
+
+def _is_within(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(f) and not any(map(is_litter, path.relative_to(f).parts)) for f in folders)
 
 
 def _normal(path: Path) -> Path:
