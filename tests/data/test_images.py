@@ -298,3 +298,12 @@ def test_an_image_that_two_folders_hold_is_refused(bench, files):
     sites(bench, "{}.csv", "{}_img")
     with pytest.raises(InputError, match=r"line 2: the image '0.png' may be .*a_img.* or .*b_img"):
         bench.read(files, limit={"test": 1})
+
+
+def test_equal_tables_at_two_places_in_one_folder_are_two_sources(bench):
+    sites(bench, "data/{}/labels.csv", "data/{}")
+    splits = bench.prepare(files={"train": ["data/a/labels.csv", "data"], "test": ["data/b/labels.csv", "data"]})
+    assert (shades(splits["train"]), shades(splits["test"])) == ([10, 11], [200, 201])
+    assert bench.ids(files={"test": ["data/a/labels.csv", "data"]}) != bench.ids(
+        files={"test": ["data/b/labels.csv", "data"]}
+    )

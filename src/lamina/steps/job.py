@@ -5,7 +5,7 @@ import functools
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,10 +51,10 @@ class Job:
     def input(self, role: str) -> Path:
         return self.frozen.results.step(self.step.inputs[role]).path
 
-    def locate(self, digest: str, names: Sequence[str] | None = None) -> list[Path]:
-        """The user's files with this digest and, if given, these names. They are checked again when the step ends."""
+    def locate(self, digest: str, fits: Callable[[list[Path]], bool] = bool) -> list[Path]:
+        """The user's files with this digest: the first copy that `fits`. They are checked again when the step ends."""
         copies = ([Path(path) for path in copy] for copy in self.frozen.plan.locations[digest])
-        paths = next(copy for copy in copies if names is None or [path.name for path in copy] == names)
+        paths = next(filter(fits, copies))
         self._check(digest, paths)
         self._located[digest] = paths
         return paths

@@ -12,6 +12,7 @@ from lamina.data.readers.hub import read_hub
 from lamina.data.source import Reading, SourceRows
 from lamina.registry import BUILTINS
 from lamina.steps.job import Job
+from lamina.study.plan.companions import places_within
 
 
 def run(job: Job) -> None:
@@ -32,10 +33,15 @@ def run(job: Job) -> None:
 
 
 def _read(job: Job, source: Mapping[str, Any], reading: Reading, scratch: Path) -> SourceRows:
+    def fits(copy: list[Path]) -> bool:
+        if "names" in source:
+            return bool([path.name for path in copy] == source["names"])
+        return bool(places_within(copy, reading.task) == source.get("within", []))
+
     if "builtin" in source:
         rows: SourceRows = BUILTINS.load(source["builtin"])(source["part"])
         return rows
     if "files" in source:
-        return read_files(job.locate(source["files"], source.get("names")), reading)
+        return read_files(job.locate(source["files"], fits), reading)
     location = source.get("hub") or str(job.locate(source["hub_folder"])[0])
     return read_hub(location, source.get("commit"), source.get("subset"), source["part"], reading, scratch)

@@ -1,5 +1,6 @@
 """Files that a data file cannot be read without. They are pinned with it, so that a change to one is never missed."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,21 @@ def companions_of(paths: Sequence[Path], task: str) -> list[Path]:
         elif task in ("detection", "image-text") and path.suffix.lower() == ".json" and not has_folder:
             found += [folder for folder in image_folders(path) if _holds_images(folder)][:1]
     return [path for path in dict.fromkeys(found) if path.exists() and path not in paths]
+
+
+def places_within(paths: Sequence[Path], task: str) -> list[str]:
+    """Where each file lies in each folder among `paths` that holds it. A table's place decides which images it names."""
+    if "image" not in task and task != "detection":
+        return []
+    normal = [Path(os.path.normpath(path)) for path in paths]
+    folders = {position: path for position, path in enumerate(normal) if path.is_dir()}
+    return [
+        f"{position} in {holder}: {path.relative_to(folder).as_posix()}"
+        for position, path in enumerate(normal)
+        for holder, folder in folders.items()
+        # At the top of the only folder, a table names the images that it would name from outside.
+        if position not in folders and path.is_relative_to(folder) and (len(folders) > 1 or path.parent != folder)
+    ]
 
 
 def image_folders(annotations: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lamina.study.configs import Config
-from lamina.study.plan.companions import companions_of
+from lamina.study.plan.companions import companions_of, places_within
 from lamina.study.plan.hub_data import pin_hub_splits
 from lamina.study.schema.base import SplitName
 from lamina.study.sources import Sources
@@ -74,7 +74,9 @@ def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], source
     if companions := companions_of(paths, config.dataset.task):
         digest = sources.pin_files(config.document, where, [*patterns, *map(str, companions)])
     packed = [Path(path.stem).suffix.lower() for path in paths if path.suffix.lower() == ".gz"]
-    return {"files": digest, "packed": packed} if any(packed) else {"files": digest}
+    source: dict[str, Any] = {"files": digest, "packed": packed} if any(packed) else {"files": digest}
+    within = places_within([*paths, *companions], config.dataset.task)
+    return source | {"within": within} if within else source
 
 
 def _origin(config: Config, cut: SplitName) -> SplitName:
