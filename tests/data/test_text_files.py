@@ -264,3 +264,29 @@ def test_running_text_is_kept_whole_but_for_its_line_endings(bench):
 def test_files_and_documents_of_a_corpus_never_run_together(bench):
     names = [bench.file("a.txt", "one"), bench.file("b.jsonl", '{"text": "two"}\n{"text": "three\\n"}')]
     assert bench.read(names, task="language-modelling").texts() == ["one\n", "two\n", "three\n"]
+
+
+def test_a_label_that_is_inferred_from_its_values_is_told_and_must_be_the_training_file_s(bench):
+    train = table([(text, row % 2, row // 3) for row, (text, _) in enumerate(ROWS)], ("text", "verified", "label"))
+    test = bench.file("test.csv", table([(text, row % 2) for row, (text, _) in enumerate(ROWS)], ("text", "verified")))
+    bench.read(test, **TASK)
+    assert bench.said("the label is read from 'verified'")
+    with pytest.raises(InputError, match=r"`label` is 'label' in .*train.csv.*'verified' in .*test.csv"):
+        bench.prepare(files={"train": bench.file("train.csv", train), "test": test}, **TASK)
+
+
+def test_a_list_of_one_label_is_that_label_and_a_longer_one_is_refused(bench):
+    rows = [{"text": text, "label": [label], "source": "web"} for text, label in ROWS]
+    pq.write_table(pa.Table.from_pylist(rows), bench.folder / "a.parquet")
+    for name in ("a.parquet", bench.file("a.json", json.dumps(rows))):
+        assert rows_of(bench.read(name, **TASK)) == ROWS
+    rows[2]["label"].append("billing")
+    with pytest.raises(InputError, match=r"item 3: the label .* is not one plain value"):
+        bench.read(bench.file("a.json", json.dumps(rows)), **TASK)
+
+
+@pytest.mark.parametrize("name", ["review_id", "reviewId", "Review ID"])
+def test_ids_are_never_taken_for_scores(bench, name):
+    rows = [(1000 + 7 * row, text) for row, (text, _) in enumerate(ROWS)]
+    with pytest.raises(InputError, match="cannot tell which column is the label"):
+        bench.read(bench.file("a.csv", table(rows, (name, "text"))), task="regression")

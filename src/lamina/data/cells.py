@@ -27,6 +27,18 @@ def is_number(value: Any) -> bool:
     return _NUMBER.fullmatch(str(value).strip().replace("−", "-")) is not None
 
 
+def single_labels(cells: Sequence[Any], place: Place) -> list[Any]:
+    """Annotation tools write a label as a list of one."""
+    labels = [next(iter(cell), None) if isinstance(cell, list | tuple) and len(cell) < 2 else cell for cell in cells]
+    for row, label in enumerate(labels):
+        if isinstance(label, list | tuple | dict | bytes):
+            raise InputError(
+                f"{place(row)}: the label {str(label)[:60]} is not one plain value; give each row one label, or set "
+                "`label` to another column"
+            )
+    return labels
+
+
 def class_names(cells: Sequence[Any], declared: Sequence[str] | None, place: Place) -> list[str]:
     """`1`, `1.0` and ` 1 ` are one class."""
     kinds = dict.fromkeys(cells)

@@ -1,13 +1,14 @@
 """Which column of a table has which role: as the user says, or else as its name or its content leaves no doubt."""
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from lamina.data.cells import is_number, tidy
-from lamina.data.source import Reading
-from lamina.data.table import Column, Table, plain_name
+from lamina.data.source import Reading, plain_name
+from lamina.data.table import Column, Table
 from lamina.errors import InputError, Notice, suggest
 from lamina.study.plan.companions import IMAGE_SUFFIXES
 from lamina.study.schema.data import COLUMN_KEYS
@@ -27,6 +28,8 @@ _PAIRS = (
 )
 _HALVES = tuple(name for pair in _PAIRS for name in pair if name != "question")
 _IDS = ("id", "idx", "index")
+_ID = re.compile(r"(?i:(^|[\W_])(id|idx|index|uid|guid|uuid)$|^id[\W_]|^unnamed: 0$)|[a-z]I[dD]$")
+_CLASS_ID = re.compile(r"(class|label|category|target)(id|idx|index)")
 USUAL_NAMES = frozenset(
     {"label", "image", "img", "filename", *_LABELS, *_SCORES, *_TEXTS, *_IDS, *(n for pair in _PAIRS for n in pair)}
 )
@@ -49,8 +52,9 @@ def choose_columns(table: Table, reading: Reading) -> dict[str, int]:
     if "image" in roles and "image" not in chosen:
         chosen["image"] = _image(table, reading.task)
     if "label" in roles and "label" not in chosen:
-        for names in (("label",), _SCORES if reading.task == "regression" else _LABELS):
-            if len(named := _named(table, free(), names)) == 1:
+        nested = [i for i, column in enumerate(table.columns) if column.nested]
+        for names in _label_names(reading.task):
+            if len(named := _named(table, free() + nested, names)) == 1:
                 chosen["label"] = named[0]
                 break
     if "text" in roles and "text" not in chosen:
@@ -58,6 +62,15 @@ def choose_columns(table: Table, reading: Reading) -> dict[str, int]:
     if "label" in roles and "label" not in chosen:
         chosen["label"] = _label(table, free(), reading.task)
     return chosen if group is None else chosen | {"group": group}
+
+
+def is_label_by_name(table: Table, index: int, task: str) -> bool:
+    return any(_named(table, [index], names) for names in _label_names(task))
+
+
+def _label_names(task: str) -> tuple[Sequence[str], ...]:
+    """The surest first."""
+    return ("label",), _SCORES if task == "regression" else _LABELS
 
 
 def describe(table: Table, index: int) -> str:
@@ -78,7 +91,7 @@ def _find(table: Table, role: str, key: str | int) -> int:
         problem = "several columns have that name" if found else "there is no such column"
         raise InputError(f"{table.name}: `{role}` is {key!r}, and {problem}; give an index: {_menu(table, everything)}")
     column = table.columns[found[0]]
-    if not (_has_images(column) if role == "image" else column.values):
+    if not (_has_images(column) if role == "image" else column.values or (role == "label" and column.nested)):
         needed = "images or their paths" if role == "image" else "one plain value in each row"
         raise InputError(f"{table.name}: `{role}` is {key!r}, which does not hold {needed}; choose another column")
     return found[0]
@@ -117,11 +130,10 @@ def _texts(table: Table, free: list[int], *, pairs: bool) -> dict[str, int]:
 
 
 def _label(table: Table, free: list[int], task: str) -> int:
-    others = [i for i in free if i not in _named(table, free, _IDS)]
+    others = [i for i in free if not _is_id(table.columns[i].name)]
     fitting = _where(table, others, _is_scores if task == "regression" else _is_classes)
     label = _only(table, "label", [i for i in others if table.columns[i].classes] or fitting, free)
-    if len(others) > 1 and plain_name(table.columns[label].name) != "quality":  # MRPC's name for it
-        _tell(table, f"the label is read from {describe(table, label)}", "label")
+    _tell(table, f"the label is read from {describe(table, label)}", "label")
     return label
 
 
@@ -159,6 +171,11 @@ def _where(table: Table, indices: Sequence[int], test: Callable[[Sequence[Any]],
 def _has_images(column: Column) -> bool:
     cells = column.values()[:_SAMPLE] if column.values else ()
     return bool(column.images) or any(PurePath(tidy(cell)).suffix.lower() in IMAGE_SUFFIXES for cell in cells)
+
+
+def _is_id(name: str | None) -> bool:
+    plain = plain_name(name)
+    return plain in _IDS or bool(_ID.search(name or "") and not _CLASS_ID.fullmatch(plain))
 
 
 def _is_words(cells: Sequence[Any]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lamina.data import cells
-from lamina.data.columns import choose_columns, describe
+from lamina.data.columns import choose_columns, describe, is_label_by_name
 from lamina.data.image_files import find_images
 from lamina.data.source import Reading, SourceRows
 from lamina.data.table import Table
@@ -20,6 +20,8 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
         raise InputError(f"{table.name} is not COCO JSON, which detection needs; convert it, or check `task`")
     chosen = choose_columns(table, reading)
     raw = {role: read() for role, index in chosen.items() if (read := table.columns[index].values)}
+    if "label" in chosen and (nested := table.columns[chosen["label"]].nested):
+        raw["label"] = cells.single_labels(nested(), table.place)
     values: dict[str, Sequence[Any]] = {}
     classes, images = None, None
     if "image" in chosen:
@@ -43,7 +45,8 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
         if "" in groups:
             raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
     columns = {role: describe(table, index) for role, index in chosen.items()}
-    return SourceRows(table.count, table.place, {**values, **texts}, classes, images, columns)
+    guessed = "label" in chosen and reading.label is None and not is_label_by_name(table, chosen["label"], reading.task)
+    return SourceRows(table.count, table.place, {**values, **texts}, classes, images, columns, guessed)
 
 
 def _check_last_row(table: Table, texts: list[str]) -> None:

@@ -1,8 +1,9 @@
 """A source's rows as a task needs them: light columns in memory, and images on demand."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,13 @@ class SourceRows:
     images: Images | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     """For each role, the column that it was read from."""
+    label_guessed: bool = False
+    """Whether the label's column was chosen by its content alone."""
+
+
+def plain_name(name: str | None) -> str:
+    """A column's name without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", (name or "").casefold())
 
 
 def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
@@ -79,14 +87,23 @@ def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
 
     values = {role: list(itertools.chain(*(part.values[role] for part in parts))) for role in parts[0].values}
     declared = list(dict.fromkeys(name for part in parts for name in part.classes or ()))
-    return SourceRows(int(starts[-1]), place, values, declared or None, parts[0].images and images, parts[0].columns)
+    return replace(
+        parts[0],
+        count=int(starts[-1]),
+        place=place,
+        values=values,
+        classes=declared or None,
+        images=parts[0].images and images,
+    )
 
 
 def check_same_columns(first: SourceRows, other: SourceRows) -> None:
     """Columns are inferred file by file, so two files could be read in two ways."""
     for role in ("label", "text", "text_pair"):
         found = [rows.columns.get(role, "no column") for rows in (first, other)]
-        if found[0] != found[1] and ("no column" in found or all(name.startswith("column") for name in found)):
+        unnamed = [name.startswith("column") for name in found]
+        guessed = role == "label" and (first.label_guessed or other.label_guessed) and not any(unnamed)
+        if plain_name(found[0]) != plain_name(found[1]) and ("no column" in found or all(unnamed) or guessed):
             raise InputError(
                 f"`{role}` is {found[0]} in {first.place(0)}, and {found[1]} in {other.place(0)}; "
                 "name the columns, or give the files the same layout"

@@ -1,6 +1,5 @@
 """What most readers give: one file's columns, before any has a role."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,8 @@ class Column:
     images: Images | None = None
     classes: Sequence[str] | None = None
     """If the values are indices, the names that they stand for."""
+    nested: Callable[[], Sequence[Any]] | None = None
+    """In place of `values`, if some cells are lists or objects. Only a label is read from such a column."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,3 @@ class Table:
 
 def column_of(name: str | None, values: Sequence[Any], classes: Sequence[str] | None = None) -> Column:
     return Column(name, lambda: values, classes=classes)
-
-
-def plain_name(name: str | None) -> str:
-    """A column's name without its case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_\-\ufeff\u200b]+", "", (name or "").casefold())

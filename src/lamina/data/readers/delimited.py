@@ -8,8 +8,8 @@ from pathlib import Path
 from lamina.data.cells import is_number, tidy
 from lamina.data.columns import USUAL_NAMES
 from lamina.data.readers.records import Record, split_records, usual_width
-from lamina.data.source import Reading
-from lamina.data.table import Table, column_of, plain_name
+from lamina.data.source import Reading, plain_name
+from lamina.data.table import Table, column_of
 from lamina.errors import InputError, Notice
 from lamina.study.plan.companions import IMAGE_SUFFIXES
 

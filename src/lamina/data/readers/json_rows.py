@@ -43,7 +43,7 @@ def table_of_objects(path: Path, objects: Sequence[Any], place: Place) -> Table:
     for key in dict.fromkeys(key for found in objects for key in found):
         cells = [found.get(key) for found in objects]
         nested = any(isinstance(cell, list | tuple | dict | bytes) for cell in cells)
-        columns.append(Column(str(key)) if nested else column_of(str(key), cells))
+        columns.append(Column(str(key), nested=cells.copy) if nested else column_of(str(key), cells))
     return Table(str(path), len(objects), columns, place, path)
 
 

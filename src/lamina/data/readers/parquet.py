@@ -67,10 +67,10 @@ def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], S
     def column(field: Any) -> Column:
         if _holds_images(field.type):
             return Column(field.name, images=functools.partial(images, field.name))
+        feature, cells = features.get(field.name, {}), functools.partial(values, field.name)
         if pa.types.is_nested(field.type):
-            return Column(field.name)
-        names = features.get(field.name, {}).get("names")
-        return Column(field.name, functools.partial(values, field.name), classes=distinct_names(names))
+            return Column(field.name, nested=cells, classes=distinct_names(_item_names(feature)))
+        return Column(field.name, cells, classes=distinct_names(feature.get("names")))
 
     return [column(field) for field in schema]
 
@@ -81,6 +81,12 @@ def distinct_names(names: Sequence[str] | None) -> list[str] | None:
         return None
     first = {name: index for index, name in reversed(list(enumerate(names)))}
     return [name if first[name] == index else f"{name} ({index})" for index, name in enumerate(names)]
+
+
+def _item_names(feature: Any) -> list[str] | None:
+    """The classes of a list's items, which the Hub describes as `[item]` or as `{"feature": item}`."""
+    item = feature[0] if isinstance(feature, list) else feature.get("feature")
+    return names if isinstance(item, dict) and isinstance(names := item.get("names"), list) else None
 
 
 def _holds_images(kind: Any) -> bool:
