@@ -72,16 +72,17 @@ def _find_header(path: Path, records: Sequence[Record], reading: Reading) -> int
     row = wide[0]
     if reading.header or given:
         return row
-    if not _could_be_header(records, row):
-        return None
     first, body = records[row].cells, records[row + 1 :]
     below = [[text for one in body for text in map(str.strip, one.cells[i : i + 1]) if text] for i in range(len(first))]
+    plausible = _could_be_header(records, row) or _numbers_the_columns(first, below)
+    if not plausible and not _stands_apart(first, below):
+        return None
     typed = any(
         tidy(cell) and cells and (all(map(is_number, cells)) or all(map(_is_image, cells)))
         for cell, cells in zip(first, below, strict=True)
     )
     sentences = sum(any(len(cell.split()) > 3 for cell in one.cells) for one in body)
-    if typed or sentences > max(1, len(body) / 2):
+    if plausible and (typed or sentences > max(1, len(body) / 2)):
         problem = f"is read as the header ({', '.join(first)}); set `header` to confirm or change that"
         warnings.warn(f"{path}, line {records[row].line} {problem}", Notice, 1)
         return row
@@ -106,6 +107,30 @@ def _could_be_header(records: Sequence[Record], row: int) -> bool:
         for index, cell in enumerate(top)
         if cell.strip()
     )
+
+
+def _numbers_the_columns(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """As pandas does for columns without names, perhaps after an index."""
+    names = list(first if first[0] else first[1:])
+    return names == [str(i) for i in range(len(names))] and any(
+        cells and not any(map(is_number, cells)) for cells in below
+    )
+
+
+def _stands_apart(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a cell is a word that its column never repeats, though nearly all the column's other values recur."""
+    if any(is_number(cell) or _is_image(cell) for cell in first):
+        return False
+    for cell, cells in zip(first, below, strict=True):
+        counts = Counter(cells)
+        if (
+            tidy(cell)
+            and len(cells) > 3
+            and cell.strip() not in counts
+            and 20 * list(counts.values()).count(1) < len(cells)
+        ):
+            return True
+    return False
 
 
 def _mostly_empty(records: Sequence[Record], index: int) -> bool:
