@@ -292,3 +292,12 @@ def test_ids_are_never_taken_for_scores(bench, name):
     rows = [(1000 + 7 * row, text) for row, (text, _) in enumerate(ROWS)]
     with pytest.raises(InputError, match="cannot tell which column is the label"):
         bench.read(bench.file("a.csv", table(rows, (name, "text"))), task="regression")
+
+
+@pytest.mark.parametrize(
+    ("labels", "told"),
+    [([0, 1, 2] * 3 + [-1], True), ([0, 1] * 9 + [-1], True), ([-1, 0, 1] * 3, False), ([-1, 1] * 3, False)],
+)
+def test_minus_one_is_told_where_it_may_mark_a_missing_label(bench, labels, told):
+    bench.read(bench.file("a.csv", table([("some words", label) for label in labels])), **TASK)
+    assert bench.said(f"line {len(labels) + 1}: -1 is read as a class") == told == bool(bench.notices)

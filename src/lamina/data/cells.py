@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,6 +55,7 @@ def class_names(cells: Sequence[Any], declared: Sequence[str] | None, place: Pla
         )
     if not declared:
         _check_spellings(names, place)
+        _tell_minus_one(names, place)
     if "" in distinct:
         row = names.index("")
         found = f" (it is {cells[row]!r})" if str(cells[row] or "").strip() else ""
@@ -99,6 +101,16 @@ def _class_name(cell: Any, declared: Sequence[str] | None) -> str:
     if declared and re.fullmatch(r"-?[0-9]+", name):
         return declared[int(name)] if 0 <= int(name) < len(declared) else ""
     return name.capitalize() if name.casefold() in ("true", "false") else name
+
+
+def _tell_minus_one(names: list[str], place: Place) -> None:
+    """Beside 0 and 1 alone, -1 is usually a class, unless it is rare."""
+    counts = Counter(names)
+    marked = counts.pop("-1", 0)
+    numbered = len(counts) > 1 and set(counts) == {str(label) for label in range(len(counts))}
+    if marked and numbered and (len(counts) > 2 or 4 * marked < min(counts.values())):
+        problem = f"-1 is read as a class ({marked:,} of {len(names):,} rows); if it marks a missing label, as in SNLI"
+        warnings.warn(f"{place(names.index('-1'))}: {problem}, remove its rows", Notice, 1)
 
 
 def _check_spellings(names: list[str], place: Place) -> None:
