@@ -34,7 +34,14 @@ def idx(array):
 def test_class_folders_pass_over_litter_and_tell_of_other_files(bench):
     for name in ("dog/b.PNG", "cat/a.png", "dog/deep/c.png"):
         bench.file(f"pets/{name}", png(COLOUR))
-    for name in (".DS_Store", "cat/._a.png", "cat/Thumbs.db", "__MACOSX/cat/a.png", "README.md"):
+    for name in (
+        ".DS_Store",
+        "cat/._a.png",
+        "cat/Thumbs.db",
+        "__MACOSX/cat/a.png",
+        "@eaDir/a.png/thumb.jpg",
+        "README.md",
+    ):
         bench.file(f"pets/{name}", "litter")
     assert (labels_of(bench.read("pets")), bench.notices) == (["cat", "dog", "dog"], [])
     bench.file("pets/cat/d.heic", "unknown")
@@ -307,3 +314,11 @@ def test_equal_tables_at_two_places_in_one_folder_are_two_sources(bench):
     assert bench.ids(files={"test": ["data/a/labels.csv", "data"]}) != bench.ids(
         files={"test": ["data/b/labels.csv", "data"]}
     )
+
+
+def test_a_table_in_a_large_folder_goes_by_its_content(bench, monkeypatch):
+    monkeypatch.setattr("lamina.store.digests.LARGE_FOLDER", 2)
+    sites(bench, "{}/metadata.csv", "{}")
+    before = bench.ids(files={"test": "a"})
+    bench.file("a/metadata.csv", "file_name,label\n0.png,dog\n1.png,cat\n")
+    assert bench.ids(files={"test": "a"}) != before

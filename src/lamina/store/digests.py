@@ -11,10 +11,11 @@ from lamina.store.layout import Results
 from lamina.store.records import digest_of, read_record, write_record
 
 LARGE_FOLDER = 10_000
-"""A folder with more files than this goes by their names and sizes."""
+"""A folder with more files than this goes by their names and sizes, and by the content of its tables alone."""
 
 _SETTLED_NS = 2_000_000_000
-_LITTER = frozenset({"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"})
+_LITTER = frozenset({"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "@eaDir"})
+_TABLES = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet")
 
 
 def hash_file(path: Path) -> str:
@@ -63,9 +64,12 @@ class Digests:
     def _folder(self, folder: Path) -> list[tuple[str, str | int]]:
         files = files_under(folder)
         large = len(files) > LARGE_FOLDER
-        return [
-            (path.relative_to(folder).as_posix(), path.stat().st_size if large else self._file(path)) for path in files
-        ]
+
+        def mark(path: Path) -> str | int:
+            is_table = path.name.lower().removesuffix(".gz").endswith(_TABLES)
+            return path.stat().st_size if large and not is_table else self._file(path)
+
+        return [(path.relative_to(folder).as_posix(), mark(path)) for path in files]
 
     def _file(self, path: Path) -> str:
         stat = path.stat()
