@@ -301,3 +301,15 @@ def test_ids_are_never_taken_for_scores(bench, name):
 def test_minus_one_is_told_where_it_may_mark_a_missing_label(bench, labels, told):
     bench.read(bench.file("a.csv", table([("some words", label) for label in labels])), **TASK)
     assert bench.said(f"line {len(labels) + 1}: -1 is read as a class") == told == bool(bench.notices)
+
+
+def test_a_plus_sign_leaves_a_label_a_number(bench):
+    name = bench.file("a.csv", table([("some words", label) for label in ("+1", "-1", "1")]))
+    assert bench.read(name, **TASK).summary.classes == ["-1", "1"]
+
+
+def test_a_whole_number_is_one_group_however_it_is_written(bench):
+    rows = [("some words", row % 2, row // 4 if row % 2 else float(row // 4)) for row in range(20)]
+    name = bench.file("a.csv", table(rows, ("text", "label", "patient")))
+    splits = bench.prepare(files={"train": name}, split={"test": 0.3, "group": "patient"}, **TASK)
+    assert not set(splits["train"].column("sample_id") // 4) & set(splits["test"].column("sample_id") // 4)

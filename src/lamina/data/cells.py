@@ -28,6 +28,16 @@ def is_number(value: Any) -> bool:
     return _NUMBER.fullmatch(str(value).strip().replace("−", "-")) is not None
 
 
+def one_spelling(cell: Any) -> str:
+    """As `tidy`, with `1.0` and `+1` written as `1`."""
+    name = tidy(cell)
+    if whole := re.fullmatch(r"([-+]?[0-9]+)(\.0+|,00?)?", name.replace("−", "-")):
+        return whole[1].removeprefix("+")
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}", name) and float(name).is_integer():  # NumPy's savetxt
+        return str(int(float(name)))
+    return name
+
+
 def single_labels(cells: Sequence[Any], place: Place) -> list[Any]:
     """Annotation tools write a label as a list of one."""
     labels = [next(iter(cell), None) if isinstance(cell, list | tuple) and len(cell) < 2 else cell for cell in cells]
@@ -93,11 +103,7 @@ def texts(cells: Sequence[Any], place: Place) -> list[str]:
 
 
 def _class_name(cell: Any, declared: Sequence[str] | None) -> str:
-    name = tidy(cell)
-    if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", name.replace("−", "-")):
-        name = whole[1]
-    elif re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}", name) and float(name).is_integer():  # NumPy's savetxt
-        name = str(int(float(name)))
+    name = one_spelling(cell)
     if declared and re.fullmatch(r"-?[0-9]+", name):
         return declared[int(name)] if 0 <= int(name) < len(declared) else ""
     return name.capitalize() if name.casefold() in ("true", "false") else name

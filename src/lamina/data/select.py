@@ -41,7 +41,7 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     if reading.task == "regression":
         _check_last_row(table, [column[-1].strip() for column in texts.values()])
     if "group" in raw:
-        values["group"] = groups = [cells.tidy(cell) for cell in raw["group"]]
+        values["group"] = groups = [cells.one_spelling(cell) for cell in raw["group"]]
         if "" in groups:
             raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
     columns = {role: describe(table, index) for role, index in chosen.items()}

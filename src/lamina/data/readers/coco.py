@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lamina.data.cells import texts
+from lamina.data.cells import one_spelling, texts
 from lamina.data.image_files import find_images
 from lamina.data.readers.parquet import distinct_names
 from lamina.data.source import Reading, SourceRows
@@ -60,7 +60,9 @@ def read_coco(path: Path, coco: dict[str, Any], reading: Reading, pinned: Sequen
         sizes = [(image.get("height"), image.get("width")) for image in coco["images"]]
         values["size"] = [size if all(size) else None for size in sizes]
     if reading.group is not None:
-        values["group"] = [str(group) for group in _fields(path, coco["images"], "images", str(reading.group))[0]]
+        values["group"] = [
+            one_spelling(group) for group in _fields(path, coco["images"], "images", str(reading.group))[0]
+        ]
     columns = {"text": "'caption'"} if captions else {}
     return SourceRows(len(ids), place, values, classes, find_images(names, path, pinned, place), columns)
 
