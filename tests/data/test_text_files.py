@@ -313,3 +313,10 @@ def test_a_whole_number_is_one_group_however_it_is_written(bench):
     name = bench.file("a.csv", table(rows, ("text", "label", "patient")))
     splits = bench.prepare(files={"train": name}, split={"test": 0.3, "group": "patient"}, **TASK)
     assert not set(splits["train"].column("sample_id") // 4) & set(splits["test"].column("sample_id") // 4)
+
+
+def test_a_folder_s_tables_are_all_read_in_natural_order_and_its_notes_are_not(bench):
+    bench.file("all/citation-2.csv", table(ROWS[:3]))
+    bench.file("all/citation-10.csv", table(ROWS[3:]))
+    bench.file("all/CITATION.cff", "title: Tickets")
+    assert rows_of(bench.read("all", **TASK)) == ROWS

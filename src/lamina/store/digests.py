@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +27,11 @@ def hash_file(path: Path) -> str:
 def is_litter(name: str) -> bool:
     """Whether a file is one that operating systems leave behind. Digests and readers pass over the same ones."""
     return name.startswith(".") or name in _LITTER
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A key that sorts `part-2` before `part-10`."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -1,12 +1,11 @@
 """Pinning what a study names to its content."""
 
 import glob
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lamina.errors import InputError
-from lamina.store.digests import Digests, is_litter
+from lamina.store.digests import Digests, is_litter, natural_order
 from lamina.store.layout import Results
 from lamina.store.records import digest_of
 from lamina.study.document import Document, KeyPath
@@ -67,10 +66,6 @@ def find_paths(pattern: str, bases: Sequence[Path]) -> list[Path]:
             return [base / written]
         # Path.glob refuses absolute patterns.
         names = glob.glob(str(written), root_dir=base, recursive=True)  # noqa: PTH207
-        if found := [base / name for name in sorted(names, key=_natural) if not is_litter(Path(name).name)]:
+        if found := [base / name for name in sorted(names, key=natural_order) if not is_litter(Path(name).name)]:
             return found
     raise FileNotFoundError(f"no file matches '{pattern}' in {bases[-1]}; paths are relative to the study file")
-
-
-def _natural(name: str) -> tuple[list[str | int], str]:
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"([0-9]+)", name))], name

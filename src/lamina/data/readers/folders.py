@@ -10,13 +10,14 @@ from lamina.data.readers.decoding import read_text
 from lamina.data.source import Reading
 from lamina.data.table import Column, Table, column_of
 from lamina.errors import InputError, Notice
-from lamina.store.digests import files_under
+from lamina.store.digests import files_under, natural_order
 from lamina.study.plan.companions import IMAGE_SUFFIXES
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test", "t10k": "test"} | dict.fromkeys(
     ("val", "valid", "validation", "dev"), "validation"
 )
-_NOTES = re.compile(r"(readme|licen[cs]e|citation|dataset_infos?|_success)\b", re.IGNORECASE)
+_LIKE_DATA = r".*\.(csv|tsv|tab|jsonl|ndjson|parquet)(\.gz)?$|-[0-9]+\.(json|txt)"
+_NOTES = re.compile(rf"(readme|licen[cs]e|citation|dataset_infos?|_success)\b(?!{_LIKE_DATA})", re.IGNORECASE)
 _INDEXES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
@@ -40,7 +41,7 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
     if not files:
         raise InputError(f"{folder} holds no data; check the path")
     _refuse_several_splits(folder, [path.relative_to(folder).as_posix() for path in files])
-    return files
+    return sorted(files, key=lambda path: [natural_order(part) for part in path.parts])
 
 
 def _indexes(files: Sequence[Path], task: str) -> list[Path]:
