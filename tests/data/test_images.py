@@ -322,3 +322,12 @@ def test_a_table_in_a_large_folder_goes_by_its_content(bench, monkeypatch):
     before = bench.ids(files={"test": "a"})
     bench.file("a/metadata.csv", "file_name,label\n0.png,dog\n1.png,cat\n")
     assert bench.ids(files={"test": "a"}) != before
+
+
+def test_transparency_that_draws_the_picture_is_told(bench):
+    strokes = np.zeros((6, 4, 4), np.uint8)
+    strokes[2, :, 3] = 255
+    bench.file("set/a/opaque.png", saved(Image.fromarray(COLOUR).convert("RGBA")))
+    bench.file("set/a/strokes.png", png(strokes))
+    bench.read("set")
+    assert bench.said("strokes.png: transparency is dropped (1 such")

@@ -18,6 +18,14 @@ def decode_image(image: bytes | Pixels) -> Pixels:
         return upright_pixels(opened)
 
 
+def has_varied_alpha(image: bytes | Pixels) -> bool:
+    """Whether dropping the transparency may lose part of the picture."""
+    if not isinstance(image, bytes):
+        return False
+    with Image.open(io.BytesIO(image)) as opened:
+        return opened.has_transparency_data and bool(np.ptp(np.asarray(opened.convert("RGBA").getchannel("A"))))
+
+
 def upright_pixels(image: Image.Image) -> Pixels:
     upright = ImageOps.exif_transpose(image)
     # Pillow's own conversion clips deeper values to 255.

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,10 +12,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from PIL import Image, UnidentifiedImageError
 
-from lamina.data.images import decode_image
+from lamina.data.images import decode_image, has_varied_alpha
 from lamina.data.prepared import NO_DIGEST
 from lamina.data.source import Indices, Pixels, SourceRows, StoredImage
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 
 SMALL_IMAGE = 64 * 64
 """Images of one shape with at most this many pixels are stored decoded."""
@@ -31,6 +32,7 @@ class _Checked(NamedTuple):
     shape: Shape
     digest: int
     content: bytes
+    varied_alpha: bool
 
 
 def write_rows(
@@ -50,6 +52,7 @@ def write_rows(
         schema = _schema(values, column)
         images, size = (source.images(rows), _IMAGE_CHUNK) if source.images else (iter(()), _TEXT_CHUNK)
         shapes: set[Shape] = set()
+        see_through: list[int] = []
         with pa.ipc.new_file(str(path), schema) as writer, ThreadPoolExecutor(threads) as workers:
             for start in range(0, len(rows), size):
                 chosen = rows[start : start + size].tolist()
@@ -58,6 +61,7 @@ def write_rows(
                     work = zip(chosen, itertools.islice(images, len(chosen)), strict=True)
                     checked = list(workers.map(lambda job: _check(source, *job, decoded=column == "pixels"), work))
                     shapes |= {image.shape for image in checked}
+                    see_through += [row for row, one in zip(chosen, checked, strict=True) if one.varied_alpha]
                     if column == "pixels" and (len(shapes) > 1 or not _is_small(checked[0].shape)):
                         return None
                     batch |= {"digest": [one.digest for one in checked], column: [one.content for one in checked]}
@@ -66,6 +70,10 @@ def write_rows(
                     batch["digest"] = [_text_digest(texts, running) for texts in pairs]
                 writer.write_batch(pa.RecordBatch.from_pydict(batch, schema=schema))
                 progress(start + len(chosen), len(rows))
+        if see_through:
+            problem = f"transparency is dropped ({len(see_through):,} such images), so what lies under it shows"
+            cure = "if it draws the picture, save the images on a background"
+            warnings.warn(f"{source.place(see_through[0])}: {problem}; {cure}", Notice, 1)
         return shapes
 
     return (attempt("pixels") or attempt("image") if source.images else attempt(None)) or set()
@@ -85,7 +93,7 @@ def _check(source: SourceRows, row: int, image: StoredImage, *, decoded: bool) -
     """Large pixels do not outlive this call, so that memory holds one such image for each thread."""
     try:
         stored = image.read_bytes() if isinstance(image, Path) else image
-        pixels = decode_image(stored)
+        pixels, varied_alpha = decode_image(stored), has_varied_alpha(stored)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = "it is empty or not in a known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{source.place(row)}: the image is broken ({cause}); replace or remove it") from None
@@ -96,8 +104,8 @@ def _check(source: SourceRows, row: int, image: StoredImage, *, decoded: bool) -
         )
     content = pixels.tobytes()
     if decoded:
-        return _Checked(pixels.shape, _digest(content), content if _is_small(pixels.shape) else b"")
-    return _Checked(pixels.shape, _digest(content), stored if isinstance(stored, bytes) else _png(pixels))
+        return _Checked(pixels.shape, _digest(content), content if _is_small(pixels.shape) else b"", varied_alpha)
+    return _Checked(pixels.shape, _digest(content), stored if isinstance(stored, bytes) else _png(pixels), varied_alpha)
 
 
 def _is_small(shape: Shape) -> bool:
