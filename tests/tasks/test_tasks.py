@@ -15,13 +15,15 @@ from torch.nn.functional import cross_entropy
 
 import lamina
 from lamina.activations.parquet import FeatureCache
+from lamina.errors import InputError
 from lamina.models.layered import State
+from lamina.store.manifest import read_manifest
 from lamina.tasks import language
 from lamina.tasks.classification import f1, matthews
 from lamina.tasks.detection import average_precision
 from lamina.tasks.task import Batch
 from tests.lab import TINY_VIT
-from tests.zoo import CLASSES, tokenizer
+from tests.zoo import CLASSES, WORDS, tokenizer
 
 NO_HOLDOUT = {"data": {"split": {"validation": 0}}}
 
@@ -291,3 +293,23 @@ def test_selection_scores_the_training_rows_with_the_run_s_pooling(lab, study):
     assert (set(found["split"]), cache.samples) == ({"train"}, 45)
     assert found["value"].to_list() == close(lamina.variability(cache.path, cache.column("label")))
     assert {step.settings["cache"]["pooling"] for step in lab.steps(path, "cache")} == {"mean"}
+
+
+@pytest.mark.parametrize(("cut", "folded"), [({"test": 0.5}, False), ({}, True)])
+def test_a_probe_is_never_scored_on_a_group_that_it_was_fitted_on(lab, zoo, cut, folded):
+    """Each patient's rows are alike and share a random label, so only a leak can beat chance."""
+    random = np.random.default_rng(0)
+    patients = [(" ".join(random.choice(WORDS[5:], 12)), random.integers(2), number) for number in range(40)]
+    rows = "".join(f"{text},{label},p{number}\n" for text, label, number in patients * 5)
+    (lab.folder / "rows.csv").write_text(f"text,label,patient\n{rows}")
+    torch.save(zoo.original("bert-masked").state_dict(), lab.folder / "mine.pth")
+    data = {"task": "text-classification", "files": {"train": "rows.csv"}, "split": cut | {"group": "patient"}}
+    model = {"hf": str(zoo.folder("bert-masked")), "weights": "mine.pth"}
+    study = lab.write(base={"datasets": {"d": data}, "models": {"m": model}, "run": {"cache": {"pooling": "mean"}}})
+    lab.run(study)
+    assert lab.table(study, "layers").filter(metric="probe")["value"].max() < 0.75
+    assert any("cross-validated" in notice for notice in analysis_notices(lab, study)) == folded
+
+
+def analysis_notices(lab, study):
+    return read_manifest(lab.results.step(lab.steps(study, "analyse")[0].key)).notices

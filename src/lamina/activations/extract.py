@@ -64,11 +64,14 @@ def cache_layers(
     groups = list(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1))
     batches = ahead(examples.batch, itertools.chain.from_iterable(groups), threads)
     layers, total, done = _kept_layers(network, options), examples.samples, 0
+    row_groups = examples.split.column("group") if examples.split.has("group") else None
 
     def pieces() -> Iterator[_Piece]:
         nonlocal done
         for batch in batches:
             piece = _run(network, task, batch.to(device), layers, options)
+            if row_groups is not None:
+                piece.columns["group"] = row_groups[np.searchsorted(examples.ids, piece.columns["sample_id"])]
             if not done:
                 announce(size := round(total * piece.bytes_a_row(options.precision)))
                 _check_room(folder, size)

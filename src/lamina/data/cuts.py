@@ -32,7 +32,7 @@ def cut_rows(
     rows, and cuts come off its end, so that each split still reads on.
     """
     rows = strata if isinstance(strata, int) else len(strata)
-    units = np.arange(rows) if groups is None else _numbered(groups)
+    units = np.arange(rows) if groups is None else group_numbers(groups)
     sizes = np.bincount(units)
     if isinstance(strata, int) and groups is None:
         rest = np.arange(rows)[::-1]
@@ -65,7 +65,7 @@ def quantile_strata(scores: NDArray[np.float64]) -> Indices:
     return np.searchsorted(ordered[np.arange(1, 10) * len(scores) // 10], scores, side="right")
 
 
-def _numbered(groups: Sequence[str]) -> Indices:
+def group_numbers(groups: Sequence[str]) -> Indices:
     """By first appearance, so that renaming the groups leaves the cut alone."""
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(group, len(numbers)) for group in groups], dtype=np.int64)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lamina.data.cuts import cut_rows, quantile_strata
+from lamina.data.cuts import cut_rows, group_numbers, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
 from lamina.data.source import Indices, SourceRows, check_same_columns
 from lamina.data.write import Progress, write_rows
@@ -44,6 +44,8 @@ def prepare_split(
         strata = quantile_strata(np.array(values["label"]))
     elif task == "detection":
         values["objects"] = _indexed_objects(source, classes)
+    if "label" in values and "group" in source.values:
+        values["group"] = group_numbers(source.values["group"]).tolist()
 
     whole = cut_rows(source.count if running else strata, request.cuts, request.split, source.values.get("group"))
     rows = whole if running else whole[: request.limit]

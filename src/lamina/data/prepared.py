@@ -44,7 +44,8 @@ class PreparedSplit:
 
     Every split has the columns `sample_id` (the row's place in its source, from 0) and `digest` (of the row's
     content). As the task needs, it has `label` (an index into the classes, or a number to regress on), `text`,
-    `text_pair`, `objects`, and either `pixels`, for small images of one shape, or `image`, still encoded.
+    `text_pair`, `objects`, and either `pixels`, for small images of one shape, or `image`, still encoded. Labelled
+    rows that were read with `split.group` have `group`, a number.
     """
 
     def __init__(self, folder: Path) -> None:

@@ -84,7 +84,12 @@ def _schema(values: Mapping[str, Sequence[Any]], image_column: str | None) -> An
     if "label" in values:
         fields["label"] = pa.float64() if isinstance(values["label"][0], float) else pa.int64()
     fields["digest"] = pa.uint64()
-    kinds = {"text": pa.large_string(), "text_pair": pa.large_string(), "objects": pa.list_(_OBJECT)}
+    kinds = {
+        "text": pa.large_string(),
+        "text_pair": pa.large_string(),
+        "objects": pa.list_(_OBJECT),
+        "group": pa.int64(),
+    }
     fields |= {role: kind for role, kind in kinds.items() if role in values}
     return pa.schema(fields | ({image_column: pa.large_binary()} if image_column else {}))
 

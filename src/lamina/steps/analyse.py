@@ -156,10 +156,17 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
     if apart:
         return _curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
     warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
-    shuffled = stratified_order(classes)
-    folds = np.empty(len(labels), np.int64)
-    folds[shuffled[np.argsort(classes[shuffled], kind="stable")]] = np.arange(len(labels)) % FOLDS
-    return _curves({"probe": cross_validated_probe(fit, labels, folds)}, reported.layers)
+    groups = fit.column("group") if "group" in fit.columns else np.arange(len(labels))
+    return _curves({"probe": cross_validated_probe(fit, labels, _folds(classes, groups))}, reported.layers)
+
+
+def _folds(classes: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:
+    """Each row's fold. Groups are dealt out whole, class by class, each by the class of its first row."""
+    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
+    shuffled = stratified_order(classes[first])
+    folds = np.empty(len(first), np.int64)
+    folds[shuffled[np.argsort(classes[first][shuffled], kind="stable")]] = np.arange(len(first)) % FOLDS
+    return folds[members]
 
 
 def _selection(cache: Path, settings: Selection) -> Curves:

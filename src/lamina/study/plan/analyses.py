@@ -62,7 +62,8 @@ def _is_probed(study: Study, run: PlannedRun) -> bool:
 
 def _probe_cache(study: Study, run: PlannedRun) -> dict[str, Step]:
     """The training rows that a probe is fitted on. Without any, it is cross-validated."""
-    if not _is_probed(study, run) or "train" not in run.splits:
+    may_lack_head = run.subject.has_trained_head is None and run.config.dataset.task in PROBED
+    if not (_is_probed(study, run) or may_lack_head) or "train" not in run.splits:
         return {}
     if "train" in run.caches:
         return {"probe": run.caches["train"]}

@@ -8,6 +8,7 @@ from lamina.study.configs import Config
 from lamina.study.plan.companions import companions_of, places_within
 from lamina.study.plan.hub_data import pin_hub_splits
 from lamina.study.schema.base import SplitName
+from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
@@ -30,8 +31,8 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
         settings: dict[str, Any] = {"split": split, "source": provided[origin], "reading": reading}
         if taken := {name: size for name, size in cuts.items() if _origin(config, name) == origin}:
             settings["cuts"] = {"test": taken["test"]} if split == "test" and "test" in taken else taken
-            if dataset.split.group is not None:
-                settings["group"] = dataset.split.group
+        if dataset.split.group is not None and (taken or _is_folded_by_group(config, split, provided)):
+            settings["group"] = dataset.split.group
         if origin != "train" and "train" in provided and dataset.task not in ("language-modelling", "image-text"):
             settings["classes_from"] = provided["train"]
         if split in dataset.limit:
@@ -77,6 +78,13 @@ def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], source
     source: dict[str, Any] = {"files": digest, "packed": packed} if any(packed) else {"files": digest}
     within = places_within([*paths, *companions], config.dataset.task)
     return source | {"within": within} if within else source
+
+
+def _is_folded_by_group(config: Config, split: SplitName, provided: Provided) -> bool:
+    """Whether a probe on an uncut split would be cross-validated. Other uncut files need not have the column."""
+    if config.dataset.task not in (*CLASSIFICATION, "regression"):
+        return False
+    return "train" not in provided or split == config.dataset.split.validation_from == "train"
 
 
 def _origin(config: Config, cut: SplitName) -> SplitName:
