@@ -313,3 +313,25 @@ def test_a_probe_is_never_scored_on_a_group_that_it_was_fitted_on(lab, zoo, cut,
 
 def analysis_notices(lab, study):
     return read_manifest(lab.results.step(lab.steps(study, "analyse")[0].key)).notices
+
+
+def test_f1_is_of_the_positive_class_and_a_class_chosen_by_spelling_is_told(lab, zoo, curves):
+    labels = ["same", "other", "other"] * 10
+    (lab.folder / "rows.csv").write_text("text,label\n" + "".join(f"a good dog,{label}\n" for label in labels))
+
+    def write(**keys):
+        data = {"task": "text-classification", "files": {"test": "rows.csv"}} | keys
+        return lab.write(
+            base={"datasets": {"d": data}, "models": {"m": {"hf": str(zoo.folder("bert", ("same", "other")))}}}
+        )
+
+    found = curves(write())
+    predicted = ["other" if found["accuracy"][-1] > 0.5 else "same"] * len(labels)
+    assert found["f1"][-1] == pytest.approx(metrics.f1_score(labels, predicted, pos_label="same"))
+    assert any("F1 is of the class 'same'" in notice for notice in analysis_notices(lab, write()))
+    chosen = write(positive="other")
+    assert {step.kind for step in lab.run(chosen)} == {"analyse", "tables"}
+    assert curves(chosen)["f1"][-1] == pytest.approx(metrics.f1_score(labels, predicted, pos_label="other"))
+    assert not any("F1" in notice for notice in analysis_notices(lab, chosen))
+    with pytest.raises(InputError, match="no such class; did you mean 'other'"):
+        lab.run(write(positive="othr"))

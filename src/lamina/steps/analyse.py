@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.data.cuts import stratified_order
-from lamina.errors import Notice
+from lamina.errors import InputError, Notice, suggest
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
@@ -20,7 +20,7 @@ from lamina.steps.geometry import Rows, all_pairs, blocks_of, by_name, engine_op
 from lamina.steps.job import Job
 from lamina.store.records import read_record
 from lamina.store.rows import write_rows
-from lamina.study.plan.analyses import PROBED
+from lamina.study.plan.analyses import CLASSIFICATION, PROBED
 from lamina.study.schema.analyses import Analyses, Depth, Probe, Selection
 
 Curves = dict[str, dict[int, float]]
@@ -28,13 +28,15 @@ Curves = dict[str, dict[int, float]]
 
 
 def run(job: Job) -> None:
-    settings = Analyses.model_validate({key: value for key, value in job.settings.items() if key != "metrics"})
+    settings = Analyses.model_validate(
+        {key: value for key, value in job.settings.items() if key not in ("metrics", "positive")}
+    )
     splits: list[str] = [split for split in ("test", "validation", "train", "shifted") if split in job.step.inputs]
     curves: dict[str, Curves] = {}
     bounds: dict[tuple[str, str, int], dict[str, float]] = {}
     similarity: Rows = []
     for split in splits:
-        readout = _readout(job.input(split), job.settings.get("metrics", []))
+        readout = _readout(job.input(split), job.settings.get("metrics", []), job.settings.get("positive"))
         geometry, pairs = _geometry(job, split, settings)
         curves[split] = readout | geometry
         bounds |= {(split, *key): row for key, row in _intervals(job, split, curves[split]).items()}
@@ -61,13 +63,14 @@ def run(job: Job) -> None:
     write_rows(job.out, "similarity", similarity)
 
 
-def _readout(cache: Path, asked: Sequence[str]) -> Curves:
+def _readout(cache: Path, asked: Sequence[str], positive: str | None) -> Curves:
     if (stored := read_scores(cache)) is None:
         return {}
     (scores, labels), about = stored, _about(cache)
     task = TASKS.load(about["task"])
     classes = len(about["classes"]) if "classes" in about else int(labels.max()) + 1
-    metrics = task.metrics(scores, labels) | task.further_metrics(scores, labels, classes, asked)
+    of = _positive(about.get("classes", []), positive) if about["task"] in CLASSIFICATION else 1
+    metrics = task.metrics(scores, labels) | task.further_metrics(scores, labels, classes, asked, of)
     scored = range(about["depth"] + 1 - len(metrics["loss"]), about["depth"] + 1)
     if "prediction" in scores and scored[0] == 1:
         metrics["saturated_at"] = saturation(scores["prediction"])
@@ -76,6 +79,22 @@ def _readout(cache: Path, asked: Sequence[str]) -> Curves:
             cause = "the predictions or the labels are all alike"
             warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
     return _curves(metrics, scored)
+
+
+def _positive(classes: list[str], chosen: str | None) -> int:
+    """The index of the class that F1 is of, if there are two."""
+    if chosen is None:
+        # Any other order than that of their spelling or value is one that the source declares.
+        by_spelling = classes == sorted(classes) or all(name.removeprefix("-").isdecimal() for name in classes)
+        if len(classes) == 2 and classes != ["0", "1"] and by_spelling:
+            cure = "set the data set's `positive` to confirm or change that"
+            warnings.warn(f"F1 is of the class '{classes[1]}', and not of '{classes[0]}'; {cure}", Notice, 1)
+        return 1
+    if len(classes) != 2:
+        raise InputError(f"`positive` applies to two classes, and the data has {len(classes)}; remove it")
+    if chosen not in classes:
+        raise InputError(f"`positive` is '{chosen}', and the data has no such class; {suggest(chosen, classes)}")
+    return classes.index(chosen)
 
 
 def _geometry(job: Job, split: str, settings: Analyses) -> tuple[Curves, Rows]:

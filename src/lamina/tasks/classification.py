@@ -1,6 +1,7 @@
 """One class for each row."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,13 @@ class Classification(Task):
     def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
         return accuracy_and_loss(scores, labels)
 
-    def further_metrics(self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str]) -> Metrics:
-        formulas = {"f1": f1, "matthews": matthews}
+    def further_metrics(
+        self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str], positive: int = 1
+    ) -> Metrics:
+        formulas: dict[str, Callable[..., float]] = {
+            "f1": functools.partial(f1, positive=positive),
+            "matthews": matthews,
+        }
         return {
             name: np.array([formulas[name](predictions, labels, classes) for predictions in scores["prediction"]])
             for name in (formulas if classes == 2 else asked)
@@ -74,10 +80,10 @@ def accuracy_and_loss(scores: Scores, labels: NDArray[Any]) -> Metrics:
     }
 
 
-def f1(predictions: NDArray[Any], labels: NDArray[Any], classes: int) -> float:
-    """Of two classes, that of the second, as in GLUE. Of more, the mean over those that occur or are predicted."""
+def f1(predictions: NDArray[Any], labels: NDArray[Any], classes: int, positive: int = 1) -> float:
+    """Of two classes, that of `positive`, as in GLUE. Of more, the mean over those that occur or are predicted."""
     right, predicted, actual = _counts(predictions, labels, classes)
-    chosen = np.array([1]) if classes == 2 else np.arange(classes)
+    chosen = np.array([positive]) if classes == 2 else np.arange(classes)
     chosen = chosen[(predicted + actual)[chosen] > 0]
     return float(np.mean(2 * right[chosen] / (predicted + actual)[chosen])) if len(chosen) else np.nan
 

@@ -55,8 +55,10 @@ class Task(ABC):
     def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
         """Each metric by layer."""
 
-    def further_metrics(self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str]) -> Metrics:
-        """Those that depend on the number of classes, or on the data set's `metrics`."""
+    def further_metrics(
+        self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str], positive: int = 1
+    ) -> Metrics:
+        """Those that depend on the number of classes, or on the data set's `metrics` and `positive`."""
         return {}
 
     def error(self, metrics: Metrics) -> NDArray[np.float64]:

@@ -23,7 +23,9 @@ WORDING = {
         "The last layer's classifier, applied to each layer. A curve that is high early means that later layers "
         "add little.",
     ),
-    "f1": Wording("F1 by layer", "F1", "Of the second of two classes, or the mean over more, by the same classifier."),
+    "f1": Wording(
+        "F1 by layer", "F1", "Of the positive of two classes, or the mean over more, by the same classifier."
+    ),
     "matthews": Wording(
         "Matthews correlation by layer",
         "Matthews correlation",

@@ -31,6 +31,8 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
             settings["selection"] = analyses.selection.identity()
         if run.config.dataset.metrics:
             settings["metrics"] = run.config.dataset.metrics
+        if run.config.dataset.positive:
+            settings["positive"] = run.config.dataset.positive
         if _is_probed(study, run):
             settings["probe"] = (analyses.probe or Probe()).identity()
         further = _selection_cache(study, run) | _probe_cache(study, run) | _tower_caches(run)

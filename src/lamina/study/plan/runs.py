@@ -65,9 +65,8 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
     if config.shifted:
         splits["shifted"] = plan_shifted(config, config.shifted, sources)
         caches["shifted"] = plan_cache(config, subject, splits["shifted"])
-    run_id = make_id(
-        subject.words, sorted(step.key for step in (*splits.values(), *caches.values())) + config.dataset.metrics
-    )
+    scoring = [*config.dataset.metrics, *([{"positive": config.dataset.positive}] if config.dataset.positive else [])]
+    run_id = make_id(subject.words, [*sorted(step.key for step in (*splits.values(), *caches.values())), *scoring])
     return PlannedRun(run_id, config, config.levels(axes), (), splits, subject, caches)
 
 

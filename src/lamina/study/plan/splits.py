@@ -15,7 +15,7 @@ from lamina.study.step import Step, make_step
 _CUT_ORDER: tuple[SplitName, ...] = ("test", "validation")
 """Test rows are cut first, so they are the same whether or not validation rows are held out."""
 
-_NOT_READING = ("builtin", "files", "hub", "subset", "hub_splits", "split", "limit", "metrics")
+_NOT_READING = ("builtin", "files", "hub", "subset", "hub_splits", "split", "limit", "metrics", "positive")
 
 Provided = dict[SplitName, dict[str, Any]]
 

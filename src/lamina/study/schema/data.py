@@ -85,6 +85,8 @@ class Dataset(Settings):
     """The most tokens of a text that a model is given; for language modelling, the length of a window."""
     metrics: Unordered[Literal["f1", "matthews"]] = []
     """Metrics of classification to report beside accuracy."""
+    positive: Label | None = None
+    """Which of two classes F1 is of. Unset, it is the second."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -103,8 +105,8 @@ class Dataset(Settings):
         if self.builtin and (given or self.task != "image-classification" or self.split.group is not None):
             raise ValueError(f"'{self.builtin}' is for image-classification and has no columns to name")
         unfit = [key for key in given if key not in COLUMN_KEYS[self.task]]
-        if self.metrics and self.task not in CLASSIFICATION:
-            unfit.append("metrics")
+        if self.task not in CLASSIFICATION:
+            unfit += [key for key in ("metrics", "positive") if getattr(self, key)]
         if unfit and "task" not in self.model_fields_set:
             tasks = ", ".join(task for task, keys in COLUMN_KEYS.items() if set(given) <= set(keys))
             cure = f"set `task` to one of: {tasks}" if tasks else "remove it"
