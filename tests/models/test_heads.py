@@ -191,3 +191,22 @@ def test_a_transformers_checkpoint_is_loaded_strictly_but_for_another_task_s_hea
 def test_args_that_published_weights_cannot_fill_are_refused(zoo, args, message):
     with pytest.raises(InputError, match=message):
         zoo.network("bert", TEXT, args=args)
+
+
+def test_names_that_a_checkpoint_inherits_from_the_published_head_are_told(zoo, tmp_path):
+    torch.save(zoo.original("bert").state_dict(), path := tmp_path / "a.pth")
+    with pytest.warns(Notice, match="published head's .dog = output 2; cat = output 1"):
+        zoo.network("bert", TEXT, ["dog", "cat"], weights=str(path))
+
+
+def test_a_checkpoint_for_over_ten_numbered_classes_is_told_of_text_order(tmp_path, mine):
+    torch.save(mine.state_dict() | {"head.weight": torch.ones(11, 16), "head.bias": torch.ones(11)}, tmp_path / "a.pth")
+    with pytest.warns(Notice) as told:
+        load(tmp_path / "a.pth", [str(number) for number in range(11)])
+    assert any("set `head: [0, 1, 10, 2, " in str(notice.message) for notice in told)
+
+
+def test_a_match_by_synonym_alone_is_shown(zoo):
+    folder = zoo.folder("bert", ("mouse, computer mouse", "hamster", "bee"))
+    with pytest.warns(Notice, match=r"\(mouse = mouse, computer mouse\)"):
+        build_network(Model(hf=str(folder)), Shape(["hamster", "mouse"], 0, None, TEXT), 0)

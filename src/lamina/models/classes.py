@@ -38,6 +38,11 @@ def by_name(classes: Sequence[str], outputs: Sequence[str]) -> list[int | None]:
     return [place if single.count(place) == 1 else None for place in single]
 
 
+def is_synonym(name: str, output: str) -> bool:
+    """Whether the two share one of several names, and neither a WordNet id nor their whole name."""
+    return {rank for rank, _ in set(_keys(name)) & set(_keys(output))} == {2}
+
+
 def by_index(classes: Sequence[str], count: int) -> list[int | None]:
     """Classes that are numbers are those outputs. Others are the outputs in order, if there are as many."""
     if all(name.isdecimal() for name in classes):

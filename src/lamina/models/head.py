@@ -12,10 +12,13 @@ import torch
 from torch import nn
 
 from lamina.errors import InputError, Notice
-from lamina.models.classes import by_index, by_name
+from lamina.models.classes import by_index, by_name, is_synonym
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Network
 from lamina.study.schema.model import Model
+
+_SHOWN = 20
+"""The most classes that a notice lists for the user to check."""
 
 
 def output_count(model: LayeredModel) -> int:
@@ -64,6 +67,10 @@ def _places(network: Network, settings: Model) -> list[int]:
             raise InputError(f"`head` names {len(settings.head)} outputs, and the model's head has {len(outputs)}")
         outputs = settings.head
     places = by_index(classes, len(outputs)) if settings.head == "by-index" else by_name(classes, outputs)
+    if settings.head == "by-name" and None not in places:
+        _tell_matches(
+            [(name, place) for name, place in zip(classes, places, strict=True) if place is not None], outputs, settings
+        )
     if settings.head == "by-name" and len(classes) == len(outputs):
         numbered = set(classes) == {str(place) for place in range(len(outputs))}
         if all(place is None for place in places) and (numbered or settings.weights):
@@ -71,6 +78,8 @@ def _places(network: Network, settings: Model) -> list[int]:
             pairs = [f"{name} = {outputs[place or 0]}" for name, place in zip(classes, places, strict=True)]
             problem = f"no names match, so the data's classes are taken as the head's outputs in order ({_few(pairs)})"
             warnings.warn(f"{problem}; if that is wrong, list the outputs under the model's `head`", Notice, 1)
+            if settings.weights:
+                _tell_text_order(classes)
     if lost := [name for name, place in zip(classes, places, strict=True) if place is None]:
         raise InputError(
             f"{len(lost)} of the data's {len(classes)} classes ({_few(lost)}) match no single one of the model's "
@@ -78,6 +87,27 @@ def _places(network: Network, settings: Model) -> list[int]:
             "data calls them, to `by-index` if labels are the outputs' numbers, or to `new` for geometry and probes"
         )
     return [place for place in places if place is not None]
+
+
+def _tell_matches(matches: Sequence[tuple[str, int]], outputs: Sequence[str], settings: Model) -> None:
+    cure = "if that is wrong, list the outputs under the model's `head`"
+    if settings.weights:
+        pairs = _few([f"{name} = output {place}" for name, place in matches], _SHOWN)
+        problem = f"`weights` holds no class names, so its outputs are taken to be the published head's ({pairs})"
+        warnings.warn(f"{problem}; {cure}", Notice, 1)
+    # Lists that agree place by place leave no doubt.
+    if [place for _, place in matches] == list(range(len(outputs))):
+        return
+    if loose := [f"{name} = {outputs[place]}" for name, place in matches if is_synonym(name, outputs[place])]:
+        problem = f"some classes match only one of an output's several names ({_few(loose, _SHOWN)})"
+        warnings.warn(f"{problem}; if that is wrong, rename the class, as by its WordNet id", Notice, 1)
+
+
+def _tell_text_order(classes: Sequence[str]) -> None:
+    if all(name.isdecimal() for name in classes) and (as_text := sorted(classes)) != sorted(classes, key=int):
+        problem = "the classes are taken in numeric order, and torchvision's ImageFolder trains in text order"
+        cure = f"if `weights` was trained so, set `head: [{_few(as_text, _SHOWN).replace(';', ',')}]`"
+        warnings.warn(f"{problem}; {cure}", Notice, 1)
 
 
 @torch.no_grad()
@@ -96,5 +126,5 @@ def reordered(network: Network, places: list[int]) -> Network:
     return replace(network, outputs=outputs)
 
 
-def _few(names: Sequence[str]) -> str:
-    return "; ".join(names[:4]) + "; ..." * (len(names) > 4)
+def _few(names: Sequence[str], most: int = 4) -> str:
+    return "; ".join(names[:most]) + "; ..." * (len(names) > most)
