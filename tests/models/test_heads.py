@@ -3,6 +3,7 @@
 import argparse
 import fractions
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -95,6 +96,7 @@ WRAPPINGS = {
     "a.safetensors": lambda weights: weights,
     "plain.pth": lambda weights: weights,
     "parallel.pth": lambda weights: {"model": prefixed("module.", weights), "args": argparse.Namespace(lr=1)},
+    "scored.pth": lambda weights: {"state_dict": weights, "best_acc": np.float64(0.9), "epoch": np.int64(3)},
     "compiled.pt": lambda weights: {"epoch": 3, "student": prefixed("_orig_mod.", weights)},
     "lightning.ckpt": lambda weights: {"state_dict": prefixed("model.net.", weights), "optimizer_states": [{}]},
 }
@@ -121,7 +123,7 @@ def without(weights, start):
         (lambda w: w | {"blocks.3.x": torch.ones(1)}, r"1 unknown to the model \(blocks.3.x"),
         (lambda w: w | {"pos_embed": torch.ones(1, 9, 16)}, r"1 of another shape \(pos_embed"),
         (lambda w: {"teacher": w, "student": w}, r"several sets of weights \(teacher, student"),
-        (lambda w: {"model": w, "note": fractions.Fraction(1, 2)}, "runs no pickled code"),
+        (lambda w: {"model": w, "note": fractions.Fraction(1, 2)}, "holds fractions.Fraction.*runs no pickled code"),
         (lambda w: w | {"head.weight": torch.ones(5, 16), "head.bias": torch.ones(5)}, "the model's 5 outputs"),
         (lambda w: w | {"cls_token": w["cls_token"] * torch.nan}, "not finite"),
         (lambda w: [1, 2], "holds no weights"),

@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -21,6 +23,14 @@ from lamina.models.network import Network
 from lamina.models.state_dicts import StateDict, is_under
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "module", "net")
+_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
+_BESIDE_WEIGHTS: list[Any] = [
+    argparse.Namespace,
+    *((_NUMPY_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    np.dtype,
+    *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]},
+]
+"""Training scripts commonly save their arguments and their best score, under NumPy 1 or 2."""
 
 
 def load_checkpoint(network: Network, path: Path) -> Network:
@@ -52,12 +62,12 @@ def _read(path: Path) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        # Training scripts commonly save their arguments beside the weights.
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        with torch.serialization.safe_globals(_BESIDE_WEIGHTS):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
+    except pickle.UnpicklingError as error:
+        held = f" (it holds {found[1]})" if (found := re.search(r"GLOBAL (\S+)", str(error))) else ""
         raise InputError(
-            f"{path} is not a checkpoint of plain tensors, and lamina runs no pickled code; "
+            f"{path} is not a checkpoint of plain tensors{held}, and lamina runs no pickled code; "
             "save `model.state_dict()` alone, with torch.save or as safetensors"
         ) from None
     except (SafetensorError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
