@@ -47,7 +47,7 @@ def test_what_is_undefined_is_nan_and_said():
             assert np.isnan(lamina.variability(features, odd)).all()
 
 
-@pytest.mark.parametrize("labels", [[0, 1], [0.5] * 300, [None, 1] * 150])
+@pytest.mark.parametrize("labels", [[0, 1], [0.5] * 300, [None, 1] * 150, ["a", "b", np.nan] * 100])
 def test_labels_that_are_not_a_class_for_each_sample_are_refused(labels):
     with pytest.raises(ValueError, match="labels must be"):
         lamina.variability(sample(3, 8)[0], labels)

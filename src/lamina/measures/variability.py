@@ -62,6 +62,8 @@ def _checked(labels: Any, samples: int) -> Array:
         raise InputError(f"labels must be [{samples}], one for each sample, got shape {list(values.shape)}")
     if values.dtype.kind == "f" and not (np.isfinite(values).all() and (values == values.round()).all()):
         raise InputError("labels must be classes, as whole numbers or names, but some are fractions or missing")
-    if values.dtype == object and not all(isinstance(value, str) for value in values):
+    # Among names, NumPy turns a missing label into the name "nan".
+    unnamed = values.dtype.kind == "U" and (values == "nan").any()
+    if unnamed or (values.dtype == object and not all(isinstance(value, str) for value in values)):
         raise InputError("labels must be classes, as whole numbers or names, but some are missing or of mixed kinds")
     return values
