@@ -101,7 +101,7 @@ def test_a_glob_of_checkpoints_is_an_axis_in_natural_order(lab, zoo, study):
     assert lab.table(path, "layers").filter(metric="loss", layer=3)["value"].n_unique() == 3
     (lab.folder / "epoch-1.pth").rename(lab.folder / "epoch-11.pth")
     torch.save(scramble(bert).state_dict(), lab.folder / "epoch-2.pth")
-    assert [step.kind for step in lab.run(path)] == ["cache", "analyse", "tables"]
+    assert [step.kind for step in lab.run(path)] == ["cache", "cache", "analyse", "tables"]
 
 
 def manual_s_family():

@@ -31,7 +31,7 @@ def companions_of(paths: Sequence[Path], task: str) -> list[Path]:
 
 
 def places_within(paths: Sequence[Path], task: str) -> list[str]:
-    """Where each file lies in each folder among `paths` that holds it. A table's place decides which images it names."""
+    """Where each file lies in each folder among `paths` that holds it. A table's place picks its images."""
     if "image" not in task and task != "detection":
         return []
     normal = [Path(os.path.normpath(path)) for path in paths]
