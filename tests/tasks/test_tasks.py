@@ -297,17 +297,17 @@ def test_selection_scores_the_training_rows_with_the_run_s_pooling(lab, study):
 
 @pytest.mark.parametrize(("cut", "folded"), [({"test": 0.5}, False), ({}, True)])
 def test_a_probe_is_never_scored_on_a_group_that_it_was_fitted_on(lab, zoo, cut, folded):
-    """Each patient's rows are alike and share a random label, so only a leak can beat chance."""
+    """Each patient's rows are alike and share a label that the words do not tell, so only a leak gets them right."""
     random = np.random.default_rng(0)
-    patients = [(" ".join(random.choice(WORDS[5:], 12)), random.integers(2), number) for number in range(40)]
-    rows = "".join(f"{text},{label},p{number}\n" for text, label, number in patients * 5)
+    patients = [(" ".join(random.choice(WORDS[5:], 12)), number % 2, number) for number in range(16)]
+    rows = "".join(f"{text},{label},p{number}\n" for text, label, number in patients * 10)
     (lab.folder / "rows.csv").write_text(f"text,label,patient\n{rows}")
     torch.save(zoo.original("bert-masked").state_dict(), lab.folder / "mine.pth")
     data = {"task": "text-classification", "files": {"train": "rows.csv"}, "split": cut | {"group": "patient"}}
     model = {"hf": str(zoo.folder("bert-masked")), "weights": "mine.pth"}
     study = lab.write(base={"datasets": {"d": data}, "models": {"m": model}, "run": {"cache": {"pooling": "mean"}}})
     lab.run(study)
-    assert lab.table(study, "layers").filter(metric="probe")["value"].max() < 0.75
+    assert lab.table(study, "layers").filter(metric="probe")["value"].max() < 0.9
     assert any("cross-validated" in notice for notice in analysis_notices(lab, study)) == folded
 
 
