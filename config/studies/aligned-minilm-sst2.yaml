@@ -1,0 +1,18 @@
+# Aligned against standard fine-tuning of a text encoder, on a part of SST-2. Figures: docs/training.md.
+name: aligned-minilm-sst2
+datasets:
+  sst2:
+    task: text-classification
+    hub: nyu-mll/glue
+    subset: sst2
+    hub_splits: {train: train, test: validation}   # GLUE's test rows have no labels
+    text: sentence
+    label: label
+    max_length: 64
+    limit: {train: 2400, validation: 128}
+models:
+  minilm: {hf: sentence-transformers/all-MiniLM-L6-v2}
+run:
+  train: {epochs: 1, batch_size: 16, lr: 1e-4}
+grid:
+  train.objective: [standard, aligned]
