@@ -3,6 +3,7 @@
 import pytest
 
 from lamina.errors import InputError
+from lamina.study.load import find_study, load_study
 
 ALIGNED = {"objective": "aligned"}
 
@@ -47,6 +48,13 @@ def test_a_setting_that_the_task_or_family_has_no_use_for_is_refused(lab, task, 
     run = {"model": "other", "train": train, "data": {"task": task}}
     with pytest.raises(InputError, match=message):
         lab.freeze(lab.write({"models": {"other": {"hf": f"./{model}"}}, "run": run}))
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"), [("aligned-encoders-sst2", 4), ("last-layer-cifar10", 10), ("last-layer-language", 12)]
+)
+def test_the_studies_behind_the_training_page_load(name, runs):
+    assert len(load_study(find_study(name)).configs) == runs
 
 
 def test_the_best_weights_need_validation_rows(lab):

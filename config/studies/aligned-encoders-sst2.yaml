@@ -1,5 +1,5 @@
-# Aligned against standard fine-tuning of a text encoder, on a part of SST-2. Figures: docs/training.md.
-name: aligned-minilm-sst2
+# Aligned against standard fine-tuning of two text encoders, on a part of SST-2. Figures: docs/training.md.
+name: aligned-encoders-sst2
 datasets:
   sst2:
     task: text-classification
@@ -12,7 +12,11 @@ datasets:
     limit: {train: 2400, validation: 128}
 models:
   minilm: {hf: sentence-transformers/all-MiniLM-L6-v2}
+  distilbert: {hf: distilbert/distilbert-base-uncased}
 run:
   train: {epochs: 1, batch_size: 16, lr: 1e-4}
 grid:
+  encoder:
+    minilm: {model: minilm}
+    distilbert: {model: distilbert, data.max_length: 24, data.limit: {train: 800, validation: 32, test: 436}}
   train.objective: [standard, aligned]
