@@ -114,6 +114,7 @@ OBJECTIVES = Registry(
         "alternating": "lamina.training.objectives:aligned",
         "cosine": "lamina.training.objectives:cosine",
         "per-layer": "lamina.training.objectives:aligned",
+        "simclr": "lamina.training.simclr:simclr",
     },
     takes_plugins=True,
 )
@@ -132,10 +133,12 @@ WEIGHTINGS = Registry(
 AUGMENTATIONS = Registry(
     "augmentation",
     {
+        "colour": "lamina.training.augment:colour",
         "crop": "lamina.training.augment:crop",
         "flip": "lamina.training.augment:flip",
         "randaugment": "lamina.training.augment:randaugment",
         "rotate": "lamina.training.augment:rotate",
+        "zoom": "lamina.training.augment:zoom",
     },
 )
 
@@ -151,4 +154,11 @@ EXIT_RULES = Registry(
 
 SELECTION_SCORES = Registry("score", {"variability": "lamina.measures.variability:variability"})
 
-STITCH_FITS = Registry("fit", {"least-squares": "lamina.stitching.least_squares:fit_least_squares"})
+STITCH_FITS = Registry(
+    "fit",
+    {
+        "least-squares": "lamina.stitching.least_squares:fit_least_squares",
+        "task": "lamina.stitching.task_loss:fit_task",
+        "fine-tune": "lamina.stitching.task_loss:fit_fine_tune",
+    },
+)

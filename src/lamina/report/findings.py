@@ -8,8 +8,9 @@ import polars as pl
 
 from lamina.report.curves import Curve, of_runs, pool
 from lamina.report.exit_findings import exit_overviews, exit_sentences
-from lamina.report.figures.stitching import in_points
 from lamina.report.groups import Group, Layout
+from lamina.report.selection_findings import selection_sentences
+from lamina.report.stitching_findings import stitching_sentences
 from lamina.report.tables import Tables
 
 MOST_PANELS = 6
@@ -57,8 +58,9 @@ def find(tables: Tables, layout: Layout) -> Findings:
                 overviews.append(_overview(f"{split} {words}", curves, tables["runs"]))
     overviews += [Overview(*table) for table in exit_overviews(tables, layout)]
     sentences += exit_sentences(tables, layout)
+    sentences += selection_sentences(tables, layout)
     return Findings(
-        [*sentences, *_tracking_sentences(tables["runs"]), *_stitching_sentences(tables["stitching"])], overviews
+        [*sentences, *_tracking_sentences(tables["runs"]), *stitching_sentences(tables, layout)], overviews
     )
 
 
@@ -103,21 +105,6 @@ def _tracking_sentences(runs: pl.DataFrame) -> Iterator[str]:
             parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} with {words}")
     if parts:
         yield f"Over the inner layers, cosine to the last layer has a rank correlation of {' and '.join(parts)}."
-
-
-def _stitching_sentences(stitching: pl.DataFrame) -> Iterator[str]:
-    experiments = in_points(stitching).partition_by("experiment", "fit", "unit", as_dict=True)
-    for (experiment, fit, unit), rows in experiments.items():
-        digits = ".1f" if unit == "points" else ".3f"
-        worst = dict(rows.group_by("control").agg(pl.col("penalty").max()).iter_rows())
-        pairs = rows.filter(pl.col("control").is_null()).n_unique(["bottom", "top"])
-        names = {"self": "a network stitched to itself", "random": "an untrained bottom"}
-        controls = [f"{worst[control]:{digits}} for {name}" for control, name in names.items() if control in worst]
-        against = f", against {' and '.join(controls)}" if controls else ""
-        yield (
-            f"In the stitching experiment “{experiment}” ({fit}, {pairs} pair{'s' * (pairs > 1)}), "
-            f"the largest penalty at any cut is {worst[None]:{digits}} {unit}{against}."
-        )
 
 
 def _capitalised(words: str) -> str:

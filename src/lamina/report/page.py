@@ -14,6 +14,7 @@ import polars as pl
 from lamina.report.figures.canvas import STYLE, Chart
 from lamina.report.figures.exits import exit_charts, generation_charts
 from lamina.report.figures.layers import layer_charts
+from lamina.report.figures.selection import selection_charts
 from lamina.report.figures.similarity import similarity_charts
 from lamina.report.figures.stitching import stitching_charts
 from lamina.report.figures.training import training_charts
@@ -24,6 +25,7 @@ from lamina.report.tables import Tables
 SECTIONS = {
     "Layer by layer": layer_charts,
     "Similarity": similarity_charts,
+    "Layers to tune": selection_charts,
     "Stitching": stitching_charts,
     "Early exit": exit_charts,
     "Generated text": generation_charts,

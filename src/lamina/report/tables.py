@@ -47,6 +47,8 @@ COLUMNS: dict[str, dict[str, Any]] = {
         "top_error": _REAL,
         "penalty": _REAL,
         "unit": _TEXT,
+        **dict.fromkeys(("distance", "cka"), _REAL),
+        **dict.fromkeys(("kernel", "fit_rows", "fit_steps"), _WHOLE),
     },
     "exits": {
         **dict.fromkeys(("run", "split", "rule"), _TEXT),

@@ -10,7 +10,7 @@ from lamina.steps.job import Job
 from lamina.steps.subject import device_of, load_subject
 from lamina.stitching.pair import OTHER_TOKENS, Pair, PairedBatch, stitched_errors
 from lamina.store.rows import write_rows
-from lamina.study.schema.analyses import StitchOptions
+from lamina.study.schema.stitching import StitchOptions
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE
 

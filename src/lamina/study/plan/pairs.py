@@ -8,7 +8,7 @@ from lamina.study.document import KeyPath
 from lamina.study.load import Study
 from lamina.study.matching import check_conditions
 from lamina.study.plan.runs import PlannedRun
-from lamina.study.schema.analyses import Pairs
+from lamina.study.schema.pairs import Pairs
 
 
 def find_pairs(

@@ -8,8 +8,8 @@ from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.plan.subjects import Subject
-from lamina.study.schema.analyses import Stitching, StitchOptions
 from lamina.study.schema.run import SEED_LIMIT
+from lamina.study.schema.stitching import Stitching, StitchOptions
 from lamina.study.step import Step, make_step
 
 STITCHABLE = ("image-classification", "text-classification", "language-modelling")

@@ -1,12 +1,14 @@
 """`analyses`."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from lamina.registry import LAYER_MEASURES, MEASURES, SELECTION_SCORES, STITCH_FITS
-from lamina.study.schema.base import Count, Label, Positive, Settings, Several, Share, SplitName, Unordered, named_in
+from lamina.registry import LAYER_MEASURES, MEASURES, SELECTION_SCORES
+from lamina.study.schema.base import Count, Positive, Settings, Share, SplitName, Unordered, named_in
 from lamina.study.schema.exits import Exits, Generation, Speculation
+from lamina.study.schema.pairs import Experiments, Pairs
+from lamina.study.schema.stitching import Stitching
 
 
 class Depth(Settings):
@@ -32,32 +34,6 @@ class Probe(Settings):
 
     max_rows: Count = 5_000
     """It is fitted on at most this many rows."""
-
-
-class Pairs(Settings):
-    """Pairs of runs that differ on one axis alone."""
-
-    name: Label
-    """What the tables and the report call this experiment."""
-    vary: str
-    """The axis."""
-    where: dict[str, Any] = {}
-    """Only runs with these values of other axes."""
-    top: dict[str, Any] = {}
-    """Only pairs whose top has these values. Unset, each pair is taken in both directions."""
-
-
-P = TypeVar("P", bound=Pairs)
-
-
-def _names_differ(experiments: list[P]) -> list[P]:
-    names = [experiment.name for experiment in experiments]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise ValueError(f"two experiments are named '{repeated}'; rename one")
-    return experiments
-
-
-Experiments = Annotated[Several[P], AfterValidator(_names_differ)]
 
 
 class MeasureOptions(Settings):
@@ -105,22 +81,6 @@ class Profile(Settings):
 
 class Skipping(Settings):
     """The task's metrics with one block left out, for each block. It costs about L / 2 passes of the model."""
-
-
-class StitchOptions(Settings):
-    """What one `stitch` step depends on, beside its pair and its fit."""
-
-    max_rows: Count | None = 10_000
-    """The map is fitted on at most this many training rows, the same for every pair; null for all."""
-
-
-class Stitching(StitchOptions, Pairs):
-    """One run's first layers feed another's remaining ones, through a fitted map."""
-
-    fit: Annotated[Unordered[Annotated[str, named_in(STITCH_FITS)]], Field(min_length=1)] = ["least-squares"]
-    """How the map is fitted."""
-    controls: Unordered[Literal["self", "random"]] = ["random", "self"]
-    """`self` stitches the top to itself; `random` takes an untrained network of the bottom's architecture."""
 
 
 class Analyses(Settings):

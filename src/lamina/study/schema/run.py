@@ -41,6 +41,8 @@ class Run(Settings):
     """Decides the first weights, the order of batches and the augmentation."""
     train: Train | None = None
     """Absent or null: the model as it comes."""
+    snapshot: Count | None = None
+    """Study the weights as they were after this epoch, one of `train.snapshots`. Unset: those that training keeps."""
     test_on: Label | None = None
     """A second name under `datasets`, whose test rows are also reported on, as the split `shifted`."""
     cache: Cache = Cache()
