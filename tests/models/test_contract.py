@@ -37,6 +37,8 @@ CASES = {
     "timm deep stem": ("timm_resnet", IMAGES, resnet("resnet18d", stem="imagenet")),
     "mlp": ("mlp", IMAGES, {"family": "mlp", "args": {"width": 16, "depth": 3}}),
     "mlp without skips": ("mlp", IMAGES, {"family": "mlp", "args": {"width": 16, "depth": 3, "skip": False}}),
+    "myrtle": ("myrtle", IMAGES, {"family": "myrtle", "args": {"width": 0.0625}, "preprocess": {"size": 16}}),
+    "resnet164": ("resnet164", IMAGES, {"family": "resnet164", "args": {"width": 0.25, "blocks": 2}}),
     "vit": ("vit", IMAGES, {"hf": "vit"}),
     "vit resized": ("vit", IMAGES, {"hf": "vit", "preprocess": {"size": 12}}),
     "vit from scratch": ("vit", IMAGES, {"hf": "vit", "pretrained": False, "args": {"num_hidden_layers": 2}}),
@@ -141,6 +143,25 @@ def test_a_stored_run_gives_the_same_output(case, tmp_path):
     assert again.describe() == network.describe()
     with torch.no_grad():
         assert_close(again.model(inputs_of(again)), network.model(inputs_of(network)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "maps", "millions"),
+    [
+        ({"family": "myrtle"}, [(128, 16), (256, 8), (512, 4)], 1.558026),
+        ({"family": "resnet164"}, [(64, 32)] * 18 + [(128, 16)] * 18 + [(256, 8)] * 18, 1.7),
+        ({"family": "myrtle", "args": {"width": 0.25}}, [(32, 16), (64, 8), (128, 4)], None),
+        ({"family": "resnet164", "args": {"width": 0.5, "blocks": 1}}, [(32, 32), (64, 16), (128, 8)], None),
+        ({"timm": "resnet18", "args": {"width": 0.25}}, sorted([(16, 32), (32, 16), (64, 8), (128, 4)] * 2), None),
+        ({"timm": "resnet10t", "args": {"width": 0.125}}, [(8, 32), (16, 16), (32, 8), (64, 4)], None),
+    ],
+)
+@torch.no_grad()
+def test_a_cnn_for_cifar_has_the_published_shape_times_its_width(settings, maps, millions):
+    network = build_network(Model(**settings, pretrained=False), Shape(list("0123456789"), 3, [32, 32]), seed=0)
+    model = network.model
+    assert [tuple(state.hidden.shape[1:3]) for state in model.states(model.embed(network.example()))] == maps
+    assert not millions or sum(map(torch.numel, model.parameters())) / 1e6 == pytest.approx(millions, rel=0.003)
 
 
 def test_a_model_whose_blocks_do_not_add_up_is_refused_by_name(zoo):

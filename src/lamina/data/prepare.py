@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lamina.data.classes import a_few, coarsen, in_order
 from lamina.data.cuts import cut_rows, group_numbers, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
 from lamina.data.source import Indices, SourceRows, check_same_columns
@@ -22,9 +23,11 @@ from lamina.study.schema.data import CLASSIFICATION
 class Request:
     task: str
     split: str
-    cuts: Mapping[str, float | str]
-    limit: int | None
     max_length: int | None
+    cuts: Mapping[str, float | str] = field(default_factory=dict)
+    limit: int | None = None
+    coarse: Mapping[str, Sequence[str]] | None = None
+    rows_id: str | None = None
 
 
 def prepare_split(
@@ -39,6 +42,9 @@ def prepare_split(
     if task in CLASSIFICATION:
         strata = _label_indices(source, classes)
         values["label"] = strata.tolist()
+        if request.coarse:
+            classes, homes = coarsen(classes, request.coarse)
+            values |= {"fine_label": values["label"], "label": homes[strata].tolist()}
     elif task == "regression":
         values["label"] = source.values["label"]
         strata = quantile_strata(np.array(values["label"]))
@@ -73,16 +79,12 @@ def prepare_split(
         windows=request.limit if running else None,
         columns=dict(source.columns),
     )
-    write_record(folder / SUMMARY_FILE, asdict(summary))
+    write_record(folder / SUMMARY_FILE, asdict(summary) | ({"rows_id": request.rows_id} if request.rows_id else {}))
     return summary
 
 
 def _classes_of(source: SourceRows) -> list[str]:
-    """As the source declares them; or else in sorted order, by value if all are whole numbers."""
-    if source.classes:
-        return list(source.classes)
-    names = sorted(set(source.values["label"]))
-    return sorted(names, key=int) if all(name.removeprefix("-").isdecimal() for name in names) else names
+    return list(source.classes) if source.classes else in_order(source.values["label"])
 
 
 def _label_indices(source: SourceRows, classes: Sequence[str]) -> Indices:
@@ -117,8 +119,7 @@ def _class_counts(values: Mapping[str, Sequence[Any]], rows: Indices, classes: i
 
 def _tell_lost(cause: str, classes: Sequence[str], before: Indices, after: Indices) -> None:
     if lost := [classes[index] for index in np.flatnonzero((before > 0) & (after == 0)).tolist()]:
-        names = ", ".join(lost[:10]) + (", ..." if len(lost) > 10 else "")
-        warnings.warn(f"{cause} without {len(lost)} of its classes: {names}", Notice, 1)
+        warnings.warn(f"{cause} without {len(lost)} of its classes: {a_few(lost)}", Notice, 1)
 
 
 def _tell_untrained(source: SourceRows, training: SourceRows) -> None:

@@ -45,12 +45,15 @@ class PreparedSplit:
     Every split has the columns `sample_id` (the row's place in its source, from 0) and `digest` (of the row's
     content). As the task needs, it has `label` (an index into the classes, or a number to regress on), `text`,
     `text_pair`, `objects`, and either `pixels`, for small images of one shape, or `image`, still encoded. Labelled
-    rows that were read with `split.group` have `group`, a number.
+    rows that were read with `split.group` have `group`, a number, and those with coarse labels have `fine_label`.
     """
 
     def __init__(self, folder: Path) -> None:
         self.id = folder.name
-        self.summary = Summary(**read_record(folder / SUMMARY_FILE))
+        record = read_record(folder / SUMMARY_FILE)
+        self.rows_id: str = record.pop("rows_id", self.id)
+        """The same for splits that differ only in `coarse`."""
+        self.summary = Summary(**record)
         self._table = pa.ipc.open_file(pa.memory_map(str(folder / ROWS_FILE))).read_all()
 
     def __len__(self) -> int:
@@ -62,6 +65,12 @@ class PreparedSplit:
     def column(self, name: str) -> NDArray[Any]:
         values: NDArray[Any] = self._table[name].to_numpy()
         return values
+
+    def strata(self) -> Indices:
+        """What a subset is stratified by: the data's own classes, so that coarse labels never change its rows."""
+        if not (self.summary.classes and self.has("label")):
+            return np.zeros(len(self), dtype=np.int64)
+        return self.column("fine_label" if self.has("fine_label") else "label")
 
     def images(self, rows: Indices) -> list[Pixels]:
         """Upright, and all with the split's number of channels."""

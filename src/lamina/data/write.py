@@ -89,6 +89,7 @@ def _schema(values: Mapping[str, Sequence[Any]], image_column: str | None) -> An
         "text_pair": pa.large_string(),
         "objects": pa.list_(_OBJECT),
         "group": pa.int64(),
+        "fine_label": pa.int64(),
     }
     fields |= {role: kind for role, kind in kinds.items() if role in values}
     return pa.schema(fields | ({image_column: pa.large_binary()} if image_column else {}))

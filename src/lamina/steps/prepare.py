@@ -20,7 +20,8 @@ def run(job: Job) -> None:
     options = dict(settings["reading"])
     max_length = options.pop("max_length", None)
     reading = Reading(**options)
-    request = Request(reading.task, settings["split"], settings.get("cuts", {}), settings.get("limit"), max_length)
+    given = {key: settings[key] for key in ("cuts", "limit", "coarse", "rows_id") if key in settings}
+    request = Request(reading.task, settings["split"], max_length, **given)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         source = training = _read(job, settings["source"], replace(reading, group=settings.get("group")), Path(scratch))
         if "classes_from" in settings:

@@ -34,6 +34,8 @@ TRAITS = {
     "timm_vit": Family(_IMAGES, timm_modules=("vision_transformer", "deit")),
     "timm_resnet": Family(_IMAGES, ("resnet",), shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
     "mlp": Family(_IMAGES, poolings=_POOLINGS[:1]),
+    "myrtle": Family(_IMAGES, shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
+    "resnet164": Family(_IMAGES, shared_readout=False, poolings=_POOLINGS[:2]),
     "vit": Family(_IMAGES, model_types=("vit",)),
     "dinov2": Family(_IMAGES, model_types=("dinov2", "dinov2_with_registers")),
     "resnet": Family(_IMAGES, model_types=("resnet",), shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import InputError
+from lamina.models.convolutional import check_width
 from lamina.models.layered import Inputs, LayeredModel, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.timm_library import as_network, create
@@ -51,11 +52,9 @@ def build(blueprint: Blueprint) -> Network:
     settings, args = blueprint.settings, blueprint.args
     size = settings.preprocess.height_and_width or (None if settings.published else blueprint.shape.image_size)
     small = not settings.published and size is not None and max(size) <= SMALL_IMAGE
-    stem, width = args.pop("stem", "cifar" if small else "imagenet"), args.pop("width", 1)
+    stem, width = args.pop("stem", "cifar" if small else "imagenet"), check_width(args.pop("width", 1))
     if stem not in ("cifar", "imagenet"):
         raise InputError(f"`args.stem` is {stem!r}; choose from: cifar, imagenet")
-    if isinstance(width, bool) or not isinstance(width, int | float) or width < 1 / 32:
-        raise InputError(f"`args.width` multiplies the channels, and must be at least 1/32, not {width!r}")
     if blueprint.fetch and (stem, width) != ("imagenet", 1):
         raise InputError("published weights fit neither another `stem` nor another `width`; set `pretrained: false`")
     network = create(blueprint, args) if width == 1 else _widened(blueprint, args, width)

@@ -15,7 +15,7 @@ from lamina.study.step import Step, make_step
 _CUT_ORDER: tuple[SplitName, ...] = ("test", "validation")
 """Test rows are cut first, so they are the same whether or not validation rows are held out."""
 
-_NOT_READING = ("builtin", "files", "hub", "subset", "hub_splits", "split", "limit", "metrics", "positive")
+_NOT_READING = ("builtin", "files", "hub", "subset", "hub_splits", "coarse", "split", "limit", "metrics", "positive")
 
 Provided = dict[SplitName, dict[str, Any]]
 
@@ -37,8 +37,17 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
             settings["classes_from"] = provided["train"]
         if split in dataset.limit:
             settings["limit"] = dataset.limit[split]
-        steps[split] = make_step("prepare", f"{dataset.builtin or dataset.task} {split}", settings, {})
+        words = f"{dataset.builtin or dataset.task} {split}"
+        steps[split] = make_step("prepare", words, settings, {})
+        if dataset.coarse:
+            relabelled = settings | {"coarse": dataset.coarse, "rows_id": steps[split].id}
+            steps[split] = make_step("prepare", f"{words} coarse", relabelled, {})
     return steps
+
+
+def same_rows(one: Step, other: Step) -> bool:
+    """Whether two `prepare` steps differ in their labels at most."""
+    return bool(one.settings.get("rows_id", one.id) == other.settings.get("rows_id", other.id))
 
 
 def plan_shifted(config: Config, second: Config, sources: Sources) -> Step:

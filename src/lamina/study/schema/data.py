@@ -30,9 +30,27 @@ def _codec(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def _without_nulls(limits: Any) -> Any:
-    """So that an axis of limits can hold null, for all rows."""
-    return {split: rows for split, rows in limits.items() if rows is not None} if isinstance(limits, dict) else limits
+def _without_nulls(given: Any) -> Any:
+    """Mappings merge key by key, so null is how an axis takes a key away."""
+    return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+def _is_a_partition(coarse: dict[str, list[str]]) -> dict[str, list[str]]:
+    if len(coarse) < 2:
+        raise ValueError("needs at least two labels, each with its classes, as in {animal: [cat, dog], object: [ship]}")
+    homes: dict[str, str] = {}
+    for label, classes in coarse.items():
+        for name in classes:
+            if homes.setdefault(name, label) != label:
+                raise ValueError(f"the class '{name}' is under both '{homes[name]}' and '{label}'; keep one")
+    return coarse
+
+
+_Coarse = Annotated[
+    dict[Label, Annotated[Unordered[Label], Field(min_length=1)]],
+    BeforeValidator(_without_nulls),
+    AfterValidator(_is_a_partition),
+]
 
 
 class Split(Settings):
@@ -77,6 +95,8 @@ class Dataset(Settings):
     """The column of each pair's second text. Inferred only if `text` is too."""
     label: Column | None = None
     """The column of labels, by name or by index from 0. Inferred where there is no doubt."""
+    coarse: _Coarse | None = None
+    """Labels to use in place of the data's own, each with the classes that it stands for. The rows stay the same."""
     split: Split = Split()
     """How to cut missing splits."""
     limit: Annotated[dict[SplitName, Count], BeforeValidator(_without_nulls)] = {}
@@ -106,7 +126,7 @@ class Dataset(Settings):
             raise ValueError(f"'{self.builtin}' is for image-classification and has no columns to name")
         unfit = [key for key in given if key not in COLUMN_KEYS[self.task]]
         if self.task not in CLASSIFICATION:
-            unfit += [key for key in ("metrics", "positive") if getattr(self, key)]
+            unfit += [key for key in ("coarse", "metrics", "positive") if getattr(self, key)]
         if unfit and "task" not in self.model_fields_set:
             tasks = ", ".join(task for task, keys in COLUMN_KEYS.items() if set(given) <= set(keys))
             cure = f"set `task` to one of: {tasks}" if tasks else "remove it"

@@ -40,7 +40,7 @@ class Model(Settings):
     """A network. Its class count and, from scratch, its image size and channels come from the data."""
 
     family: Annotated[str, named_in(FAMILIES)] | None = None
-    """`mlp`, or a plug-in that builds a family of your own. Otherwise it follows from `timm` or `hf`."""
+    """`mlp`, `myrtle`, `resnet164`, or a plug-in that builds your own. Otherwise it follows from `timm` or `hf`."""
     timm: str | None = None
     """The name of a timm architecture, with or without the tag of its weights."""
     hf: str | None = None

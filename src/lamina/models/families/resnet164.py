@@ -1,0 +1,94 @@
+"""The pre-activation bottleneck ResNet for CIFAR (He et al. 2016, "Identity Mappings in Deep Residual Networks").
+
+`args` takes `blocks`, the number in each of the three stages, which makes 9 · blocks + 2 layers of weights; and
+`width`, which multiplies every layer's channels. A layer is a residual block.
+"""
+
+from collections import OrderedDict
+
+from torch import Tensor, nn
+
+from lamina.errors import InputError
+from lamina.models.convolutional import check_width, from_scratch
+from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.network import Blueprint, Network
+
+EXPANSION = 4
+
+
+class Bottleneck(nn.Module):
+    """x + f(relu(norm(x))). Where the shape changes, the shortcut is a projection of relu(norm(x))."""
+
+    def __init__(self, before: int, inner: int, stride: int) -> None:
+        super().__init__()
+        after = EXPANSION * inner
+        self.activation = _activation(before)
+        self.residual = nn.Sequential(
+            _convolution(before, inner, 1),
+            _activation(inner),
+            _convolution(inner, inner, 3, stride),
+            _activation(inner),
+            _convolution(inner, after, 1),
+        )
+        self.projection = _convolution(before, after, 1, stride) if (before, stride) != (after, 1) else None
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        active = self.activation(hidden)
+        update: Tensor = self.residual(active)
+        return update + (hidden if self.projection is None else self.projection(active))
+
+
+class PreActivationResNet(LayeredModel):
+    head = classifiers = ("head",)
+    final_norms = ("norm",)
+    shared_readout = False
+
+    def embed(self, inputs: Inputs) -> State:
+        return State(self.network.embed(inputs["pixels"]))
+
+    def feature(self, state: State) -> Tensor:
+        return self.mean(state)
+
+    def readout(self, state: State) -> Tensor:
+        net = self.network
+        logits: Tensor = net.head(net.pool(net.norm(state.hidden)))
+        return logits
+
+    def own_output(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self.network(inputs["pixels"])
+        return logits
+
+
+def resnet(channels: int, outputs: int, *, blocks: int = 18, width: float = 1) -> nn.Module:
+    if type(blocks) is not int or blocks < 1:
+        raise InputError(f"`args.blocks` counts the blocks of each stage, and must be at least 1, not {blocks!r}")
+    stem = before = max(1, round(16 * check_width(width)))
+    stack = nn.Sequential()
+    for stage in range(3):
+        for place in range(blocks):
+            stack.append(Bottleneck(before, stem * 2**stage, stride=2 if stage and not place else 1))
+            before = EXPANSION * stem * 2**stage
+    parts: dict[str, nn.Module] = {
+        "embed": _convolution(channels, stem, 3),
+        "blocks": stack,
+        "norm": nn.BatchNorm2d(before),
+        "pool": nn.Sequential(nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        "head": nn.Linear(before, outputs),
+    }
+    return nn.Sequential(OrderedDict(parts))
+
+
+def _activation(channels: int) -> nn.Module:
+    return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+
+
+def _convolution(before: int, after: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    convolution = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
+    return convolution
+
+
+def build(blueprint: Blueprint) -> Network:
+    shape = blueprint.shape
+    network = resnet(shape.channels, len(shape.outputs), **blueprint.args)
+    return Network(PreActivationResNet(network), from_scratch(blueprint), shape)
