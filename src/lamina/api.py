@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from lamina.errors import InputError
 from lamina.measures import ArraySource, Source, as_source, compare
 from lamina.measures.kinds import Choice
+from lamina.measures.selection import score_layers
 from lamina.measures.summary import Array
-from lamina.measures.variability import variability as variability_of
 
 if TYPE_CHECKING:
     from lamina.exits.predictor import Predictor
@@ -55,7 +55,32 @@ def variability(a: Any, labels: Any, *, layers: Sequence[int] | None = None) -> 
 
     Bad input raises `ValueError`. An undefined value is NaN, with a `MeasureWarning` that says why.
     """
-    return variability_of(open_features(a, layers), labels)
+    return score_layers(open_features(a, layers), labels, ["variability"])["variability"]
+
+
+def layer_scores(
+    a: Any,
+    labels: Any,
+    scores: str | Sequence[str] = ("variability", "cca", "rank"),
+    *,
+    layers: Sequence[int] | None = None,
+    classifier: Any = None,
+    groups: Any = None,
+) -> dict[str, Array]:
+    """Scores of how well each layer sets the classes apart, each as `[layers]`.
+
+    `scores` are any of `variability`, `cca`, `rank` and `nc1` to `nc4`. `nc3` and `nc4` need the `classifier` that
+    reads these very features: a `torch.nn.Linear`, its `[classes, width]` weight, or a tuple of weight and bias.
+    Labels are then the numbers of its outputs. Rows with the same one of `groups` share a fold of `cca`.
+    The rest is as for `variability`.
+    """
+    source = open_features(a, layers)
+    if hasattr(classifier, "weight"):
+        classifier = (classifier.weight, getattr(classifier, "bias", None))
+    linear = classifier if isinstance(classifier, tuple) and len(classifier) == 2 else (classifier, None)
+    classifiers = None if classifier is None else dict.fromkeys(source.layers, linear)
+    names = [scores] if isinstance(scores, str) else scores
+    return score_layers(source, labels, names, classifiers=classifiers, groups=groups)
 
 
 def load(folder: str | os.PathLike[str]) -> "Predictor":

@@ -152,7 +152,26 @@ EXIT_RULES = Registry(
     },
 )
 
-SELECTION_SCORES = Registry("score", {"variability": "lamina.measures.variability:variability"})
+CHOOSING_SCORES = Registry(
+    "score for choosing a layer",
+    {
+        "variability": "lamina.measures.formulas.collapse:VARIABILITY",
+        "cca": "lamina.measures.formulas.separation:CCA",
+        "rank": "lamina.measures.formulas.separation:RANK",
+        "nc1": "lamina.measures.formulas.collapse:NC1",
+    },
+)
+
+SELECTION_SCORES = Registry(
+    "score",
+    {
+        **CHOOSING_SCORES.entries,
+        "nc2": "lamina.measures.formulas.collapse:NC2",
+        "nc3": "lamina.measures.formulas.collapse:NC3",
+        "nc4": "lamina.measures.formulas.collapse:NC4",
+    },
+)
+NEED_CLASSIFIER = ("nc3", "nc4")
 
 STITCH_FITS = Registry(
     "fit",

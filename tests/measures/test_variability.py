@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import lamina
-from lamina.measures import MeasureWarning, variability
+from lamina.measures import MeasureWarning
+from lamina.measures import classes as by_class
 
 
 def by_definition(features, labels):
@@ -20,7 +21,7 @@ def sample(classes, width, rows=300):
 
 @pytest.mark.parametrize(("classes", "width"), [(2, 12), (5, 12), (6, 3)])
 def test_variability_is_its_definition_on_uneven_classes_read_in_pieces(monkeypatch, classes, width):
-    monkeypatch.setattr(variability, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(by_class, "_CHUNK_VALUES", 1)
     features, labels = sample(classes, width)
     assert lamina.variability(features, labels) == pytest.approx([by_definition(x, labels) for x in features])
 

@@ -15,7 +15,8 @@ from lamina.errors import InputError, Notice, suggest
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
-from lamina.registry import LAYER_MEASURES, SELECTION_SCORES, TASKS
+from lamina.measures.selection import score_layers
+from lamina.registry import LAYER_MEASURES, TASKS
 from lamina.steps.geometry import Rows, all_pairs, blocks_of, by_name, engine_options
 from lamina.steps.job import Job
 from lamina.store.records import read_record
@@ -195,8 +196,7 @@ def _selection(cache: Path, settings: Selection) -> Curves:
         warnings.warn(
             f"layer scores cover the {present} of {len(names)} classes that have {settings.split} rows", Notice, 1
         )
-    labels = np.array(names)[labels] if names and len(set(names)) == len(names) else labels
-    return _curves({name: SELECTION_SCORES.load(name)(blocks, labels) for name in settings.scores}, blocks.layers)
+    return _curves(score_layers(blocks, labels, settings.scores, class_names=names or ()), blocks.layers)
 
 
 def _about(cache: Path) -> dict[str, Any]:

@@ -30,6 +30,20 @@ class Cache(Settings):
     """False gives the inner layers to the head without the final norm, as Jiang, Zhou and Zhu did for GPT-2."""
 
 
+class ScoredRows(Settings):
+    """The cached rows that `analyses.selection` scores. All values share one cache, and the probe keeps its rows."""
+
+    rows: Annotated[Count, Field(ge=4)] | None = None
+    """At most this many, stratified. A subset holds every smaller one."""
+    minority: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Leave rows out until the rarest class has this share of them. The other classes keep their proportions."""
+    subset: Natural = 0
+    """Which of the disjoint subsets of `rows` rows to take, from 0."""
+
+    def unused(self) -> set[str]:
+        return set() if self.rows else {"subset"}
+
+
 class Run(Settings):
     """What every run starts from. Any dotted path in here can be an axis of the grid."""
 
@@ -47,6 +61,8 @@ class Run(Settings):
     """A second name under `datasets`, whose test rows are also reported on, as the split `shifted`."""
     cache: Cache = Cache()
     """What is stored of each layer."""
+    selection: ScoredRows = ScoredRows()
+    """The rows that `analyses.selection` scores."""
     model_args: dict[str, Any] = {}
     """Laid over the chosen model's `args`."""
     data: dict[str, Any] = {}
