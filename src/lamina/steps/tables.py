@@ -1,5 +1,6 @@
 """The tables of one study, as it is now planned."""
 
+from lamina.report.claims.verdicts import claims_table
 from lamina.report.provenance import gather_provenance
 from lamina.report.tables import (
     COLUMNS,
@@ -17,6 +18,6 @@ def run(job: Job) -> None:
     shown = [part for part in parts if part["labels"]]
     tables = {name: with_plugin_labels(gather_table(name, shown, results), job.settings["plugins"]) for name in COLUMNS}
     tables["exits"] = with_measured_speed(tables["exits"], tables["timing"])
-    save_tables(
-        {"runs": gather_runs(runs, shown, results), **tables, **gather_provenance(runs, parts, results)}, job.out
-    )
+    tables["runs"] = gather_runs(runs, shown, results)
+    tables["claims"] = claims_table(job.settings.get("claims", []), tables)
+    save_tables(tables | gather_provenance(runs, parts, results), job.out)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from lamina.errors import InputError, suggest
@@ -26,6 +27,8 @@ class Study:
     """One for each cell. Cells that come out the same become one run when the study is planned."""
     levels: list[Levels]
     """The levels of every cell, also of those that `only` leaves out."""
+    left_out: list[Levels]
+    """Those of the cells that `only` leaves out."""
     only: tuple[str, ...]
     """The conditions that narrowed the grid."""
 
@@ -52,7 +55,9 @@ def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = 
     configs = [resolve_cell(document, file, cell, names) for cell in cells]
     axes, configs = expand_checkpoints(axes, configs)
     levels = [config.levels(axes) for config in configs]
-    return Study(document, file, plugins, axes, _narrow(path, configs, levels, only), levels, tuple(only))
+    kept = _narrow(path, levels, only)
+    left_out = [row for row, is_kept in zip(levels, kept, strict=True) if not is_kept]
+    return Study(document, file, plugins, axes, list(compress(configs, kept)), levels, left_out, tuple(only))
 
 
 def _refuse_shadowed_overrides(document: Document, axes: list[Axis]) -> None:
@@ -65,8 +70,8 @@ def _refuse_shadowed_overrides(document: Document, axes: list[Axis]) -> None:
                 raise document.error(where, f"would have no effect, since the axis '{axis.name}' sets it; {cure}")
 
 
-def _narrow(path: Path, configs: list[Config], levels: list[Levels], only: Sequence[str]) -> list[Config]:
-    """Values of one axis are alternatives; different axes must all hold."""
+def _narrow(path: Path, levels: list[Levels], only: Sequence[str]) -> list[bool]:
+    """Whether each cell is kept. Values of one axis are alternatives; different axes must all hold."""
     conditions: dict[str, list[object]] = {}
     for text in only:
         axis, equals, value = text.partition("=")
@@ -75,7 +80,7 @@ def _narrow(path: Path, configs: list[Config], levels: list[Levels], only: Seque
         is_label = any(row.get(axis) == value for row in levels)
         conditions.setdefault(axis, []).append(value if is_label else parse_value(value))
     check_conditions(conditions, levels, lambda axis, problem: InputError(f"{path}: --only {axis}: {problem}"))
-    kept = [config for config, row in zip(configs, levels, strict=True) if satisfies(row, conditions)]
-    if not kept:
+    kept = [satisfies(row, conditions) for row in levels]
+    if not any(kept):
         raise InputError(f"{path}: no run has {' and '.join(only)}")
     return kept

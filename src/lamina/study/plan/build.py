@@ -10,6 +10,7 @@ from lamina.store.records import digest_of
 from lamina.study.dotted import flatten
 from lamina.study.load import Study
 from lamina.study.plan.analyses import plan_analyses
+from lamina.study.plan.claims import plan_claims
 from lamina.study.plan.comparisons import plan_comparisons
 from lamina.study.plan.exits import plan_exits
 from lamina.study.plan.parts import Part, run_part
@@ -109,6 +110,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
             "plugins": {plugin.name: plugin.label for plugin in study.plugins},
             "runs": [_describe(run) for run in runs],
             "parts": [{"step": part.step.key, "owner": part.owner.id, "labels": part.labels} for part in parts],
+            **({"claims": plan_claims(study, runs, parts)} if study.file.claims else {}),
         },
         {part.step.key: part.step for part in parts},
     )

@@ -6,7 +6,8 @@ from pydantic import AfterValidator, Field
 
 from lamina.store.layout import RESERVED_NAMES
 from lamina.study.schema.analyses import Analyses
-from lamina.study.schema.base import Label, Settings
+from lamina.study.schema.base import Label, Settings, Several
+from lamina.study.schema.claims import Claim
 from lamina.study.schema.data import Dataset
 from lamina.study.schema.model import Model
 from lamina.study.schema.resources import Resources
@@ -36,6 +37,8 @@ class StudyFile(Settings):
     """Axes, with `exclude` and `include`."""
     analyses: Analyses = Analyses()
     """What to compute beyond the defaults."""
+    claims: Several[Claim] = []
+    """Statements that the report tests."""
     resources: Resources = Resources()
     """What jobs ask for."""
     plugins: dict[Label, str] = {}

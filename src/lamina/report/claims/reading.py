@@ -1,0 +1,131 @@
+"""A claim's figure for one run, or one stitched pair, read from the tables."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from lamina.errors import suggest
+from lamina.report.tables import Tables
+
+Figure = Mapping[str, Any]
+"""The keys of `lamina.study.schema.claims.Figure` that are set."""
+
+
+class UnreadableError(Exception):
+    """Why a run has no figure, in words for the `claims` table."""
+
+
+class Reading(NamedTuple):
+    value: float
+    low: float
+    high: float
+    """The ends of its interval over samples. Where the tables have none, they are the value."""
+
+
+def _trend(curve: pl.DataFrame) -> float:
+    return float(curve.select(pl.corr("layer", "value", method="spearman")).item())
+
+
+_REDUCTIONS: dict[str, tuple[int, Callable[[pl.DataFrame], Any]]] = {
+    "mean": (1, lambda curve: curve["value"].mean()),
+    "sum": (1, lambda curve: curve["value"].sum()),
+    "min": (1, lambda curve: curve["value"].min()),
+    "max": (1, lambda curve: curve["value"].max()),
+    "argmin": (1, lambda curve: curve["layer"][int(np.argmin(curve["value"].to_numpy()))]),
+    "argmax": (1, lambda curve: curve["layer"][int(np.argmax(curve["value"].to_numpy()))]),
+    "smallest-rise": (2, lambda curve: curve["value"].diff().min()),
+    "trend": (3, _trend),
+}
+"""The fewest layers that each needs, and the function."""
+
+
+class Reader:
+    def __init__(self, tables: Tables) -> None:
+        self._runs = {row["run"]: row for row in tables["runs"].to_dicts()}
+        self._layers = tables["layers"].partition_by("run", as_dict=True)
+        self._stitching = tables["stitching"].partition_by(
+            "experiment", "fit", "control", "bottom", "top", as_dict=True
+        )
+
+    def read(self, figure: Figure, runs: Sequence[str]) -> Reading:
+        """`runs` holds one run, or a bottom and a top."""
+        for run in runs:
+            if reason := self._runs[run].get("skipped"):
+                raise UnreadableError(f"a run was skipped: {reason}")
+        if "column" in figure:
+            value = self._column(figure["column"], runs[0])
+            return Reading(value, value, value)
+        if "experiment" in figure:
+            curve = self._stitched_curve(figure, *runs)
+            return _reduced(figure, curve, curve["layer"].to_list())
+        if (rows := self._layers.get((runs[0],))) is None:
+            raise UnreadableError("a run has no figures by layer")
+        return _reduced(figure, _layer_curve(figure, rows), range(1, max(rows["layer"]) + 1))
+
+    def _column(self, name: str, run: str) -> float:
+        row = self._runs[run]
+        if name not in row:
+            raise UnreadableError(f"the runs table has no column '{name}'; {suggest(name, _numeric(row))}")
+        if not isinstance(row[name], int | float) or not math.isfinite(row[name]):
+            raise UnreadableError(f"a run has no number for '{name}'")
+        return float(row[name])
+
+    def _stitched_curve(self, figure: Figure, bottom: str, top: str) -> pl.DataFrame:
+        metric, control = figure["metric"], figure.get("control")
+        key = (figure["experiment"], figure["fit"], control, top if control == "self" else bottom, top)
+        if (rows := self._stitching.get(key)) is None:
+            raise UnreadableError("a pair has no stitching results")
+        if metric not in (known := _numeric(rows.row(0, named=True))):
+            raise UnreadableError(f"a pair has no '{metric}'; {suggest(metric, known)}")
+        if rows["layer_top"].is_duplicated().any():
+            rows = rows.filter(pl.col("layer_bottom") == pl.col("layer_top"))
+        if rows.is_empty() or rows["layer_top"].is_duplicated().any():
+            raise UnreadableError("a pair does not have one result for each cut")
+        return rows.select(layer="layer_top", value=pl.col(metric).cast(pl.Float64), low=None, high=None).sort("layer")
+
+
+def _numeric(row: Mapping[str, Any]) -> list[str]:
+    return [name for name, value in row.items() if isinstance(value, int | float)]
+
+
+def _layer_curve(figure: Figure, rows: pl.DataFrame) -> pl.DataFrame:
+    metric = figure["metric"]
+    if metric not in (known := rows["metric"].unique(maintain_order=True).to_list()):
+        raise UnreadableError(f"a run has no metric '{metric}'; {suggest(metric, known)}")
+    splits = [figure["split"]] if "split" in figure else ["test", "validation", "train"]
+    for split in splits:
+        if len(curve := rows.filter(metric=metric, split=split)):
+            return curve.sort("layer")
+    raise UnreadableError(f"a run has no '{metric}' on the {splits[0]} split")
+
+
+def _reduced(figure: Figure, curve: pl.DataFrame, layers: Sequence[int]) -> Reading:
+    """`layers` are those that `first`, `middle` and `last` count among."""
+    metric = figure["metric"]
+    named = [figure["layer"]] * 2 if "layer" in figure else figure.get("layers", ["first", "last"])
+    low, high = (_number(name, layers) for name in named)
+    if absent := [end for end in (low, high) if end not in curve["layer"]]:
+        # Whatever part of a range is there would pass for the whole of it.
+        raise UnreadableError(f"a run has no '{metric}' at layer {absent[0]}")
+    curve = curve.filter(pl.col("layer").is_between(low, high))
+    if len(undefined := curve.filter(~pl.col("value").is_finite().fill_null(False))):
+        raise UnreadableError(f"'{metric}' is undefined at layer {undefined['layer'][0]} of a run")
+    if "layer" in figure:
+        return Reading(*curve.select("value", pl.coalesce("low", "value"), pl.coalesce("high", "value")).row(0))
+    fewest, reduce = _REDUCTIONS[figure["over"]]
+    if len(curve) < fewest:
+        raise UnreadableError(f"'{figure['over']}' needs {fewest} or more layers, and a run has {len(curve)} there")
+    if not math.isfinite(value := float(reduce(curve))):
+        raise UnreadableError(f"'{metric}' is the same at every layer of a run, so it has no trend")
+    return Reading(value, value, value)
+
+
+def _number(layer: int | str, layers: Sequence[int]) -> int:
+    if isinstance(layer, int):
+        return layer
+    name, offset = re.findall(r"([a-z]+)(.*)", layer)[0]
+    return layers[{"first": 0, "middle": (len(layers) - 1) // 2, "last": -1}[name]] + int(offset or 0)

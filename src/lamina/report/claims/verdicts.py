@@ -1,0 +1,98 @@
+"""From the records of `lamina.study.plan.claims` to the rows of the `claims` table."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+
+from lamina.report.claims.intervals import Interval, Sample, effect_of, mean_of, seeds_of, t_interval
+from lamina.report.claims.reading import Reader, Reading, UnreadableError
+from lamina.report.tables import Tables
+
+Record = Mapping[str, Any]
+
+VERDICTS = ("supported", "contradicted", "inconclusive")
+COLUMNS: dict[str, Any] = {
+    **dict.fromkeys(("claim", "setting", "source", "published", "verdict"), pl.String),
+    **dict.fromkeys(("effect", "low", "high"), pl.Float64),
+    "seeds": pl.Int64,
+    "expected": pl.String,
+    **dict.fromkeys(("mean_a", "mean_b"), pl.Float64),
+    **dict.fromkeys(("method", "note"), pl.String),
+}
+
+
+def claims_table(claims: Sequence[Record], tables: Tables) -> pl.DataFrame:
+    reader = Reader(tables)
+    words = ("claim", "setting", "source", "published")
+    rows = [
+        {key: claim[key] for key in words}
+        | {"verdict": "inconclusive", "expected": _expected(claim)}
+        | _test(claim, reader)
+        for claim in claims
+    ]
+    return pl.DataFrame(rows, schema=COLUMNS)
+
+
+def _test(claim: Record, reader: Reader) -> dict[str, Any]:
+    if claim["problem"]:
+        return {"note": claim["problem"]}
+    try:
+        readings = [_read(side, reader) for side in claim["sides"]]
+    except UnreadableError as error:
+        return {"note": str(error)}
+    sides: list[Sample] = [{seeds: reading.value for seeds, reading in side.items()} for side in readings]
+    seeds = min((len(seeds_of(side)) for side in sides if seeds_of(side)), default=0)
+    means = dict(zip(("mean_a", "mean_b"), map(mean_of, sides), strict=False))
+    found: dict[str, Any] = {"effect": effect_of(sides), "seeds": seeds, **means}
+    interval = t_interval(sides) if seeds else _over_samples([side[()] for side in readings])
+    if interval is None:
+        note = "one seed gives no interval" if seeds == 1 else "one seed has a part in every pair"
+        return found | {"note": note}
+    if not seeds:
+        found["note"] = "nothing is random, so this speaks only of these weights and this data"
+    elif interval.low == interval.high:
+        # A figure that moves in steps ties by chance: with no effect, up to 1 in 16 at two seeds, 1 in 64 at three.
+        if seeds == 2:
+            return found | {"note": "two seeds that agree exactly give no interval"}
+        found["note"] = "all seeds agree exactly"
+    return found | vars(interval) | {"verdict": _verdict(claim, interval)}
+
+
+def _read(side: Record, reader: Reader) -> dict[tuple[int, ...], Reading]:
+    """The settings of one seed are averaged: they are no further replicates."""
+    return {
+        tuple(replicate["seeds"]): Reading(
+            *map(fmean, zip(*(reader.read(side["figure"], runs) for runs in replicate["subjects"]), strict=True))
+        )
+        for replicate in side["replicates"]
+    }
+
+
+def _over_samples(sides: Sequence[Reading]) -> Interval:
+    """For models as they come. The difference of two intervals is wider than it need be, and never too narrow."""
+    first, second, *_ = *sides, Reading(0, 0, 0)
+    low, high = first.low - second.high, first.high - second.low
+    return Interval(low, high, "exact" if low == high else "bootstrap over samples")
+
+
+def _verdict(claim: Record, interval: Interval) -> str:
+    low, high, margin = (
+        round(interval.low - claim["than"], 12),
+        round(interval.high - claim["than"], 12),
+        claim["margin"],
+    )
+    match claim["expect"]:
+        case "higher":
+            holds, fails = low > 0, high <= 0
+        case "lower":
+            holds, fails = high < 0, low >= 0
+        case _:
+            holds, fails = -margin <= low and high <= margin, low > margin or high < -margin
+    return "supported" if holds else "contradicted" if fails else "inconclusive"
+
+
+def _expected(claim: Record) -> str:
+    than = f"{claim['than']:g}"
+    return {"higher": f"> {than}", "lower": f"< {than}"}.get(claim["expect"]) or f"{than} ± {claim['margin']:g}"

@@ -1,0 +1,234 @@
+"""Which runs each claim rests on, grouped by seed. `lamina.report.claims` reads their figures and gives the verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lamina.errors import InputError, suggest
+from lamina.study.configs import Levels
+from lamina.study.document import KeyPath
+from lamina.study.load import Study
+from lamina.study.matching import check_conditions, satisfies
+from lamina.study.plan.parts import Part
+from lamina.study.plan.runs import PlannedRun
+from lamina.study.schema.base import validate
+from lamina.study.schema.claims import Claim, Figure
+from lamina.study.titles import title_of
+
+_FIGURE = "figure."
+_PAIR = ("bottom.", "top.")
+
+Subject = tuple[PlannedRun, ...]
+"""What has a figure: one run, or a bottom and a top."""
+
+
+@dataclass(frozen=True)
+class _Side:
+    figure: Figure
+    conditions: dict[str, Any]
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """What a key starts with to be about one of a subject's runs alone."""
+        return _PAIR if self.figure.experiment else ("",)
+
+    def conditions_on(self, role: str) -> dict[str, Any]:
+        shared = {key: value for key, value in self.conditions.items() if not key.startswith(self.roles)}
+        return shared | {key.removeprefix(role): v for key, v in self.conditions.items() if key.startswith(role)}
+
+    def holds(self, subject: Subject) -> bool:
+        return all(run.matches(self.conditions_on(role)) for role, run in zip(self.roles, subject, strict=True))
+
+
+def plan_claims(study: Study, runs: Sequence[PlannedRun], parts: Sequence[Part]) -> list[dict[str, Any]]:
+    """One record for each row of the `claims` table."""
+    by_id = {run.id: run for run in runs}
+    subjects: dict[str | None, dict[tuple[str, ...], Subject]] = {None: {(run.id,): (run,) for run in runs}}
+    for part in parts:
+        if part.step.kind == "stitch" and part.labels and part.labels["control"] is None:
+            ids = str(part.labels["bottom"]), str(part.labels["top"])
+            subjects.setdefault(part.labels["experiment"], {})[ids] = tuple(by_id[one] for one in ids)
+    return [
+        record
+        for position, claim in enumerate(study.file.claims)
+        for record in _Planner(study, claim, ("claims", position), subjects).records()
+    ]
+
+
+@dataclass(frozen=True)
+class _Planner:
+    study: Study
+    claim: Claim
+    where: KeyPath
+    subjects: Mapping[str | None, Mapping[tuple[str, ...], Subject]]
+    """By experiment, and the single runs under None."""
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        claim = self.claim
+        sides = [self._side(position) for position in range(2 if claim.compare else 1)]
+        if len({side.roles for side in sides}) > 1:
+            raise self._error("compare", problem="a stitched pair can be compared only with another")
+        self._check_axes(sides[0].roles)
+        about = claim.model_dump(include={"claim", "source", "published", "expect", "margin"})
+        for values in self._each(sides[0]):
+            narrowed = [replace(side, conditions=side.conditions | values) for side in sides]
+            record = about | {"than": claim.than or 0.0, "setting": title_of(values, values) or None}
+            if any(self._left_out(side) for side in narrowed):
+                yield record | {"sides": [], "problem": "--only leaves out runs that it rests on"}
+            else:
+                yield record | {"sides": self._groups(narrowed), "problem": None}
+
+    def _error(self, *keys: str | int, problem: str) -> InputError:
+        return self.study.document.error((*self.where, *keys), problem)
+
+    def _side(self, position: int) -> _Side:
+        own = {key: values[position] for key, values in self.claim.compare.items()}
+        changes = {key.removeprefix(_FIGURE): value for key, value in own.items() if key.startswith(_FIGURE)}
+
+        def refuse(path: KeyPath, problem: str) -> InputError:
+            compared = not path or path[0] in changes
+            keys = ("compare", *(f"{_FIGURE}{key}" for key in path[:1])) if compared else ("figure", *path)
+            return self._error(*keys, problem=problem)
+
+        figure = validate(Figure, self.claim.figure.model_dump() | changes, refuse, {})
+        if figure.experiment:
+            experiments = {experiment.name: experiment for experiment in self.study.file.analyses.stitching}
+            if (experiment := experiments.get(figure.experiment)) is None:
+                hint = suggest(figure.experiment, experiments)
+                raise refuse(("experiment",), f"not the name of a stitching experiment; {hint}")
+            if figure.fit is None and len(experiment.fit) == 1:
+                figure = figure.model_copy(update={"fit": experiment.fit[0]})
+            if figure.fit not in experiment.fit:
+                raise refuse(("fit",), f"name one of the experiment's fits: {', '.join(experiment.fit)}")
+            if figure.control and figure.control not in experiment.controls:
+                raise refuse(("control",), f"the experiment has no such control; add '{figure.control}' to it")
+        return _Side(figure, self.claim.where | {key: v for key, v in own.items() if not key.startswith(_FIGURE)})
+
+    def _check_axes(self, roles: tuple[str, ...]) -> None:
+        claim = self.claim
+        known = [
+            {f"{role}{axis}": level for role in ("", *roles) for axis, level in row.items()}
+            for row in self.study.levels
+        ]
+        compared = [(key, v) for key, values in claim.compare.items() if not key.startswith(_FIGURE) for v in values]
+        for key, value in claim.where.items():
+            check_conditions({key: value}, known, lambda axis, problem: self._error("where", axis, problem=problem))
+        for key, value in compared:
+            check_conditions({key: value}, known, lambda axis, problem: self._error("compare", axis, problem=problem))
+        for key in claim.each:
+            if key not in known[0]:
+                raise self._error("each", problem=f"'{key}' is not an axis; {suggest(key, known[0])}")
+
+    def _chosen(self, side: _Side) -> dict[tuple[str, ...], Subject]:
+        return {ids: one for ids, one in self.subjects.get(side.figure.experiment, {}).items() if side.holds(one)}
+
+    def _left_out(self, side: _Side) -> list[Levels]:
+        """The cells that `--only` left out, and that might have had a part in this side."""
+        experiments = self.study.file.analyses.stitching
+        within = next((one.where for one in experiments if one.name == side.figure.experiment), {})
+        return [
+            row
+            for row in self.study.left_out
+            if satisfies(row, within) and any(satisfies(row, side.conditions_on(role)) for role in side.roles)
+        ]
+
+    def _each(self, side: _Side) -> list[dict[str, Any]]:
+        """The values of the axes in `each` that the first side has. Null matches them all, so it gets no row."""
+        cells = [[run.levels for run in subject] for subject in self._chosen(side).values()]
+        cells += [[row] * len(side.roles) for row in self._left_out(side)]
+        found: dict[tuple[Any, ...], dict[str, Any]] = {}
+        for cell in cells:
+            levels = dict(cell[-1]) | _with_roles(side.roles, cell)
+            values = {key: levels[key] for key in self.claim.each if levels[key] is not None}
+            found[tuple(values.items())] = values
+        whole = [one for one in found.values() if not any(one.items() < other.items() for other in found.values())]
+        return whole or [{}]
+
+    def _groups(self, sides: Sequence[_Side]) -> list[dict[str, Any]]:
+        chosen = [self._chosen(side) for side in sides]
+        if len(sides) == 2 and sides[0].conditions != sides[1].conditions:
+            # The compared axis has no effect on a run that is on both sides, which would only dilute the effect.
+            both = chosen[0].keys() & chosen[1].keys()
+            chosen = [{ids: subject for ids, subject in own.items() if ids not in both} for own in chosen]
+        for side, own in zip(sides, chosen, strict=True):
+            if not own:
+                noun = f"pair of '{side.figure.experiment}'" if side.figure.experiment else "run"
+                wanted = " and ".join(f"{key}={value}" for key, value in side.conditions.items())
+                raise self._error(problem=f"no {noun} has {wanted}{', on this side alone' * (len(sides) - 1)}")
+            lacking = (subject[0] for subject in own.values() if side.figure.split not in (None, *subject[0].splits))
+            if run := next(lacking, None):
+                problem = f"a run on '{run.config.dataset_name}' has no {side.figure.split} split"
+                raise self._error("figure", "split", problem=f"{problem}; choose from: {', '.join(run.splits)}")
+        free = self._free_axes(sides[0].roles)
+        settings = [_by_setting(list(own.values()), sides[0].roles, free) for own in chosen]
+        others = settings[::-1] if len(sides) == 2 else [None]
+        return [
+            {"figure": side.figure.identity(), "replicates": self._replicates(own, other, free)}
+            for side, own, other in zip(sides, settings, others, strict=True)
+        ]
+
+    def _free_axes(self, roles: tuple[str, ...]) -> list[str]:
+        """The axes that set neither the seed nor what is compared."""
+        fixed = {"seed", *self.claim.compare}
+        return [
+            f"{role}{axis.name}"
+            for role in roles
+            for axis in self.study.axes
+            if not any(name in fixed or f"{role}{name}" in fixed for name in (axis.name, *_chosen_by(axis.keys)))
+        ]
+
+    def _replicates(
+        self, own: "_Settings", other: "_Settings | None", free: Sequence[str]
+    ) -> list[dict[str, list[Any]]]:
+        """A subject counts once for each counterpart on the other side, so both sides average the same settings."""
+        by_seeds: dict[tuple[int, ...], list[list[str]]] = {}
+        drawn: dict[frozenset[tuple[int, ...]], str] = {}
+        for setting, subjects in own.items():
+            title = title_of(dict(zip(free, setting, strict=True)), free)
+            weight = 1 if other is None else sum(_agree(setting, theirs) for theirs in other)
+            if not weight:
+                cure = "narrow the claim with `where`, or add the axis that differs to `compare`"
+                raise self._error("compare", problem=f"the setting '{title}' is on one side only; {cure}")
+            for subject in subjects:
+                by_seeds.setdefault(_seeds(subject), []).extend([[run.id for run in subject]] * weight)
+            if seeds := frozenset(filter(None, map(_seeds, subjects))):
+                drawn[seeds] = title
+        if len(drawn) > 1:
+            one, another, *_ = drawn.values()
+            cure = "narrow the claim with `where`, or test them apart with `each`"
+            raise self._error(problem=f"'{one}' and '{another}' would be averaged, but their seeds differ; {cure}")
+        constant = by_seeds.pop((), [])
+        return [
+            {"seeds": list(seeds), "subjects": [*members, *constant]}
+            for seeds, members in (sorted(by_seeds.items()) or [((), [])])
+        ]
+
+
+_Settings = dict[tuple[Any, ...], list[Subject]]
+
+
+def _chosen_by(keys: set[str]) -> set[str]:
+    """These three can be selected like axes, whichever axis sets them."""
+    return keys & {"dataset", "model", "seed"}
+
+
+def _with_roles(roles: Sequence[str], cell: Sequence[Levels]) -> Levels:
+    return {f"{role}{axis}": level for role, row in zip(roles, cell, strict=True) for axis, level in row.items()}
+
+
+def _by_setting(subjects: Sequence[Subject], roles: Sequence[str], free: Sequence[str]) -> _Settings:
+    settings: _Settings = {}
+    for subject in subjects:
+        levels = _with_roles(roles, [run.levels for run in subject])
+        settings.setdefault(tuple(levels[key] for key in free), []).append(subject)
+    return settings
+
+
+def _agree(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    return all(mine is None or theirs is None or mine == theirs for mine, theirs in zip(one, other, strict=True))
+
+
+def _seeds(subject: Subject) -> tuple[int, ...]:
+    """Empty if nothing is random. In a pair, a run with no seed goes with its partner's."""
+    seeds = [run.config.seed for run in subject if run.config.seed is not None]
+    return tuple(seeds * len(subject))[: len(subject)]

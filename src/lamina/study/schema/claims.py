@@ -1,0 +1,111 @@
+"""`claims`."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+
+from lamina.study.schema.base import Label, Positive, Settings, Several, SplitName
+
+
+def _check_layer(layer: Any) -> Any:
+    is_number = type(layer) is int and layer >= 0
+    if not is_number and not (isinstance(layer, str) and re.fullmatch(r"(first|middle|last)([-+][0-9]+)?", layer)):
+        raise ValueError(f"{layer!r} is not a layer; give a number, or first, middle or last, as in last-1")
+    return layer
+
+
+def _check_ends(ends: list[int | str]) -> list[int | str]:
+    if len(ends) != 2 or (isinstance(ends[0], int) and isinstance(ends[1], int) and ends[0] > ends[1]):
+        raise ValueError("give the two ends of a range, the lower first, as in [first, middle]")
+    return ends
+
+
+_Layer = Annotated[int | str, BeforeValidator(_check_layer)]
+_Published = Annotated[Label, BeforeValidator(lambda value: str(value) if type(value) is float else value)]
+
+
+class Figure(Settings):
+    """One number for each run, or for each stitched pair: a `column`, or a `metric` with `layer` or `over`."""
+
+    column: Label | None = None
+    """A column of the `runs` table."""
+    metric: Label | None = None
+    """A metric of the `layers` table or, with `experiment`, a column of the `stitching` table such as `penalty`."""
+    layer: _Layer | None = None
+    """A number, or `first`, `middle` or `last` with an offset if you like, as in `last-1`."""
+    over: Literal["mean", "sum", "min", "max", "argmin", "argmax", "smallest-rise", "trend"] | None = None
+    """How the values of several layers become one."""
+    layers: Annotated[list[_Layer], AfterValidator(_check_ends)] | None = None
+    """The first and the last of the layers that `over` reads. Unset: all."""
+    split: SplitName | Literal["shifted"] | None = None
+    """Unset: the first of `test`, `validation` and `train` on which the run has the metric."""
+    experiment: Label | None = None
+    """The name of a stitching experiment. The claim is then about its pairs."""
+    fit: Label | None = None
+    """Which of the experiment's fits. May be left out if there is only one."""
+    control: Literal["self", "random"] | None = None
+    """Read each pair's control in place of the pair."""
+
+    @model_validator(mode="after")
+    def _is_one_number(self) -> Self:
+        given = {key for key, value in self if value is not None}
+        if "column" in given:
+            if others := sorted(given - {"column"}):
+                raise ValueError(f"`{others[0]}` does not apply to a `column`, which is one number a run; remove it")
+        elif "metric" not in given:
+            raise ValueError("give `metric`, as in {metric: accuracy, layer: last}, or `column`")
+        elif len(given & {"layer", "over"}) != 1:
+            raise ValueError("give exactly one of `layer`, as in `layer: last`, and `over`, as in `over: mean`")
+        for key, needed in {"layers": "over", "fit": "experiment", "control": "experiment"}.items():
+            if key in given and needed not in given:
+                raise ValueError(f"`{key}` applies only with `{needed}`; remove it")
+        if given >= {"split", "experiment"}:
+            raise ValueError("a stitching experiment is scored on one split; remove `split`")
+        return self
+
+
+class Claim(Settings):
+    """A statement that the report tests: a comparison of two groups, or a bound on one. See [claims.md](claims.md)."""
+
+    claim: Label
+    """The statement, in words."""
+    source: Label | None = None
+    """Who made it."""
+    published: _Published | None = None
+    """The figure that they give, which is shown and not tested."""
+    figure: Figure
+    """What is measured. Under `compare`, this is the first side's."""
+    where: dict[str, Any] = {}
+    """Only runs with these values of axes. For stitched pairs, a key may start with `bottom.` or `top.`."""
+    compare: dict[str, Any] = {}
+    """For an axis, or a key of the figure as in `figure.layer`, two values. The effect is the first less the second."""
+    each: Several[str] = []
+    """Axes for each of whose values the claim is tested apart. Other free axes are averaged within each seed."""
+    expect: Literal["higher", "lower", "equal"]
+    """How the effect stands to `than`."""
+    than: float | None = None
+    """The bound. Unset, it is 0 for a comparison."""
+    margin: Positive | None = None
+    """With `equal`: how far from `than` the whole interval may lie."""
+
+    @field_validator("compare")
+    @classmethod
+    def _has_two_sides(cls, compare: dict[str, Any]) -> dict[str, Any]:
+        for key, values in compare.items():
+            if not isinstance(values, list) or len(values) != 2 or values[0] == values[1]:
+                raise ValueError(f"give '{key}' two different values, as in {{train.objective: [aligned, standard]}}")
+        return compare
+
+    @model_validator(mode="after")
+    def _can_be_tested(self) -> Self:
+        if not self.compare and self.than is None:
+            raise ValueError("give `compare` for two groups, or `than` for a bound on one")
+        if self.expect == "equal" and self.margin is None:
+            raise ValueError("no interval shows exact equality; give the `margin` within which it counts as equal")
+        if self.expect != "equal" and self.margin is not None:
+            raise ValueError("`margin` applies only to `expect: equal`; to ask for a gap of some size, give `than`")
+        keys = [*self.where, *self.compare, *self.each]
+        if repeated := next((key for key in self.compare if keys.count(key) > 1), None):
+            raise ValueError(f"'{repeated}' is compared, so it cannot also be in `where` or `each`")
+        return self

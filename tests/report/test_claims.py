@@ -1,0 +1,304 @@
+"""Real studies are planned, and their claims are judged on made-up figures."""
+
+import itertools
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from lamina.errors import InputError
+from lamina.report.claims.intervals import t_interval
+from lamina.report.claims.verdicts import claims_table
+from lamina.report.tables import COLUMNS
+from lamina.study.document import parse_value
+from tests.lab import SHARED, TINY_STUDY, TINY_VIT, needs_shared
+from tests.test_manual import blocks
+
+GRID = {"train.objective": ["standard", "aligned"], "seed": [0, 1, 2]}
+LAST = {"metric": "accuracy", "layer": "last"}
+HIGHER = {"claim": "c", "figure": LAST, "compare": {"train.objective": ["aligned", "standard"]}, "expect": "higher"}
+BOUND = {"claim": "c", "figure": LAST, "expect": "higher", "than": 0}
+STANDARD, ALIGNED = [0.50, 0.70, 0.60], [0.55, 0.76, 0.64]
+
+
+def by_seed(run):
+    return [0.1, 0.2, (ALIGNED if run["train.objective"] == "aligned" else STANDARD)[run["seed"]]]
+
+
+def planned(lab, claims, grid=GRID, only=(), **changes):
+    return lab.steps(lab.write({"grid": grid, "claims": claims} | changes), "tables", only=only)[0].settings
+
+
+def judged(settings, accuracy=by_seed, penalty=None, columns=lambda run: {}, band=None):
+    """The rows of `claims`, given each run's accuracy by layer and each stitch's penalty by cut."""
+    runs = {run["run"]: run["levels"] for run in settings["runs"]}
+    layers = [
+        {"run": run, "split": "test", "layer": at, "metric": "accuracy", "value": value}
+        | ({"low": value - band, "high": value + band} if band else {})
+        for run, levels in runs.items()
+        for at, value in enumerate(accuracy(levels), 1)
+    ]
+    stitching = [
+        labels | {"fit": "least-squares", "layer_bottom": at, "layer_top": at, "penalty": value}
+        for labels in (part["labels"] for part in settings["parts"] if part["step"].startswith("stitch/"))
+        for at, value in enumerate(penalty(runs[labels["bottom"]], runs[labels["top"]], labels["control"]), 1)
+    ]
+    tables = {
+        "runs": pl.DataFrame([{"run": run} | columns(levels) for run, levels in runs.items()]),
+        "layers": pl.DataFrame(layers, COLUMNS["layers"]),
+        "stitching": pl.DataFrame(stitching, COLUMNS["stitching"]),
+    }
+    return claims_table(settings["claims"], tables).to_dicts()
+
+
+def ends(row):
+    return pytest.approx((row["low"], row["high"]))
+
+
+def sample(values, first_seed=0):
+    return {(seed,): value for seed, value in enumerate(values, first_seed)}
+
+
+def test_a_true_claim_is_supported_and_a_false_one_contradicted_by_the_paired_interval(lab):
+    true, false = judged(planned(lab, [HIGHER, HIGHER | {"expect": "lower"}]))
+    assert (true["verdict"], false["verdict"]) == ("supported", "contradicted")
+    assert (true["effect"], true["mean_a"], true["mean_b"], true["seeds"]) == pytest.approx((0.05, 0.65, 0.6, 3))
+    assert tuple(stats.ttest_rel(ALIGNED, STANDARD).confidence_interval()) == ends(true)
+
+
+def test_sides_with_other_seeds_get_welchs_interval(lab):
+    (row,) = judged(planned(lab, HIGHER, GRID | {"exclude": [{"train.objective": "aligned", "seed": 2}]}))
+    assert tuple(stats.ttest_ind(ALIGNED[:2], STANDARD, equal_var=False).confidence_interval()) == ends(row)
+    assert (row["verdict"], row["seeds"]) == ("inconclusive", 2)
+
+
+def test_equality_needs_the_whole_interval_within_the_margin(lab):
+    """The interval is 0.025 to 0.075."""
+    rows = judged(planned(lab, [HIGHER | {"expect": "equal", "margin": margin} for margin in (0.08, 0.06, 0.02)]))
+    assert [row["verdict"] for row in rows] == ["supported", "inconclusive", "contradicted"]
+
+
+def test_one_seed_gives_an_effect_and_never_a_verdict_however_many_settings_it_has(lab):
+    grid = GRID | {"seed": [0], "train.lr": [0.1, 0.2, 0.3, 0.4]}
+    (row,) = judged(planned(lab, HIGHER, grid), lambda run: [by_seed(run)[-1] * (1 + run["train.lr"] / 100)])
+    assert (row["verdict"], row["seeds"], row["low"]) == ("inconclusive", 1, None)
+    assert row["effect"] == pytest.approx(0.05, abs=1e-3)
+
+
+def test_a_free_axis_is_averaged_within_each_seed_and_each_tests_it_apart(lab):
+    settings = planned(lab, [HIGHER, HIGHER | {"each": "train.lr"}], GRID | {"train.lr": [1, 3]})
+    pooled, *apart = judged(settings, lambda run: [by_seed(run)[-1] * run["train.lr"]])
+    assert tuple(stats.ttest_rel(2 * np.array(ALIGNED), 2 * np.array(STANDARD)).confidence_interval()) == ends(pooled)
+    assert [(row["setting"], round(row["effect"], 9)) for row in apart] == [("lr=1", 0.05), ("lr=3", 0.15)]
+
+
+def test_null_matches_any_value_but_a_run_is_never_compared_with_itself(lab):
+    claims = [HIGHER | {"each": "train.weighting"}, HIGHER | {"compare": {"train.weighting": ["linear", "uniform"]}}]
+    settings = planned(lab, claims, GRID | {"train.weighting": ["linear", "uniform"]})
+    rows = judged(settings, lambda run: [{None: 0.5, "linear": 0.8, "uniform": 0.6}[run["train.weighting"]]])
+    assert [row["setting"] for row in rows] == ["linear", "uniform", None]
+    assert [row["effect"] for row in rows] == pytest.approx([0.3, 0.1, 0.2])
+
+
+def test_both_sides_weigh_the_settings_alike(lab):
+    """Two of the three aligned settings have the higher rate, which alone decides the figure."""
+    grid = GRID | {"train.weighting": ["linear", "uniform"], "train.lr": [1, 4]}
+    grid["exclude"] = [{"train.weighting": "uniform", "train.lr": 1}]
+    (row,) = judged(planned(lab, HIGHER, grid), lambda run: [run["train.lr"]])
+    assert (row["mean_a"], row["mean_b"]) == (3, 3)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "gain", "verdict"),
+    [([0, 1], 1, "inconclusive"), ([0, 1, 2], 1, "supported"), ([0, 1, 2], 0, "contradicted")],
+)
+def test_seeds_that_agree_exactly_need_to_be_three(lab, seeds, gain, verdict):
+    settings = planned(lab, HIGHER | {"figure": {"column": "depth"}}, GRID | {"seed": seeds})
+    (row,) = judged(settings, columns=lambda run: {"depth": run["seed"] + gain * (run["train.objective"] == "aligned")})
+    assert (row["verdict"], row["effect"]) == (verdict, gain)
+    assert "agree exactly" in row["note"]
+
+
+def test_each_figure_is_what_its_name_says(lab):
+    curve = [0.3, 0.1, 0.6, 0.9, 0.8, 0.85]
+    figures = [
+        *(({"layer": name}, value) for name, value in {"first": 0.3, "middle": 0.6, "last-1": 0.8, 4: 0.9}.items()),
+        *(({"over": name}, value) for name, value in {"min": 0.1, "max": 0.9, "argmin": 2, "argmax": 4}.items()),
+        ({"over": "smallest-rise"}, -0.2),
+        ({"over": "trend"}, stats.spearmanr(range(6), curve).statistic),
+        ({"over": "mean", "layers": ["middle+1", "last"]}, 0.85),
+        ({"over": "sum", "layers": [1, "middle"]}, 1.0),
+    ]
+    claims = [BOUND | {"figure": {"metric": "accuracy"} | figure} for figure, _ in figures]
+    rise = BOUND | {"compare": {"figure.layer": ["last", "first"]}}
+    rows = judged(planned(lab, [*claims, rise]), lambda run: curve)
+    assert [row["effect"] for row in rows] == pytest.approx([*(value for _, value in figures), 0.55])
+
+
+@pytest.mark.parametrize(
+    ("figure", "made_up", "reason"),
+    [
+        (LAST | {"metric": "acuracy"}, {}, "did you mean 'accuracy'"),
+        (LAST | {"layer": 7}, {}, "no 'accuracy' at layer 7"),
+        (LAST | {"split": "train"}, {}, "on the train split"),
+        ({"metric": "accuracy", "over": "mean", "layers": [2, 9]}, {}, "at layer 9"),
+        ({"metric": "accuracy", "over": "max"}, {"accuracy": lambda run: [math.nan, 1]}, "undefined at layer 1"),
+        ({"metric": "accuracy", "over": "trend"}, {"accuracy": lambda run: [1, 1, 1]}, "no trend"),
+        ({"metric": "accuracy", "over": "trend"}, {"accuracy": lambda run: [1, 2]}, "3 or more"),
+        ({"column": "depth"}, {}, "no column 'depth'"),
+        ({"column": "depth"}, {"columns": lambda run: {"depth": run["seed"] or None}}, "no number for 'depth'"),
+        (LAST, {"columns": lambda run: {"skipped": "too deep" if run["seed"] == 2 else None}}, "skipped: too deep"),
+    ],
+)
+def test_a_figure_that_one_run_lacks_makes_the_claim_inconclusive_and_says_why(lab, figure, made_up, reason):
+    (row,) = judged(planned(lab, BOUND | {"figure": figure}), **made_up)
+    assert (row["verdict"], row["effect"]) == ("inconclusive", None)
+    assert reason in row["note"]
+
+
+def test_only_makes_inconclusive_the_claims_whose_runs_it_leaves_out_and_no_other(lab):
+    settings = planned(lab, [HIGHER, BOUND | {"each": "train.objective"}], only=["train.objective=aligned"])
+    rows = [(row["setting"], row["verdict"], "--only" in (row["note"] or "")) for row in judged(settings)]
+    assert rows == [(None, "inconclusive", True), ("aligned", "supported", False), ("standard", "inconclusive", True)]
+    (row,) = judged(planned(lab, HIGHER, only=["seed=0", "seed=1"]))
+    assert "--only" in row["note"]
+
+
+def test_a_model_as_it_comes_is_judged_by_its_interval_over_samples_or_else_as_exact(lab):
+    (lab.folder / "w.safetensors").write_bytes(b"")
+    claims = [BOUND | {"than": than} for than in (0.6, 0.68, 0.8)]
+    claims.append(BOUND | {"figure": {"metric": "accuracy", "over": "mean"}, "than": 0.49})
+    claims.append(BOUND | {"compare": {"figure.layer": ["last", "first"]}})
+    settings = planned(lab, claims, {}, run={"train": None}, models={"tiny": TINY_VIT | {"weights": "w.safetensors"}})
+    rows = judged(settings, lambda run: [0.3, 0.7], band=0.05)
+    assert [row["verdict"] for row in rows[:4]] == ["supported", "inconclusive", "contradicted", "supported"]
+    assert ends(rows[4]) == (0.3, 0.5)
+    assert {row["seeds"] for row in rows} == {0}
+
+
+def test_a_constant_against_seeds_is_a_one_sample_interval():
+    found = t_interval([{(): 0.4}, sample(STANDARD)])
+    assert tuple(stats.ttest_1samp(0.4 - np.array(STANDARD), 0).confidence_interval()) == ends(vars(found))
+
+
+def test_noise_is_supported_and_contradicted_in_one_of_forty_studies_each(lab):
+    """Six settings share each seed's noise: counted as replicates, they would pass in about one study of five."""
+    rng, repeats = np.random.default_rng(0), 1500
+    settings = planned(lab, HIGHER, GRID | {"train.lr": [1, 2, 3, 4, 5, 6]})
+    noise = {cell: rng.normal(size=repeats) for cell in itertools.product(*GRID.values())}
+    claim = settings["claims"][0]
+    settings["claims"] = [
+        claim | {"sides": [side | {"figure": {"column": str(n)}} for side in claim["sides"]]} for n in range(repeats)
+    ]
+    rows = judged(
+        settings, columns=lambda run: {str(n): v for n, v in enumerate(noise[run["train.objective"], run["seed"]])}
+    )
+    low, high = stats.binom.interval(0.999, repeats, 0.025)
+    for verdict in ("supported", "contradicted"):
+        assert low <= sum(row["verdict"] == verdict for row in rows) <= high
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        list(itertools.permutations(range(3), 2)),
+        list(itertools.permutations(range(5), 2)),
+        [(0, 1), (1, 2), (2, 0)],
+        [(0, 1), (2, 3)],
+        [(0, 2), (0, 3), (1, 2), (1, 3)],
+    ],
+)
+@pytest.mark.parametrize("weights", [(1, 1, 0), (0, 1, 0), (1, -1, 0.3), (0, 0, 1)])
+def test_the_interval_of_pairs_that_share_runs_covers_the_truth(pairs, weights):
+    """`weights` are those of the bottom's noise, the top's and the pair's own."""
+    rng, repeats, misses = np.random.default_rng(0), 400, 0
+    for of_seed, own in zip(rng.normal(size=(repeats, 5)), rng.normal(size=(repeats, 5, 5)), strict=True):
+        found = t_interval([{(b, t): float(np.dot(weights, [of_seed[b], of_seed[t], own[b, t]])) for b, t in pairs}])
+        misses += not found.low <= 0 <= found.high
+    assert misses <= stats.binom.ppf(0.999, repeats, 0.05)
+
+
+def test_stitched_pairs_are_picked_by_either_run_and_set_against_their_own_controls(lab):
+    stitching = [{"name": "o", "vary": "train.objective"}, {"name": "star", "vary": "seed", "top": {"seed": 0}}]
+    figure = {"experiment": "o", "metric": "penalty", "over": "max"}
+    claims = [
+        BOUND | {"figure": figure, "where": {"bottom.train.objective": "aligned"}, "compare": {"figure.control": sides}}
+        for sides in ([None, "self"], ["random", None])
+    ]
+    claims += [
+        BOUND | {"figure": figure, "each": "top.train.objective"},
+        BOUND | {"figure": figure | {"experiment": "star"}},
+    ]
+
+    def penalty(bottom, top, control):
+        return [0, {None: by_seed(bottom)[-1], "self": by_seed(top)[-1], "random": 1}[control]]
+
+    against_self, random, *tops, star = judged(planned(lab, claims, analyses={"stitching": stitching}), penalty=penalty)
+    assert tuple(stats.ttest_rel(ALIGNED, STANDARD).confidence_interval()) == ends(against_self)
+    assert random["effect"] == pytest.approx(0.35)
+    assert {row["setting"]: row["effect"] for row in tops} == pytest.approx({"standard": 0.65, "aligned": 0.6})
+    assert (star["verdict"], star["note"]) == ("inconclusive", "one seed has a part in every pair")
+
+
+STITCHED = {"experiment": "seeds", "metric": "penalty", "over": "max"}
+
+
+@pytest.mark.parametrize(
+    ("claim", "message"),
+    [
+        (HIGHER | {"where": {"train.objectiv": "aligned"}}, "claims.0.where.train.objectiv: not an axis; did you mean"),
+        (HIGHER | {"where": {"top.seed": 0}}, "not an axis"),
+        (HIGHER | {"compare": {"train.objective": ["alined", "standard"]}}, "no run has the value 'alined'"),
+        (HIGHER | {"compare": {"train.objective": "aligned"}}, "two different values"),
+        (HIGHER | {"compare": {"figure.layr": [1, 2]}}, "compare.figure.layr: unknown key; did you mean 'layer'"),
+        (HIGHER | {"each": "sead"}, "did you mean 'seed'"),
+        (HIGHER | {"each": "train.objective"}, "is compared"),
+        (HIGHER | {"expect": "equal"}, "give the `margin`"),
+        (HIGHER | {"margin": 0.1}, "only to `expect: equal`"),
+        (HIGHER | {"where": {"train.lr": 0.5}}, "no run has train.lr=0.5 and train.objective=standard"),
+        (HIGHER, "'lr=0.5' is on one side only"),
+        (BOUND, "their seeds differ"),
+        (BOUND | {"than": None}, "or `than`"),
+        (BOUND | {"figure": {"metric": "accuracy"}}, "exactly one of `layer`"),
+        (BOUND | {"figure": LAST | {"layer": "best"}}, "'best' is not a layer"),
+        (BOUND | {"figure": LAST | {"split": "shifted"}}, "no shifted split"),
+        (BOUND | {"figure": STITCHED | {"experiment": "seed"}}, "did you mean 'seeds'"),
+        (BOUND | {"figure": STITCHED | {"fit": "task"}}, "experiment's fits: least-squares"),
+        (BOUND | {"figure": STITCHED | {"control": "random"}}, "no such control"),
+        (BOUND | {"figure": STITCHED, "where": {"seed": 0}}, "no pair of 'seeds' has seed=0"),
+    ],
+)
+def test_a_claim_that_cannot_be_tested_is_refused_at_load(lab, claim, message):
+    grid = GRID | {"include": [{"train.objective": "aligned", "train.lr": 0.5, "seed": 0}]}
+    with pytest.raises(InputError, match=message):
+        planned(lab, [claim], grid, analyses={"stitching": {"name": "seeds", "vary": "seed", "controls": "self"}})
+
+
+def test_a_real_study_judges_its_claims_and_an_edit_to_one_redoes_only_the_tables(lab):
+    connected = BOUND | {"figure": STITCHED, "expect": "lower", "than": 5}
+    changes = {
+        "grid": {"seed": [0, 1, 2]},
+        "analyses": {"stitching": {"name": "seeds", "vary": "seed", "controls": []}},
+    }
+    lab.run(lab.write(changes | {"claims": [BOUND]}))
+    study = lab.write(changes | {"claims": [BOUND | {"than": 2}, connected]})
+    assert [step.kind for step in lab.run(study)] == ["tables"]
+    impossible, certain = lab.table(study, "claims").to_dicts()
+    last = lab.table(study, "layers").filter(metric="accuracy", layer=3)["value"]
+    assert impossible["effect"] == pytest.approx(last.mean())
+    assert (impossible["verdict"], certain["verdict"], certain["seeds"]) == ("contradicted", "supported", 3)
+
+
+@needs_shared
+def test_the_ablation_grid_plans_with_its_claim(lab):
+    (tables,) = lab.steps(SHARED / "studies/syntax/ablation-grid.yaml", "tables", preview=True)
+    (claim,) = tables.settings["claims"]
+    assert [[len(one["subjects"]) for one in side["replicates"]] for side in claim["sides"]] == [[1, 1, 1]] * 2
+
+
+def test_the_manuals_examples_plan(lab):
+    for text in blocks("docs/claims.md", "yaml"):
+        (tables,) = lab.steps(lab.write(base=TINY_STUDY | {"grid": GRID} | parse_value(text)), "tables")
+        assert tables.settings["claims"]
