@@ -49,6 +49,8 @@ COLUMNS: dict[str, dict[str, Any]] = {
         "unit": _TEXT,
         **dict.fromkeys(("distance", "cka"), _REAL),
         **dict.fromkeys(("kernel", "fit_rows", "fit_steps"), _WHOLE),
+        "matched": pl.Boolean,
+        "tolerance": _REAL,
     },
     "exits": {
         **dict.fromkeys(("run", "split", "rule"), _TEXT),
@@ -93,7 +95,8 @@ def gather_table(name: str, parts: Iterable[Mapping[str, Any]], results: Results
     frames = [pl.DataFrame(schema=columns)]
     for part in parts:
         if (rows := read_rows(results.step(part["step"]).path, name)) is not None:
-            labels = {key: pl.lit(label, _TEXT) for key, label in part["labels"].items() if key in columns}
+            shown = {key: label for key, label in part["labels"].items() if key in columns}
+            labels = {key: pl.lit(label, _TEXT).cast(columns[key]) for key, label in shown.items()}
             frames.append(pl.DataFrame(rows).with_columns(**labels))
     return pl.concat(frames, how="diagonal_relaxed")
 
@@ -101,6 +104,14 @@ def gather_table(name: str, parts: Iterable[Mapping[str, Any]], results: Results
 def with_measured_speed(exits: pl.DataFrame, timing: pl.DataFrame) -> pl.DataFrame:
     keys = ["run", "rule", "threshold"]
     return exits.join(timing.select(*keys, "speedup_measured"), on=keys, how="left", maintain_order="left")
+
+
+def with_connectivity(stitching: pl.DataFrame) -> pl.DataFrame:
+    """A pair is stitching-connected if no cut between matched layers has a penalty above the tolerance."""
+    # A difference of two shares that equals the tolerance may be rounded to just above it.
+    within = (pl.col("penalty") <= pl.col("tolerance") + 1e-9) | ~pl.col("matched")
+    pair = ["experiment", "bottom", "top", "control", "fit", "kernel"]
+    return stitching.with_columns(connected=within.all().over(pair))
 
 
 def with_plugin_labels(table: pl.DataFrame, labels: Mapping[str, str]) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from lamina.report.tables import (
     gather_runs,
     gather_table,
     save_tables,
+    with_connectivity,
     with_measured_speed,
     with_plugin_labels,
 )
@@ -18,6 +19,7 @@ def run(job: Job) -> None:
     shown = [part for part in parts if part["labels"]]
     tables = {name: with_plugin_labels(gather_table(name, shown, results), job.settings["plugins"]) for name in COLUMNS}
     tables["exits"] = with_measured_speed(tables["exits"], tables["timing"])
+    tables["stitching"] = with_connectivity(tables["stitching"])
     tables["runs"] = gather_runs(runs, shown, results)
     tables["claims"] = claims_table(job.settings.get("claims", []), tables)
     save_tables(tables | gather_provenance(runs, parts, results), job.out)

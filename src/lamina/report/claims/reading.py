@@ -81,10 +81,11 @@ class Reader:
             raise UnreadableError("a pair has no stitching results")
         if metric not in (known := _numeric(rows.row(0, named=True))):
             raise UnreadableError(f"a pair has no '{metric}'; {suggest(metric, known)}")
+        rows = rows.filter(pl.col("matched").fill_null(True))
+        if "kernel" in figure and (rows := rows.filter(kernel=figure["kernel"])).is_empty():
+            raise UnreadableError(f"a pair has no {figure['fit']} fit with kernel {figure['kernel']}")
         if rows["layer_top"].is_duplicated().any():
-            rows = rows.filter(pl.col("layer_bottom") == pl.col("layer_top"))
-        if rows.is_empty() or rows["layer_top"].is_duplicated().any():
-            raise UnreadableError("a pair does not have one result for each cut")
+            raise UnreadableError("the experiment has several kernels; name one in the figure")
         return rows.select(layer="layer_top", value=pl.col(metric).cast(pl.Float64), low=None, high=None).sort("layer")
 
 

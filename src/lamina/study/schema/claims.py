@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
-from lamina.study.schema.base import Label, Positive, Settings, Several, SplitName
+from lamina.study.schema.base import Count, Label, Positive, Settings, Several, SplitName
 
 
 def _check_layer(layer: Any) -> Any:
@@ -44,6 +44,8 @@ class Figure(Settings):
     """The name of a stitching experiment. The claim is then about its pairs."""
     fit: Label | None = None
     """Which of the experiment's fits. May be left out if there is only one."""
+    kernel: Count | None = None
+    """Which of the experiment's kernel sizes. Likewise."""
     control: Literal["self", "random"] | None = None
     """Read each pair's control in place of the pair."""
 
@@ -57,7 +59,7 @@ class Figure(Settings):
             raise ValueError("give `metric`, as in {metric: accuracy, layer: last}, or `column`")
         elif len(given & {"layer", "over"}) != 1:
             raise ValueError("give exactly one of `layer`, as in `layer: last`, and `over`, as in `over: mean`")
-        for key, needed in {"layers": "over", "fit": "experiment", "control": "experiment"}.items():
+        for key, needed in ({"layers": "over"} | dict.fromkeys(("fit", "kernel", "control"), "experiment")).items():
             if key in given and needed not in given:
                 raise ValueError(f"`{key}` applies only with `{needed}`; remove it")
         if given >= {"split", "experiment"}:
