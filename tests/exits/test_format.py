@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 import timm
 import torch
@@ -34,6 +35,7 @@ CASES = {
     "roberta": (TEXT, {"hf": "roberta"}),
     "distilbert": (TEXT, {"hf": "distilbert"}),
     "gpt2 classifier": (TEXT, {"hf": "gpt2-classifier"}),
+    "llama classifier": (TEXT, {"hf": "llama-classifier"}),
     "gpt2": (LANGUAGE, {"hf": "gpt2"}),
     "llama": (LANGUAGE, {"hf": "llama"}),
 }
@@ -71,15 +73,16 @@ def plain_logits(folder, task, items):
     if task == IMAGES:
         return model(**transformers.AutoImageProcessor.from_pretrained(folder)(items, return_tensors="pt")).logits
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    logits = [model(**tokenizer(item, return_tensors="pt")).logits for item in items]
-    return torch.cat([one[:, -1] if task == LANGUAGE else one for one in logits])
+    if task == TEXT:
+        return model(**tokenizer(items, padding=True, return_tensors="pt")).logits
+    return torch.cat([model(**tokenizer(item, return_tensors="pt")).logits[:, -1] for item in items])
 
 
 @pytest.mark.parametrize("per_layer", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_a_cut_model_gives_that_layer_s_logits_with_and_without_lamina(zoo, tmp_path, texts, separate, case, per_layer):
     task, settings = CASES[case]
-    export, items = make(zoo, task, settings), PICTURES if task == IMAGES else texts[:5]
+    export, items = make(zoo, task, settings), PICTURES if task == IMAGES else [*texts[:4], "a dog <|endoftext|>"]
     if per_layer:
         separate(export.network.model)
     expected, last = logits_at(export, items, 2), logits_at(export, items, 3)
@@ -155,6 +158,20 @@ def test_images_come_as_paths_or_arrays_and_bad_input_is_refused(zoo, tmp_path):
     assert_close(logits, logits[[0, 0, 0]])
     assert (model.classes, model.predict([])) == (CLASSES, [])
     for inputs, problem in (([np.zeros((8, 8))], "float64 of"), (["absent.png"], "cannot be read as an image")):
+        with pytest.raises(ValueError, match=problem):
+            model.predict(inputs)
+
+
+def test_one_array_is_one_image_and_what_is_no_list_is_refused(zoo, tmp_path):
+    write_export(make(zoo, *CASES["mlp"]), tmp_path / "out")
+    model, pixels = lamina.load(tmp_path / "out"), np.stack(PICTURES)
+    for alone in (pixels[0], pixels[0, :, :, 0], torch.from_numpy(pixels[0])):
+        assert_close(model.infer(alone).logits, model.infer([alone]).logits)
+    assert len(model.predict(pixels)) == len(model.predict(pixels[..., 0])) == 5
+    for inputs in (None, 7, np.array(7), {"image": pixels[0]}, pl.DataFrame({"path": ["one.png"]})):
+        with pytest.raises(ValueError, match="inputs must be a list of images, not"):
+            model.predict(inputs)
+    for inputs, problem in ((pixels[0].T, "channels first"), (np.zeros((8, 8, 4), np.uint8), r"of \[8, 8, 4\]")):
         with pytest.raises(ValueError, match=problem):
             model.predict(inputs)
 

@@ -14,7 +14,7 @@ from lamina.cli.export import export
 from lamina.errors import InputError
 from lamina.study.dotted import merged
 from tests.lab import SHARED, TINY_STUDY, Lab, bars, needs_shared, write_images
-from tests.zoo import WORDS
+from tests.zoo import CLASSES, WORDS
 
 STUDY = merged(
     TINY_STUDY,
@@ -96,16 +96,43 @@ def test_an_early_exit_export_gives_the_table_s_figures(done, tmp_path, rule):
     assert found.layers.mean() == row["mean_layer"] < 3
 
 
-@pytest.mark.parametrize("depth", [2, None])
-def test_a_cut_export_gives_that_layer_s_loss(done, tmp_path, depth):
+def test_a_cut_export_gives_that_layer_s_loss(done, tmp_path):
     lab, study = done
-    run = lab.table(study, "runs").row(1, named=True)
-    layer = depth or run["effective_depth_relative"]
-    found = save(lab, study, tmp_path / "out", only=PER_LAYER, depth=depth).infer(PIXELS)
+    run, layer = lab.table(study, "runs").row(1, named=True), 2
+    found = save(lab, study, tmp_path / "out", only=PER_LAYER, depth=layer).infer(PIXELS)
     loss = torch.nn.functional.cross_entropy(torch.from_numpy(found.logits), torch.from_numpy(LABELS))
     assert set(found.layers) == {layer}
     expected = lab.table(study, "layers").filter(run=run["run"], metric="loss", layer=layer)["value"].item()
     assert loss.item() == pytest.approx(expected, rel=1e-4)
+
+
+@torch.no_grad()
+def test_the_default_depth_is_chosen_on_the_validation_rows(lab, zoo, texts, tmp_path):
+    """The test labels are the first layer's predictions, and the validation labels the last's."""
+    network = zoo.network("llama-classifier", "text-classification")
+    states = network.model.states(network.model.embed(network.tokenizer(texts)))
+    predicted = [[CLASSES[place] for place in network.model.readout(state).argmax(dim=1)] for state in states]
+    files = {"test": "first.csv", "validation": "last.csv"}
+    for name, labels in zip(files.values(), (predicted[0], predicted[-1]), strict=True):
+        pl.DataFrame({"text": texts, "label": labels}).write_csv(lab.folder / name)
+    base = {
+        "datasets": {"words": {"task": "text-classification", "files": files}},
+        "models": {"llama": {"hf": str(zoo.folder("llama-classifier"))}},
+        "run": {"cache": {"splits": list(files)}},
+        "analyses": {"depth": {"tolerance": 0}},
+    }
+    lab.run(study := lab.write(base=base))
+    assert lab.table(study, "runs")["effective_depth_relative"].item() == 1
+    assert set(save(lab, study, tmp_path / "out").infer(texts).layers) == {1 + predicted.index(predicted[-1])} != {1}
+
+
+def test_timing_keeps_to_the_cache_s_rows(done):
+    lab, study = done
+    options = {"sets": ["run.cache.max_rows=20", "analyses.exits={rules: patience}"], "only": PER_LAYER}
+    lab.run(study, **options)
+    timed = lab.table(study, "timing", **options)
+    counted = lab.table(study, "exits", **options).filter(threshold=timed["threshold"][0])["speedup_layers"][0]
+    assert timed.select("rows", "speedup_layers").row(0) == pytest.approx((20, counted))
 
 
 @pytest.mark.parametrize(
@@ -116,6 +143,7 @@ def test_a_cut_export_gives_that_layer_s_loss(done, tmp_path, depth):
         ({"depth": 1, "risk": 0.1}, "not both"),
         ({"risk": 5}, "between 0 and 1"),
         ({"risk": 0.01}, "too few calibration rows"),
+        ({"overrides": ["datasets.bars.split.validation=0"]}, "give --depth, or rows to choose it on"),
         ({"rule": "margin"}, "only with --risk"),
         ({"depth": 1, "overrides": ["run.train.lr=0.02"]}, "missing or stale"),
         ({"depth": 1, "overrides": ["run.cache.norm=false"]}, "final norm"),

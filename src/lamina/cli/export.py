@@ -10,10 +10,9 @@ from lamina.errors import InputError
 from lamina.launch.folder import freeze, results_at
 from lamina.launch.summary import OUT, print_warning
 from lamina.registry import EXIT_RULES
-from lamina.store.rows import read_rows
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.exits import KEPT_BEST, kept_best
-from lamina.study.plan.export import run_to_export
+from lamina.study.plan.export import check_depth_can_be_chosen, run_to_export
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.schema.exits import Exits
 from lamina.study.sources import Sources
@@ -27,7 +26,9 @@ def export(
     only: OnlyOption = None,
     depth: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Cut after this layer. Default: the run's `effective_depth_relative`."),
+        typer.Option(
+            min=1, metavar="N", help="Cut after this layer. Default: the effective depth on the validation rows."
+        ),
     ] = None,
     risk: Annotated[
         float | None,
@@ -44,18 +45,22 @@ def export(
     _check_options(depth, risk, rule)
     (loaded,) = load_studies([study], overrides, only)
     frozen = freeze([loaded], results_at(results), preview=False)
-    run = run_to_export(loaded, Sources(frozen.results, provisional=False), with_exits=risk is not None)
+    sources = Sources(frozen.results, provisional=False)
+    run = run_to_export(loaded, sources, with_exits=risk is not None)
+    if not (depth or risk):
+        check_depth_can_be_chosen(run)
     _check_current(frozen, run)
     # Only now, so that a refusal need not wait for torch.
     from lamina.exits.export import check_unused
-    from lamina.steps.export import Promise, export_run
+    from lamina.steps.export import Promise, effective_depth, export_run
 
     check_unused(out)
     exits = loaded.file.analyses.exits or Exits()
     rule = rule or (exits.rules[0] if len(exits.rules) == 1 else "confidence")
-    if risk and kept_best(run):
+    if risk and kept_best(run, sources):
         print_warning(KEPT_BEST)
-    how = Promise(rule, risk, exits.delta) if risk else depth or _effective_depth(frozen)
+    tolerance = loaded.file.analyses.depth.tolerance
+    how = Promise(rule, risk, exits.delta) if risk else depth or effective_depth(frozen, run, tolerance)
     OUT.print(f"Saved {run.id} in {out}: {export_run(frozen, run, out, how)}.")
 
 
@@ -77,13 +82,3 @@ def _check_current(frozen: FrozenPlan, run: PlannedRun) -> None:
             )
         if status.state == "outdated":
             print_warning(f"{step.key} was made by other code; `lamina run --refresh outdated` would redo it")
-
-
-def _effective_depth(frozen: FrozenPlan) -> int:
-    key = next(key for key in frozen.plan.studies[0].runs[0].own_steps if frozen.plan.steps[key].kind == "analyse")
-    if (status := frozen.statuses[key]).state == "todo":
-        raise InputError(f"the run's effective depth is missing or stale ({status.why}); give --depth, or {_CURE}")
-    rows = read_rows(frozen.results.step(key).path, "runs")
-    if rows is None or not (depth := rows.to_pylist()[0].get("effective_depth_relative")):
-        raise InputError("the run has no accuracy by layer, and so no effective depth; give --depth")
-    return int(depth)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from lamina.data.source import Indices
 from lamina.errors import InputError, Notice
-
-DEFAULT_VALIDATION_SHARE, DEFAULT_VALIDATION_ROWS = 0.1, 5_000
+from lamina.study.schema.data import DEFAULT_VALIDATION_ROWS, DEFAULT_VALIDATION_SHARE
 
 
 def stratified_order(labels: NDArray[Any]) -> Indices:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from lamina.errors import InputError
 from lamina.exits.rules import Policy
 from lamina.models.build import CLASSIFIERS_FILE, load_saved, save_classifiers
+from lamina.models.decoder import LastToken
 from lamina.models.network import Network, Shape
 from lamina.models.preprocess import ImagePreprocess
 from lamina.store.records import read_record, write_record
@@ -50,6 +51,9 @@ def write_export(export: Export, folder: Path, depth: int | None = None) -> None
     with torch.no_grad():
         expected = model.readout(model.advance(model.embed(network.example()), until=depth))
     settings = _self_contained(export, model.cut(depth) if depth else {})
+    tokenizer = network.tokenizer
+    if tokenizer and isinstance(model, LastToken):
+        tokenizer = model.agree_on_padding(tokenizer)
     record = {
         "model": settings.identity(),
         "shape": asdict(network.shape),
@@ -65,8 +69,8 @@ def write_export(export: Export, folder: Path, depth: int | None = None) -> None
     with _staged(folder) as staging:
         model.save(staging, network.preprocess, network.outputs)
         save_classifiers(model, staging)
-        if tokenizer := network.tokenizer:
-            tokenizer.save(staging, export.max_length if network.shape.task != "language-modelling" else None)
+        if tokenizer:
+            tokenizer.save(staging, export.max_length, whole_texts=network.shape.task != "language-modelling")
         write_record(staging / RECORD_FILE, record, FORMAT)
         # safetensors closes its files to other users, whatever the umask.
         for weights in staging.glob("*.safetensors"):

@@ -1,7 +1,7 @@
 """An exported model in use."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from lamina.models.preprocess import Pixels
 from lamina.tasks.rows import preprocess_of, tokenizer_of
 
 _DRAFT = 4
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Predictor:
     def predict(self, inputs: Any, *, batch_size: int = 64) -> list[Any]:
         """For each input, the name of its class; for regression its value; for a language model its next token.
 
-        `inputs` is a list of texts, of pairs of texts, or of images: paths, PIL images or arrays of uint8.
+        `inputs` is a list of texts, of pairs of texts, or of images: paths, PIL images or arrays of uint8. One text
+        or image alone counts as a list of one.
         """
         return self.infer(inputs, batch_size=batch_size).labels
 
@@ -62,8 +64,7 @@ class Predictor:
         """As `predict`, with each input's logits and the layer at which it left."""
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}")
-        items = [inputs] if isinstance(inputs, str | os.PathLike | Image.Image) else list(inputs)
-        if not items:
+        if not (items := self._listed(inputs)):
             return Predictions([], np.empty((0, len(self.classes)), np.float32), np.empty(0, np.int64))
         order, parts = [], []
         for rows, batch in (self._images if self._network.preprocess else self._texts)(items, batch_size):
@@ -93,6 +94,25 @@ class Predictor:
     @property
     def _device(self) -> torch.device:
         return next(self._network.model.parameters()).device
+
+    def _listed(self, inputs: Any) -> list[Any]:
+        if isinstance(inputs, str | os.PathLike | Image.Image):
+            return [inputs]
+        if self._network.preprocess and isinstance(inputs, np.ndarray | torch.Tensor):
+            # A stack of grey images has three dimensions too, and is told apart by images wider than any pixel.
+            if inputs.ndim == 2 or (inputs.ndim == 3 and inputs.shape[2] <= _MOST_CHANNELS):
+                return [inputs]
+            if inputs.ndim == 3 and len(inputs) == 3 == self._network.shape.channels:
+                problem = (
+                    f"an array of {list(inputs.shape)} may be one image with its channels first, or three grey ones"
+                )
+                raise InputError(f"{problem}; put the channels last, or give a list of images")
+        # Going through a mapping or a data frame would give its keys.
+        unfit = isinstance(inputs, Mapping | Set | bytes) or hasattr(inputs, "columns")
+        if unfit or not isinstance(inputs, Iterable) or getattr(inputs, "ndim", None) == 0:
+            wanted = "images" if self._network.preprocess else "pairs of texts" if self._export.pairs else "texts"
+            raise InputError(f"inputs must be a list of {wanted}, not {type(inputs).__name__}")
+        return list(inputs)
 
     def _labels(self, logits: NDArray[np.float32]) -> list[Any]:
         if self._task == "regression":

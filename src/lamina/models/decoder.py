@@ -11,6 +11,7 @@ from torch import Tensor
 from lamina.models.hf import HfModel, configured, load_network, load_tokenizer
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
+from lamina.models.tokens import Tokenizer
 
 
 class NextToken(HfModel):
@@ -71,6 +72,15 @@ class LastToken(HfModel):
         # One text at a time: in a batch the library finds the last token by the padding's id, which may not exist.
         texts = (tokens[mask][None] for tokens, mask in zip(inputs["tokens"], inputs["mask"], strict=True))
         return torch.cat([self.network(text, use_cache=False).logits for text in texts])
+
+    @torch.no_grad()
+    def agree_on_padding(self, tokenizer: Tokenizer) -> Tokenizer:
+        """For the library, which reads a text at its last token that does not have the padding's id."""
+        tokenizer = tokenizer.with_own_padding()
+        if tokenizer.vocabulary > (known := self.network.config.vocab_size):
+            self.network.resize_token_embeddings(tokenizer.vocabulary, mean_resizing=False).weight[known:] = 0
+        self.network.config.pad_token_id = tokenizer.library.pad_token_id
+        return tokenizer
 
 
 def places_of(inputs: Inputs) -> Tensor:

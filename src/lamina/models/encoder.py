@@ -12,6 +12,7 @@ from lamina.models.network import Blueprint, Network
 
 class TextEncoder(HfModel):
     auto_class = "AutoModelForSequenceClassification"
+    adapter_sites: Sequence[str] = ("attention.output.dense", "output.dense")
     unused_positions = 0
 
     @classmethod

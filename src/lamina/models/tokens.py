@@ -4,7 +4,7 @@ import copy
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from lamina.models.layered import Inputs
 
 _TEXTS_AT_ONCE = 512
 _PIECE, _CONTEXT = 100_000, 200
+_PADDING = "<|padding|>"
 _WORD_END = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
 
 
@@ -107,10 +108,21 @@ class Tokenizer:
         zeros = np.zeros(len(tokens), np.int8)
         return Encoded(tokens, zeros, zeros.astype(np.bool_), lengths, np.cumsum(lengths) - lengths, truncated)
 
-    def save(self, folder: Path, max_length: int | None) -> None:
-        """For the library, which then truncates at `max_length`."""
+    def with_own_padding(self) -> "Tokenizer":
+        """With a padding token that has no other use. An end-of-text token would also be the last of some texts."""
         library = copy.deepcopy(self.library)
-        library.model_max_length = self.length(max_length)
+        others = [token for role, token in library.special_tokens_map.items() if role != "pad_token"]
+        if library.pad_token is None or library.pad_token in others:
+            library.add_special_tokens({"pad_token": _PADDING})
+        return replace(self, library=library, vocabulary=max(self.vocabulary, library.pad_token_id + 1))
+
+    def save(self, folder: Path, max_length: int | None, *, whole_texts: bool) -> None:
+        """For the library. It then cuts and pads `whole_texts` as the run did; a language model's are left to it."""
+        library = copy.deepcopy(self.library)
+        library.model_max_length = self.length(max_length if whole_texts else None)
+        if whole_texts:
+            library.init_kwargs |= {"padding_side": "right", "truncation_side": "right"}
+            library.padding_side = "right"
         library.save_pretrained(folder)
 
     def example(self) -> Inputs:

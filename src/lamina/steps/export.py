@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from lamina.errors import InputError
 from lamina.exits.calibration import calibrate, why_unpromised
 from lamina.exits.export import Export, write_export
 from lamina.exits.rules import Policy
-from lamina.exits.scored import Scored, read_independent
+from lamina.exits.scored import Scored, read_independent, read_scored
+from lamina.measures.depth import relative_depth
 from lamina.steps import cache
 from lamina.steps.job import Job
 from lamina.steps.subject import load_subject
@@ -41,7 +42,7 @@ def export_run(frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Pro
     source: dict[str, Any] = {"lamina": lamina.__version__, "study": frozen.plan.studies[0].name, "run": run.id}
     depth, policy = how if isinstance(how, int) else None, None
     if isinstance(how, Promise):
-        rows = _calibration_rows(frozen, run)
+        rows = _validation_rows(frozen, run, read_independent)
         policy = _policy(rows, how)
         source |= {"risk_bound": how.risk, "delta": how.delta, "calibration_rows": len(rows)}
     with _job(frozen, next(iter(run.caches.values()))) as job:
@@ -60,22 +61,28 @@ def export_run(frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Pro
     return f"early exit by {policy.rule} at {policy.threshold:g}, calibrated on {len(rows):,} validation rows"
 
 
+def effective_depth(frozen: FrozenPlan, run: PlannedRun, tolerance: float) -> int:
+    """On the validation rows. The one in the `runs` table describes the reported rows, and so cannot be a choice."""
+    rows = _validation_rows(frozen, run, read_scored)
+    return relative_depth((rows.scores["prediction"] == rows.labels).mean(axis=1), tolerance)
+
+
 def _policy(rows: Scored, promise: Promise) -> Policy:
     if policy := calibrate(rows, promise.rule, promise.risk, promise.delta):
         return policy
     raise InputError(f"--risk {promise.risk:g}: {why_unpromised(len(rows), promise.rule, promise.risk, promise.delta)}")
 
 
-def _calibration_rows(frozen: FrozenPlan, run: PlannedRun) -> Scored:
+def _validation_rows(frozen: FrozenPlan, run: PlannedRun, read: Callable[[Path], Scored]) -> Scored:
     """From the stored cache, or else from one that is made now and not kept."""
     step = scores_cache(run, "validation")
     if stored_status(step, frozen.results).state != "todo":
-        return read_independent(frozen.results.step(step.key).path)
+        return read(frozen.results.step(step.key).path)
     if stored_status(run.splits["validation"], frozen.results).state == "todo":
         raise InputError("the validation rows are not prepared; run the study with `analyses.exits.risk_bounds` first")
     with _job(frozen, step) as job:
         cache.run(job)
-        return read_independent(job.out)
+        return read(job.out)
 
 
 @contextlib.contextmanager

@@ -24,6 +24,8 @@ class Family:
     """False where widths differ by layer."""
     final_norm: bool = True
     poolings: tuple[str, ...] = _POOLINGS
+    adapters: bool = False
+    """Whether its blocks have `adapter_sites`."""
 
     @property
     def takes_images(self) -> bool:
@@ -31,19 +33,19 @@ class Family:
 
 
 TRAITS = {
-    "timm_vit": Family(_IMAGES, timm_modules=("vision_transformer", "deit")),
+    "timm_vit": Family(_IMAGES, timm_modules=("vision_transformer", "deit"), adapters=True),
     "timm_resnet": Family(_IMAGES, ("resnet",), shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
     "mlp": Family(_IMAGES, poolings=_POOLINGS[:1]),
     "myrtle": Family(_IMAGES, shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
     "resnet164": Family(_IMAGES, shared_readout=False, poolings=_POOLINGS[:2]),
-    "vit": Family(_IMAGES, model_types=("vit",)),
-    "dinov2": Family(_IMAGES, model_types=("dinov2", "dinov2_with_registers")),
+    "vit": Family(_IMAGES, model_types=("vit",), adapters=True),
+    "dinov2": Family(_IMAGES, model_types=("dinov2", "dinov2_with_registers"), adapters=True),
     "resnet": Family(_IMAGES, model_types=("resnet",), shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
-    "bert": Family(_TEXT, model_types=("bert",), final_norm=False),
-    "roberta": Family(_TEXT, model_types=("roberta", "xlm-roberta"), final_norm=False),
-    "distilbert": Family(_TEXT, model_types=("distilbert",), final_norm=False),
-    "gpt2": Family(_LANGUAGE, model_types=("gpt2",)),
-    "llama": Family(_LANGUAGE, model_types=("llama",)),
+    "bert": Family(_TEXT, model_types=("bert",), final_norm=False, adapters=True),
+    "roberta": Family(_TEXT, model_types=("roberta", "xlm-roberta"), final_norm=False, adapters=True),
+    "distilbert": Family(_TEXT, model_types=("distilbert",), final_norm=False, adapters=True),
+    "gpt2": Family(_LANGUAGE, model_types=("gpt2",), adapters=True),
+    "llama": Family(_LANGUAGE, model_types=("llama",), adapters=True),
     "clip": Family(("image-text", "image-classification"), model_types=("clip",)),
     "detr": Family(("detection",), model_types=("detr",), poolings=_POOLINGS[:1]),
 }

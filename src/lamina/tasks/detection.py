@@ -65,6 +65,7 @@ class Scenes(SplitExamples):
 
 class Detection(Task):
     merit = "ap"
+    scored_alone = True
 
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return Scenes(split, network)

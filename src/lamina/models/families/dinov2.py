@@ -14,6 +14,7 @@ from lamina.models.network import Blueprint, Network
 class Dinov2(HfModel):
     auto_class = "AutoModelForImageClassification"
     head = classifiers = ("classifier",)
+    adapter_sites = ("attention.o_proj", "mlp")
 
     def __init__(self, network: Any) -> None:
         super().__init__(network)

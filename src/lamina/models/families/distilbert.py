@@ -12,6 +12,7 @@ class DistilBert(TextEncoder):
     head = ("pre_classifier", "classifier")
     classifiers = ("classifier",)
     other_heads = ("vocab_transform", "vocab_layer_norm", "vocab_projector")
+    adapter_sites = ("attention.out_lin", "ffn.lin2")
 
     @property
     def blocks(self) -> Sequence[nn.Module]:

@@ -13,6 +13,7 @@ from lamina.models.network import Blueprint, Network
 
 class Gpt2(HfModel):
     final_norms = ("transformer.ln_f",)
+    adapter_sites = ("attn.c_proj", "mlp.c_proj")
 
     @property
     def blocks(self) -> Sequence[nn.Module]:

@@ -13,6 +13,7 @@ from lamina.models.network import Blueprint, Network
 
 class Llama(HfModel):
     final_norms = ("model.norm",)
+    adapter_sites = ("self_attn.o_proj", "mlp.down_proj")
 
     @property
     def blocks(self) -> Sequence[nn.Module]:

@@ -13,6 +13,7 @@ from lamina.models.timm_library import as_network, create, save_for_timm
 
 class TimmViT(LayeredModel):
     final_norms = ("norm", "fc_norm")
+    adapter_sites = ("attn.proj", "mlp")
 
     def __init__(self, network: Any) -> None:
         super().__init__(network)

@@ -14,6 +14,7 @@ class ViT(HfModel):
     head = classifiers = ("classifier",)
     other_heads = ("pooler", "decoder", "embeddings.mask_token")
     final_norms = ("vit.layernorm",)
+    adapter_sites = ("attention.o_proj", "mlp")
     prefix_tokens = 1
 
     @property

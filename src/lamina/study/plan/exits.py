@@ -1,13 +1,16 @@
 """The steps of early exit: `exits` and `timing`, and for language models `generate` and `speculate`."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lamina.study.hub import pin_hub, split_revision
 from lamina.study.load import Study
+from lamina.study.plan.leakage import chose_weights
 from lamina.study.plan.models import is_folder
 from lamina.study.plan.parts import Part, run_part
 from lamina.study.plan.runs import PlannedRun, plan_cache
+from lamina.study.plan.splits import portions_of
 from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.schema.exits import Exits
 from lamina.study.sources import Sources
@@ -26,7 +29,7 @@ def plan_exits(study: Study, runs: Sequence[PlannedRun], sources: Sources) -> It
         for run in _able(study, runs, sources, "exits", why_no_exits):
             if exits.risk_bounds and (problem := why_uncalibrated(run)):
                 _warn(sources, study, ("exits", "risk_bounds"), problem)
-            yield from _exit_parts(run, exits)
+            yield from _exit_parts(run, exits, sources)
     if generation := analyses.generation:
         options = {key: value for key, value in generation.identity().items() if key != "embedder"}
         for run in _able(study, runs, sources, "generation", _why_no_text):
@@ -52,7 +55,7 @@ def why_no_exits(run: PlannedRun) -> str | None:
 
 
 def why_uncalibrated(run: PlannedRun) -> str | None:
-    """Why no threshold can be found for a risk bound, and the cure."""
+    """Why no rows are there to choose a threshold or a depth on, and the cure."""
     if "validation" not in run.splits:
         cure = (
             "cut some with `split: {validation: 0.2}`, adding `validation_from: test` to take them from the test rows"
@@ -64,8 +67,10 @@ def why_uncalibrated(run: PlannedRun) -> str | None:
     return None
 
 
-def kept_best(run: PlannedRun) -> bool:
-    return run.config.run.train is not None and run.config.run.train.identity().get("keep") == "best"
+def kept_best(run: PlannedRun, sources: Sources) -> bool:
+    """Whether the validation rows chose the run's weights, or those of a run that it starts from."""
+    portions = functools.partial(portions_of, sources=sources)
+    return chose_weights(portions(run.config)["validation"], run.config, portions) is not None
 
 
 def scores_cache(run: PlannedRun, split: str) -> Step:
@@ -100,7 +105,7 @@ def _reported(run: PlannedRun) -> str:
     return next(name for name in ("test", "validation", "train") if name in run.splits)
 
 
-def _exit_parts(run: PlannedRun, exits: Exits) -> Iterator[Part]:
+def _exit_parts(run: PlannedRun, exits: Exits, sources: Sources) -> Iterator[Part]:
     settings = {key: value for key, value in exits.identity().items() if key != "timing"} | {"split": _reported(run)}
     roles = {"reported": _reported(run)}
     if not exits.risk_bounds:
@@ -109,14 +114,16 @@ def _exit_parts(run: PlannedRun, exits: Exits) -> Iterator[Part]:
         settings["uncalibrated"] = problem
     else:
         roles["calibration"] = "validation"
-        if kept_best(run):
+        if kept_best(run, sources):
             settings["kept_best"] = True
     caches = {role: scores_cache(run, split) for role, split in roles.items()}
     step = make_step("exits", run.subject.words, settings, caches)
     yield run_part(step, run, [*(run.splits[split] for split in roles.values()), *caches.values()])
     # A token that has left has no keys or values for later layers, so only self-speculation saves a decoder time.
     if exits.timing and run.config.dataset.task != LANGUAGE:
-        yield _model_part("timing", run, {"options": exits.timing.identity()}, exits=step)
+        rows = min(exits.timing.max_rows, run.config.run.cache.max_rows or exits.timing.max_rows)
+        timing = exits.timing.model_copy(update={"max_rows": rows})
+        yield _model_part("timing", run, {"options": timing.identity()}, exits=step)
 
 
 def _model_part(kind: str, run: PlannedRun, settings: dict[str, Any], **inputs: Step) -> Part:

@@ -24,6 +24,14 @@ def run_to_export(study: Study, sources: Sources, *, with_exits: bool) -> Planne
     return run
 
 
+def check_depth_can_be_chosen(run: PlannedRun) -> None:
+    """A depth chosen on the reported rows would look better there than it is."""
+    if run.config.dataset.task == "regression":
+        raise InputError("the run has no accuracy by layer, and so no effective depth; give --depth")
+    if problem := why_uncalibrated(run):
+        raise InputError(f"give --depth, or rows to choose it on: {problem}")
+
+
 def _why_not(run: PlannedRun) -> str | None:
     config = run.config
     if config.dataset.task not in _TASKS:

@@ -7,8 +7,12 @@ from typing import Any
 from lamina.errors import InputError
 from lamina.study.load import Study
 from lamina.study.matching import check_conditions
+from lamina.study.plan.leakage import trainings
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.step import KINDS
+
+_WHOLE_BATCH = {"image-text": "the contrastive loss", "simclr": "the contrastive loss", "detection": "the set loss"}
+"""The tasks and objectives whose loss is no mean over single rows."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,25 @@ class Need:
 def need_of(study: Study, run: PlannedRun, kind: str) -> Need:
     resources = study.file.resources
     layers = [resources, *(override for override in resources.overrides if run.matches(override.where))]
-    return Need(
-        **{
-            key: value
-            for layer in layers
-            for key, value in getattr(layer, KINDS[kind].asks_as or kind)
-            if value is not None
-        }
-    )
+    requests = (getattr(layer, KINDS[kind].asks_as or kind) for layer in layers)
+    need = Need(**{key: value for request in requests for key, value in request if value is not None})
+    if kind == "train" and (need.processes or need.gpus or 1) > 1:
+        _check_divisible(study, run, need)
+    return need
+
+
+def _check_divisible(study: Study, run: PlannedRun, need: Need) -> None:
+    """Resources are in no id, so they may not change a loss. A run's sources are trained with its resources."""
+    for config in trainings(run.config):
+        objective = config.run.train.objective if config.run.train else ""
+        if loss := _WHOLE_BATCH.get(config.dataset.task) or _WHOLE_BATCH.get(objective):
+            key = "processes" if need.processes else "gpus"
+            problem = (
+                f"`train.{key}` divides each batch, which would change {loss}, in training on '{config.dataset_name}'"
+            )
+            raise study.document.error(
+                ("resources",), f"{problem}; set it to 1, under `overrides` if only for such runs"
+            )
 
 
 def check_overrides(study: Study) -> None:

@@ -18,7 +18,8 @@ def plan_skipping(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
         rows = {
             key: value for key, value in run.config.run.cache.identity().items() if key in ("max_rows", "skip_first")
         }
+        scoring = run.config.dataset.model_dump(include={"metrics", "positive"}, exclude_defaults=True)
         for split in run.caches:
             inputs = {"rows": run.splits[split], **run.subject.inputs("subject")}
-            settings = {"subject": run.subject.settings, "cache": rows}
+            settings = {"subject": run.subject.settings, "cache": rows} | scoring
             yield run_part(make_step("skip", f"{run.subject.words} {split}", settings, inputs), run)

@@ -1,12 +1,15 @@
 """The `prepare` steps of a run: one for each split, so that new test data never retrains."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lamina.study.configs import Config
-from lamina.study.plan.companions import companions_of, places_within
+from lamina.study.plan.companions import IMAGE_SUFFIXES, companions_of, places_within
 from lamina.study.plan.hub_data import pin_hub_splits
+from lamina.study.plan.leakage import check_shifted, check_source
+from lamina.study.plan.portions import Portion
 from lamina.study.schema.base import SplitName
 from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
@@ -24,6 +27,8 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     dataset = config.dataset
     provided = _pin(config, sources)
     cuts = _cuts(config, provided)
+    if config.source:
+        check_source(config, functools.partial(portions_of, sources=sources))
     reading = {key: value for key, value in dataset.identity().items() if key not in _NOT_READING}
     steps: dict[str, Step] = {}
     for split in (*provided, *cuts):
@@ -60,9 +65,34 @@ def plan_shifted(config: Config, second: Config, sources: Sources) -> Step:
         problem = "needs a run that trains, or a published model; for others, make `dataset` an axis"
         raise config.document.error(where, problem)
     splits = plan_splits(second, sources)
-    if not (rows := splits.get("test") or splits.get("validation")):
+    if (held_out := "test" if "test" in splits else "validation") not in splits:
         raise config.document.error(where, f"'{name}' has no test split; add the file, or cut one with `split`")
-    return rows
+    check_shifted(config, portions_of(second, sources)[held_out], functools.partial(portions_of, sources=sources))
+    return splits[held_out]
+
+
+def portions_of(config: Config, sources: Sources) -> dict[str, Portion]:
+    dataset, provided = config.dataset, _pin(config, sources)
+    cuts = _cuts(config, provided)
+    reading = dataset.model_dump(include={"task", "reader", "header", "label"}) | {"group": dataset.split.group}
+    portions: dict[str, Portion] = {}
+    for origin, source in provided.items():
+        holders, order = _holders(config, origin, source, sources), {"source": source, **reading}
+        rest = Portion(holders, order, grouped=dataset.split.group is not None)
+        for split, size in cuts.items():
+            if _origin(config, split) == origin:
+                portions[split], rest = rest.cut(size)
+        portions[origin] = rest
+    return portions
+
+
+def _holders(config: Config, split: SplitName, source: dict[str, Any], sources: Sources) -> frozenset[Hashable]:
+    """Each file counts, since two lists or globs may share only some. Images that a table names are not its rows."""
+    if not config.dataset.files:
+        return frozenset([tuple(value for key, value in source.items() if key != "commit")])
+    paths = sources.paths(config.document, config.place("data", "files", split), config.dataset.files[split])
+    tables = [path for path in paths if path.is_file() and path.suffix.lower() not in IMAGE_SUFFIXES]
+    return frozenset(sources.once(path, functools.partial(sources.digests.of, [path])) for path in tables or paths)
 
 
 def _pin(config: Config, sources: Sources) -> Provided:

@@ -20,6 +20,7 @@ COLUMN_KEYS = {
 }
 """For each task, the columns that a study may name."""
 CLASSIFICATION = ("image-classification", "text-classification")
+DEFAULT_VALIDATION_SHARE, DEFAULT_VALIDATION_ROWS = 0.1, 5_000
 
 
 def _codec(name: str) -> str:
