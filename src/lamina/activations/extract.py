@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from lamina.activations.classifier import Linear, write_classifiers
 from lamina.activations.parquet import FeatureWriter
 from lamina.activations.scores import ScoreWriter
 from lamina.errors import InputError
+from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
-from lamina.study.schema.run import Cache
+from lamina.study.schema.run import CLASSIFIER_INPUT, Cache
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.scoring import stack_layers
@@ -90,6 +93,8 @@ def cache_layers(
             features.write(piece.columns, piece.features)
             if piece.scores:
                 file.write(piece.ids, piece.labels, piece.scores)
+    if options.pooling == CLASSIFIER_INPUT and _has_classifier(network):
+        write_classifiers(folder, {layer: _classifier(network.model, layer) for layer in layers})
     return done
 
 
@@ -108,11 +113,40 @@ def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: 
         with contextlib.nullcontext() if options.norm or layer == depth else model.without_final_norm():
             if layer in layers:
                 # Copied at once: a later block may work in place.
-                pooled = task.features(model, state, batch, options.pooling)
+                pooled = _features(network, task, state, batch, options.pooling)
                 features[layer] = pooled.to("cpu", torch.float32, copy=True).numpy()
             if layer in scored:
                 scores.append({name: value.clone() for name, value in task.score(model, state, batch).items()})
     return _Piece(task.columns(model, batch), features, *task.samples(batch), stack_layers(scores) if scores else {})
+
+
+def _features(network: Network, task: Task, state: State, batch: Batch, pooling: str) -> Tensor:
+    model = network.model
+    if pooling != CLASSIFIER_INPUT or not _has_classifier(network):
+        return task.features(model, state, batch, "readout" if pooling == CLASSIFIER_INPUT else pooling)
+    read: dict[nn.Module, Tensor] = {}
+    with contextlib.ExitStack() as hooks:
+        for linear in _linears(model):
+            hooks.enter_context(linear.register_forward_pre_hook(lambda own, given: read.update({own: given[0]})))
+        model.readout(state)
+    return torch.cat([read[linear] for linear in _linears(model)], dim=1)
+
+
+def _classifier(model: LayeredModel, layer: int) -> Linear:
+    """Several classifiers, as in a distilled DeiT, are averaged: that is one classifier of their joined inputs."""
+    with model.classifiers_of(layer):
+        linears = _linears(model)
+        weight = torch.cat([linear.weight for linear in linears], dim=1)
+        bias = sum((linear.bias for linear in linears if linear.bias is not None), weight.new_zeros(len(weight)))
+    return (weight / len(linears)).cpu().numpy(), (bias / len(linears)).cpu().numpy()
+
+
+def _linears(model: LayeredModel) -> list[Any]:
+    return [model.network.get_submodule(name) for name in model.classifiers]
+
+
+def _has_classifier(network: Network) -> bool:
+    return network.has_trained_head and bool(network.model.classifiers)
 
 
 def _in_order(group: Iterable[_Piece]) -> _Piece:
@@ -138,7 +172,10 @@ def _kept_layers(network: Network, options: Cache) -> set[int]:
     depth = network.model.depth
     if options.layers and max(options.layers) > depth:
         raise InputError(f"`cache.layers` asks for layer {max(options.layers)}, and the model has {depth}; remove it")
-    return {*(options.layers or range(depth)), depth}
+    layers = {*(options.layers or range(depth)), depth}
+    if options.pooling == CLASSIFIER_INPUT:
+        return layers & {*network.model.readout_layers} if _has_classifier(network) else {depth}
+    return layers
 
 
 def _check_room(folder: Path, size: int) -> None:

@@ -1,7 +1,7 @@
 """All the small analyses of one run, from its caches alone."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +15,17 @@ from lamina.errors import InputError, Notice, suggest
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
-from lamina.measures.selection import score_layers
 from lamina.registry import LAYER_MEASURES, TASKS
-from lamina.steps.geometry import Rows, all_pairs, blocks_of, by_name, engine_options
+from lamina.steps.geometry import Curves, Rows, about_cache, all_pairs, as_curves, blocks_of, by_name, engine_options
 from lamina.steps.job import Job
-from lamina.store.records import read_record
+from lamina.steps.selection import score_run
 from lamina.store.rows import write_rows
 from lamina.study.plan.analyses import CLASSIFICATION, PROBED
-from lamina.study.schema.analyses import Analyses, Depth, Probe, Selection
-
-Curves = dict[str, dict[int, float]]
-"""For each metric, its value at the layers where it applies."""
+from lamina.study.schema.analyses import Analyses, Depth, Probe
 
 
 def run(job: Job) -> None:
-    settings = Analyses.model_validate(
-        {key: value for key, value in job.settings.items() if key not in ("metrics", "positive")}
-    )
+    settings = Analyses.model_validate({key: v for key, v in job.settings.items() if key in Analyses.model_fields})
     splits: list[str] = [split for split in ("test", "validation", "train", "shifted") if split in job.step.inputs]
     curves: dict[str, Curves] = {}
     bounds: dict[tuple[str, str, int], dict[str, float]] = {}
@@ -42,13 +36,16 @@ def run(job: Job) -> None:
         curves[split] = readout | geometry
         bounds |= {(split, *key): row for key, row in _intervals(job, split, curves[split]).items()}
         similarity += [{"split": split, **row} for row in pairs]
-        if settings.probe or (not readout and _about(job.input(split))["task"] in PROBED):
+        if settings.probe or (not readout and about_cache(job.input(split))["task"] in PROBED):
             curves[split] |= _probe(job, split, settings.probe or Probe())
+    summary = _summary(curves[splits[0]], settings.depth)
     if settings.selection:
-        curves.setdefault(settings.selection.split, {}).update(_selection(job.input("selection"), settings.selection))
+        scores, about_scores = score_run(job, settings.selection, curves[splits[0]].get("probe", {}))
+        curves.setdefault(settings.selection.split, {}).update(scores)
+        summary |= about_scores
     if "text_tower" in job.step.inputs:
         similarity += [{"split": splits[0], **row} for row in _across_towers(job)]
-    if summary := _summary(curves[splits[0]], settings.depth):
+    if summary:
         job.journal.metrics(summary)
         write_rows(job.out, "runs", [summary])
     layers: Rows = []
@@ -67,7 +64,7 @@ def run(job: Job) -> None:
 def _readout(cache: Path, asked: Sequence[str], positive: str | None) -> Curves:
     if (stored := read_scores(cache)) is None:
         return {}
-    (scores, labels), about = stored, _about(cache)
+    (scores, labels), about = stored, about_cache(cache)
     task = TASKS.load(about["task"])
     classes = len(about["classes"]) if "classes" in about else int(labels.max()) + 1
     of = _positive(about.get("classes", []), positive) if about["task"] in CLASSIFICATION else 1
@@ -79,7 +76,7 @@ def _readout(cache: Path, asked: Sequence[str], positive: str | None) -> Curves:
         if undefined := [str(layer) for layer, value in zip(scored, values, strict=True) if np.isnan(value)]:
             cause = "the predictions or the labels are all alike"
             warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
-    return _curves(metrics, scored)
+    return as_curves(metrics, scored)
 
 
 def _positive(classes: list[str], chosen: str | None) -> int:
@@ -111,10 +108,10 @@ def _geometry(job: Job, split: str, settings: Analyses) -> tuple[Curves, Rows]:
         found, rows = all_pairs(job, blocks, blocks, settings.similarity, f"inputs_{split}", to_last, of_layers)
     else:
         found, rows = survey(blocks, blocks.select(blocks.layers[-1:]), to_last, of_layers, **engine_options(job)), []
-    curves = _curves({f"{name}_to_last": found.pairs[name][:, -1] for name in to_last} | found.layers, blocks.layers)
+    curves = as_curves({f"{name}_to_last": found.pairs[name][:, -1] for name in to_last} | found.layers, blocks.layers)
     if of_steps:
         by_layer = profile(cache, of_steps, **engine_options(job))
-        curves |= _curves({name: values[-len(blocks.layers) :] for name, values in by_layer.items()}, blocks.layers)
+        curves |= as_curves({name: values[-len(blocks.layers) :] for name, values in by_layer.items()}, blocks.layers)
     return curves, rows
 
 
@@ -166,7 +163,7 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
     reported = blocks_of(job.input(split))
     apart = split != "train" and "probe" in job.step.inputs
     fit = blocks_of(job.input("probe")) if apart else reported
-    if apart and _about(job.input("probe")).get("classes") != _about(job.input(split)).get("classes"):
+    if apart and about_cache(job.input("probe")).get("classes") != about_cache(job.input(split)).get("classes"):
         warnings.warn(f"the {split} rows get no probe, since their classes are not the training rows'", Notice, 1)
         return {}
     labels = fit.column("label")
@@ -174,10 +171,10 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
     kept = np.isin(np.arange(len(labels)), stratified_order(classes)[: settings.max_rows])
     fit, labels, classes = fit.where(kept), labels[kept], classes[kept]
     if apart:
-        return _curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
+        return as_curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
     warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
     groups = fit.column("group") if "group" in fit.columns else np.arange(len(labels))
-    return _curves({"probe": cross_validated_probe(fit, labels, _folds(classes, groups))}, reported.layers)
+    return as_curves({"probe": cross_validated_probe(fit, labels, _folds(classes, groups))}, reported.layers)
 
 
 def _folds(classes: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:
@@ -187,24 +184,6 @@ def _folds(classes: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:
     folds = np.empty(len(first), np.int64)
     folds[shuffled[np.argsort(classes[first][shuffled], kind="stable")]] = np.arange(len(first)) % FOLDS
     return folds[members]
-
-
-def _selection(cache: Path, settings: Selection) -> Curves:
-    blocks, names = blocks_of(cache), _about(cache).get("classes")
-    labels = blocks.column("label")
-    if names and (present := len(np.unique(labels))) < len(names):
-        warnings.warn(
-            f"layer scores cover the {present} of {len(names)} classes that have {settings.split} rows", Notice, 1
-        )
-    return _curves(score_layers(blocks, labels, settings.scores, class_names=names or ()), blocks.layers)
-
-
-def _about(cache: Path) -> dict[str, Any]:
-    return read_record(cache / "cache.json")
-
-
-def _curves(metrics: Mapping[str, NDArray[np.float64]], layers: Iterable[int]) -> Curves:
-    return {name: dict(zip(layers, map(float, values), strict=True)) for name, values in metrics.items()}
 
 
 def _pairs(matrices: Mapping[str, NDArray[np.float64]], a: FeatureCache, b: FeatureCache) -> Rows:

@@ -4,13 +4,16 @@ Its inputs are the run's caches, each under its split's name, and the further ca
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from lamina.registry import NEED_CLASSIFIER
 from lamina.study.load import Study
 from lamina.study.plan.comparisons import confounder
 from lamina.study.plan.parts import Part, run_part
 from lamina.study.plan.runs import PlannedRun, plan_cache
 from lamina.study.schema.analyses import Probe
+from lamina.study.schema.run import CLASSIFIER_INPUT
 from lamina.study.step import Step, make_step
 
 CLASSIFICATION = ("image-classification", "text-classification")
@@ -29,13 +32,16 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
             settings["profile"] = analyses.profile.identity()
         if analyses.selection:
             settings["selection"] = analyses.selection.identity()
+        if rows := run.config.run.selection.identity():
+            settings["scored_rows"] = rows
         if run.config.dataset.metrics:
             settings["metrics"] = run.config.dataset.metrics
         if run.config.dataset.positive:
             settings["positive"] = run.config.dataset.positive
         if _is_probed(study, run):
             settings["probe"] = (analyses.probe or Probe()).identity()
-        further = _selection_cache(study, run) | _probe_cache(study, run) | _tower_caches(run)
+        further = _selection_caches(study, run)
+        further |= _probe_cache(study, run, further.get("selection")) | _tower_caches(run)
         for split in run.caches:
             further |= confounder(run, split, analyses.similarity, f"inputs_{split}")
         read = {key for cache in further.values() for key in cache.inputs.values()}
@@ -43,34 +49,57 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
         yield run_part(make_step("analyse", run.subject.words, settings, run.caches | further), run, needs)
 
 
-def _selection_cache(study: Study, run: PlannedRun) -> dict[str, Step]:
-    if (selection := study.file.analyses.selection) is None:
-        return {}
+def _selection_caches(study: Study, run: PlannedRun) -> dict[str, Step]:
+    """The pooled features and, for the scores that need it, what the classifier reads: after any norm or pooler."""
     config, where = run.config, ("analyses", "selection")
+    if (selection := study.file.analyses.selection) is None:
+        if config.run.selection.identity():
+            problem = "picks the rows that `analyses.selection` scores, and the study has none; add it, or remove this"
+            raise config.document.error(config.place("selection"), problem)
+        return {}
     if config.dataset.task not in CLASSIFICATION:
         problem = f"needs a class for each row, and '{config.dataset_name}' is {config.dataset.task}"
         raise study.document.error(where, f"{problem}; remove one of the two")
     if selection.split not in run.splits:
         problem = f"the data set '{config.dataset_name}' has no {selection.split} split"
         raise study.document.error((*where, "split"), f"{problem}; choose from: {', '.join(run.splits)}")
-    return {"selection": plan_cache(config, run.subject, run.splits[selection.split])}
+    poolings = {}
+    if set(selection.scores) - set(NEED_CLASSIFIER):
+        poolings["selection"] = selection.pooling or config.run.cache.pooling
+    if set(selection.scores) & set(NEED_CLASSIFIER) and run.subject.has_trained_head is not False:
+        poolings["classifier"] = CLASSIFIER_INPUT
+    return {role: _cache(run, selection.split, pooling, selection.max_rows) for role, pooling in poolings.items()}
+
+
+def _cache(run: PlannedRun, split: str, pooling: str, max_rows: int | None) -> Step:
+    """The changes go through the settings, so that a value at its default stays out of the id."""
+    config = run.config
+    rows = min(filter(None, [max_rows, config.run.cache.max_rows]), default=None)
+    cache = config.run.cache.model_copy(update={"max_rows": rows, "pooling": "readout"})
+    config = replace(config, run=config.run.model_copy(update={"cache": cache}))
+    return plan_cache(config, run.subject, run.splits[split], **({} if pooling == "readout" else {"pooling": pooling}))
 
 
 def _is_probed(study: Study, run: PlannedRun) -> bool:
     family = run.subject.model.family
     needed = run.subject.has_trained_head is False or (family is not None and not family.shared_readout)
-    return run.config.dataset.task in PROBED and (needed or study.file.analyses.probe is not None)
+    analyses = study.file.analyses
+    asked = analyses.probe is not None or (analyses.selection is not None and analyses.selection.probe)
+    return run.config.dataset.task in PROBED and (needed or asked)
 
 
-def _probe_cache(study: Study, run: PlannedRun) -> dict[str, Step]:
+def _probe_cache(study: Study, run: PlannedRun, scored: Step | None) -> dict[str, Step]:
     """The training rows that a probe is fitted on. Without any, it is cross-validated."""
     may_lack_head = run.subject.has_trained_head is None and run.config.dataset.task in PROBED
     if not (_is_probed(study, run) or may_lack_head) or "train" not in run.splits:
         return {}
     if "train" in run.caches:
         return {"probe": run.caches["train"]}
-    rows = min(filter(None, [(study.file.analyses.probe or Probe()).max_rows, run.config.run.cache.max_rows]))
-    return {"probe": plan_cache(run.config, run.subject, run.splits["train"], max_rows=rows)}
+    pooling, rows = run.config.run.cache.pooling, (study.file.analyses.probe or Probe()).max_rows
+    most = study.file.analyses.selection.max_rows if study.file.analyses.selection else None
+    if scored and (most or rows) >= rows and scored == _cache(run, "train", pooling, most):
+        return {"probe": scored}
+    return {"probe": _cache(run, "train", pooling, rows)}
 
 
 def _tower_caches(run: PlannedRun) -> dict[str, Step]:

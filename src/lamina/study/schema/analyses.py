@@ -8,6 +8,7 @@ from lamina.registry import LAYER_MEASURES, MEASURES, SELECTION_SCORES
 from lamina.study.schema.base import Count, Positive, Settings, Share, SplitName, Unordered, named_in
 from lamina.study.schema.exits import Exits, Generation, Speculation
 from lamina.study.schema.pairs import Experiments, Pairs
+from lamina.study.schema.run import Pooling
 from lamina.study.schema.stitching import Stitching
 
 
@@ -21,12 +22,18 @@ class Depth(Settings):
 
 
 class Selection(Settings):
-    """Scores of how well each layer sets the classes apart, on the features that `run.cache` pools."""
+    """Scores of how well each layer sets the classes apart. `run.selection` picks subsets of their rows."""
 
     scores: Annotated[Unordered[Annotated[str, named_in(SELECTION_SCORES)]], Field(min_length=1)] = ["variability"]
     """The scores to compute."""
     split: SplitName = "train"
-    """The rows to compute them on."""
+    """The rows to compute them on. A best layer is named only from `train`."""
+    pooling: Pooling | None = None
+    """The feature to score, if not that of `run.cache`. NC3 and NC4 always take what the classifier reads."""
+    max_rows: Count | None = None
+    """Cache at most this many rows for them, stratified. `run.cache.max_rows` applies too."""
+    probe: bool = True
+    """Also fit a linear probe on each layer, and give each score's correlation with it."""
 
 
 class Probe(Settings):

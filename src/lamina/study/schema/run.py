@@ -10,13 +10,17 @@ from lamina.study.schema.train import Train
 SEED_LIMIT = 2**32 - 1
 """torch's CPU generator reads only 32 bits of a seed."""
 
+Pooling = Literal["readout", "mean", "first", "last"]
+CLASSIFIER_INPUT = "classifier"
+"""A pooling that only an analysis asks for: what the linear classifier reads, after any final norm or pooler."""
+
 
 class Cache(Settings):
     """What is stored of each layer."""
 
     splits: Annotated[Unordered[SplitName], Field(min_length=1)] | None = None
     """The splits to cache and analyse. Unset: `test`, or else `validation`, or else `train`."""
-    pooling: Literal["readout", "mean", "first", "last"] = "readout"
+    pooling: Pooling = "readout"
     """A sample's feature: what the readout reads, the mean over its tokens or patches, or the first or last token."""
     layers: Annotated[Unordered[Natural], Field(min_length=1)] | None = None
     """Store the features of these layers only, and of the last. The readout is still scored at every layer."""
