@@ -28,6 +28,7 @@ from lamina.study.sources import Sources, find_paths
 
 _COLUMNS = ("accuracy", "pearson", "ap50", "retrieval", "probe", "loss", "saturated_at", "variability")
 _GEOMETRY = ("cosine_to_last", "cka_to_last", "block_influence")
+_SCORED_ROWS = 5_000
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".label")
 
 Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="By name or by index from 0, if there is doubt.")]
@@ -56,7 +57,8 @@ def inspect(
     if dataset["task"] in CLASSIFICATION:
         with _tried(study, overrides or ()) as tried:
             splits = plan_splits(tried, Sources(store, provisional=False))
-        study["analyses"]["selection"] = {"split": next(s for s in ("test", "validation", "train") if s in splits)}
+        split = next(name for name in ("train", "validation", "test") if name in splits)
+        study["analyses"]["selection"] = {"split": split, "pooling": "mean", "max_rows": _SCORED_ROWS, "probe": False}
     name = f"inspect-{model_name}-{data_name}-{digest_of([study, overrides])[:6]}"
     path = store.study(name) / "study.yaml"
     content = yaml.safe_dump({"name": name, **study}, sort_keys=False, allow_unicode=True).encode()
@@ -121,7 +123,8 @@ def _print_layers(folder: Path) -> None:
     import polars as pl
 
     table = pl.read_parquet((folder / "tables/layers.parquet").read_bytes())
-    table = table.filter(split=table["split"][0])
+    scored = table.filter(metric="variability")
+    table = pl.concat([table.filter(split=table["split"][0]), scored])
     values = {(layer, metric): value for layer, metric, value in table.select("layer", "metric", "value").iter_rows()}
     metrics = [name for name in (*_COLUMNS, *_GEOMETRY) if name in table["metric"]]
     rows = [
@@ -129,3 +132,15 @@ def _print_layers(folder: Path) -> None:
         for layer in table["layer"].unique().sort()
     ]
     summary.print_table(["layer", *(name.replace("_", "\n") for name in metrics)], rows)
+    # From training rows, the report's findings give the advice.
+    if len(scored) and scored["split"][0] != "train":
+        _print_advice(scored["layer"].to_list(), scored["value"].to_list())
+
+
+def _print_advice(layers: list[int], variability: list[float]) -> None:
+    """A lone file is analysed as test rows, and only the user knows whether it will be trained on."""
+    from lamina.measures.selection import preferred
+    from lamina.report.selection_findings import advised_layers
+
+    if best := preferred("variability", layers, variability):
+        summary.OUT.print(f"If these rows are for training and not for testing, {advised_layers(best)}.")

@@ -1,11 +1,14 @@
 """Each metric against the layer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
 
-from lamina.report.figures.canvas import BAND, Chart, line_charts, seed_lines
+from lamina.measures.selection import preferred
+from lamina.registry import CHOOSING_SCORES
+from lamina.report.figures.canvas import BAND, Chart, Line, line_charts, seed_lines
 from lamina.report.groups import Layout
 from lamina.report.tables import Tables
 
@@ -58,6 +61,36 @@ WORDING = {
         "Variability ν",
         "The spread within classes against the spread between them. The lowest layer sets the classes apart best.",
     ),
+    "cca": Wording(
+        "CCA score by layer",
+        "CCA score",
+        "The held-out correlation between a layer's features and the one-hot labels. The highest layer is the best.",
+    ),
+    "rank": Wording(
+        "Rank score by layer",
+        "Rank score",
+        "About how many directions the features of one class use. The lowest layer is the best.",
+    ),
+    "nc1": Wording(
+        "Neural collapse 1: spread within classes",
+        "NC1",
+        "As variability, with classes weighted by their size. At 0, each class has collapsed to its mean.",
+    ),
+    "nc2": Wording(
+        "Neural collapse 2: class means against a simplex",
+        "NC2",
+        "At 0, the centred class means have equal lengths and equal angles.",
+    ),
+    "nc3": Wording(
+        "Neural collapse 3: classifier against class means",
+        "NC3",
+        "At 0, the classifier's rows are the class means of its input, up to one scale. At 2, they are unrelated.",
+    ),
+    "nc4": Wording(
+        "Neural collapse 4: nearest class mean",
+        "NC4",
+        "The share of rows on which the classifier picks the class with the nearest mean. Collapse raises it to 1.",
+    ),
     "loss": Wording("Loss by layer", "Loss", "The loss of the same classifier at each layer; lower is better."),
     "saturated_at": Wording(
         "Saturation",
@@ -91,6 +124,8 @@ WORDING = {
     "matrix_entropy": Wording("Matrix entropy", "Nats", "High where the variance is spread over many directions."),
     "effective_rank": Wording("Effective rank", "Directions", "About how many directions the features use."),
 }
+_RATIOS = ("variability", "nc1")
+"""Drawn on a logarithmic axis where they differ widely."""
 
 
 def _wording(metric: str) -> Wording:
@@ -114,4 +149,21 @@ def layer_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
         if 1 in sizes and rows["low"].is_not_null().any():
             bands.append("The band of a single run is a 95% bootstrap interval over samples.")
         caption = " ".join([words.caption, f"Measured on the {split} split.", *bands])
-        yield from line_charts(f"{metric}-{split}", words.title, caption, panels, "Layer", words.axis)
+        if metric in CHOOSING_SCORES.entries and split == "train":
+            panels = [(title, [_with_best(line, metric) for line in lines]) for title, lines in panels]
+            caption += " A diamond marks the best layer."
+        for chart in line_charts(f"{metric}-{split}", words.title, caption, panels, "Layer", words.axis):
+            if metric in _RATIOS and _spans_decades(rows["value"]):
+                chart.figure.axes[0].set_yscale("log")
+            yield chart
+
+
+def _with_best(line: Line, score: str) -> Line:
+    values = dict(zip(line.curve.x.tolist(), line.curve.mean.tolist(), strict=True))
+    best = preferred(score, values, values.values())
+    return replace(line, marks=[(best, values[best])] if best else [])
+
+
+def _spans_decades(values: pl.Series) -> bool:
+    known = values.drop_nans().to_list()
+    return bool(known) and 0 < 20 * min(known) < max(known)
