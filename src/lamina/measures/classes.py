@@ -77,7 +77,7 @@ class ClassedLayer:
 
     @cached_property
     def _first_row(self) -> Array:
-        return self.source.read(self.number, slice(0, 1))[0]
+        return self.source.read(self.number, slice(0, 1)).ravel()
 
     @property
     def width(self) -> int:

@@ -121,7 +121,7 @@ def _score_table(runs: pl.DataFrame, layout: Layout) -> Iterator[Table]:
             if best or rough or tracks:
                 layer = " to ".join(str(end) for end in sorted({min(best), max(best)})) if best else ""
                 figures = [_shown(Estimate.of(values), 2) if values else "" for values in (tracks, rough)]
-                rows.append([group.title, name, f"{own['scored_rows'].min():,}", layer, *figures])
+                rows.append([group.title, name, f"{own['scored_rows'][0]:,}", layer, *figures])
     if rows:
         header = ["Setting", "Score", "Rows", "Best layer", "Correlation with the probe", "Roughness ζ"]
         yield "Layer scores", header, rows

@@ -71,14 +71,17 @@ class Strategy:
 
 
 def strategies_by_panel(tables: Tables, layout: Layout) -> list[tuple[Panel, list[Strategy]]]:
-    """The groups with `train.layers` that were not skipped, in the panels that have any."""
+    """The groups that trained, in the panels where some tune less than the whole model."""
     runs = tables["runs"]
-    if "layers_tuned" not in runs.columns:
+    if "tuning" not in runs.columns:
         return []
-    tuned = runs.filter(pl.col("layers_tuned").is_not_null(), ~pl.col("run").is_in(list(skipped_runs(runs))))
-    found = {id(g): _strategy(g, own, tables) for g in layout.groups if len(own := of_runs(tuned, g.runs))}
-    panels = [(panel, [found[id(g)] for g in panel.groups if id(g) in found]) for panel in layout.panels]
-    return [(panel, strategies) for panel, strategies in panels if strategies]
+    trained = runs.filter(pl.col("tuning").is_not_null())
+    selective = set(trained.filter(pl.col("tuning") != "full")["run"])
+    return [
+        (panel, [_strategy(g, own, tables) for g in panel.groups if len(own := of_runs(trained, g.runs))])
+        for panel in layout.panels
+        if any(selective.intersection(group.runs) for group in panel.groups)
+    ]
 
 
 def skipped_runs(runs: pl.DataFrame) -> dict[str, str]:

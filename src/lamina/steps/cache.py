@@ -23,7 +23,8 @@ def run(job: Job) -> None:
     # Not validated again: an analysis may ask for a pooling that a study cannot name.
     options = Cache().model_copy(update=job.settings["cache"])
     network = load_subject(job, "subject", job.settings["subject"], split)
-    if not network.has_trained_head:
+    only_to_choose = job.settings["subject"].get("headless")
+    if not network.has_trained_head and not only_to_choose:
         warnings.warn("the model has no trained head, so it gets no accuracy, loss or saturation", Notice, 1)
 
     def announce(size: int) -> None:
@@ -39,4 +40,6 @@ def run(job: Job) -> None:
     record = {"task": about.task, "split": about.split, "depth": network.model.depth, "classes": about.classes}
     write_record(job.out / ABOUT_FILE, record)
     write_rows(job.out, "preprocessing", [{"preprocessing": network.describe()}])
+    if not only_to_choose:
+        write_rows(job.out, "runs", [{"parameters": sum(weights.numel() for weights in network.model.parameters())}])
     job.journal.metrics({f"cached_rows/{about.split}": rows})

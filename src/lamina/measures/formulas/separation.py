@@ -14,6 +14,7 @@ RIDGES = 10.0 ** np.arange(-4, 3)
 
 def rank(layer: ClassedLayer) -> float:
     """The mean over classes of ‖H_k‖²_* / ‖H_k‖²_F, where H_k is the class's rows, uncentred."""
+    layer.centred_means()  # Or a constant layer, with its rank of 1, would be the best.
     ratios = []
     for name, rows in zip(layer.classes.names, layer.classes.members(), strict=True):
         pieces = (features + layer.origin for features, _ in layer.pieces(rows))

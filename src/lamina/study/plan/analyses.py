@@ -63,7 +63,7 @@ def _selection_caches(study: Study, run: PlannedRun) -> dict[str, Step]:
     if selection.split not in run.splits:
         problem = f"the data set '{config.dataset_name}' has no {selection.split} split"
         raise study.document.error((*where, "split"), f"{problem}; choose from: {', '.join(run.splits)}")
-    poolings = {}
+    poolings: dict[str, str] = {}
     if set(selection.scores) - set(NEED_CLASSIFIER):
         poolings["selection"] = selection.pooling or config.run.cache.pooling
     if set(selection.scores) & set(NEED_CLASSIFIER) and run.subject.has_trained_head is not False:
