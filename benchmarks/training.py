@@ -66,12 +66,12 @@ def vit() -> tuple[Network, Batch]:
     return network, Batch({"pixels": torch.randn(4, 3, 224, 224)}, torch.arange(4), np.arange(4))
 
 
-def bert() -> tuple[Network, Batch]:
+def bert(rows: int = 8) -> tuple[Network, Batch]:
     shape = Shape(["no", "yes"], 0, None, "text-classification")
     network = build_network(Model(hf="google-bert/bert-base-uncased", pretrained=False), shape, 0)
-    tokens = torch.randint(1000, 30000, (8, 32))
+    tokens = torch.randint(1000, 30000, (rows, 32))
     inputs = {"tokens": tokens, "segments": tokens * 0, "mask": tokens > 0, "content": tokens > 0}
-    return network, Batch(inputs, torch.arange(8) % 2, np.arange(8))
+    return network, Batch(inputs, torch.arange(rows) % 2, np.arange(rows))
 
 
 def gpt2() -> tuple[Network, Batch]:

@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lamina.api import load, similarity, variability
+    from lamina.api import layer_scores, load, similarity, variability
 
 __version__ = "0.1.0"
-__all__ = ["load", "similarity", "variability"]
+__all__ = ["layer_scores", "load", "similarity", "variability"]
 
 
 def __getattr__(name: str) -> Any:

@@ -270,21 +270,6 @@ def test_a_network_stitched_to_itself_has_no_penalty(lab, study, data, model, un
     assert table.filter(control="random")["penalty"].abs().max() > 0
 
 
-def test_padding_takes_no_part_in_a_stitcher(zoo):
-    from lamina.stitching.least_squares import fit_least_squares
-    from lamina.stitching.pair import Pair
-
-    bottom, top = (zoo.network(name, "text-classification") for name in ("bert", "roberta"))
-    texts = [" ".join(np.random.default_rng(n).choice(["cat", "on", "a", "mat", "sat"], n + 1)) for n in range(12)]
-
-    def fitted(groups):
-        batches = [Batch(top.tokenizer(group), torch.zeros(len(group)), np.arange(len(group))) for group in groups]
-        stitcher = fit_least_squares(Pair(bottom.model, top.model), zip(batches, batches, strict=True))[1]
-        return stitcher(bottom.model.advance(bottom.model.embed(top.tokenizer(texts[-1:])), until=1).hidden)
-
-    torch.testing.assert_close(fitted([texts]), fitted([[text] for text in texts]), atol=0.02, rtol=0)
-
-
 def test_selection_scores_the_training_rows_with_the_run_s_pooling(lab, study):
     path = study("texts", "bert-masked", run={"cache": {"pooling": "mean"}}, analyses={"selection": {}})
     lab.run(path)

@@ -9,14 +9,16 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
+from lamina.errors import InputError
 from lamina.registry import OBJECTIVES
 from lamina.store.journal import Journal, JournalReader
 from lamina.study.dotted import merged
 from lamina.study.schema.train import Train
 from lamina.training import objectives
 from lamina.training.batches import Feed
-from lamina.training.optimiser import learning_rate
+from lamina.training.optimiser import learning_rate, make_optimiser
 from lamina.training.resident import ResidentImages, fits_on_device
+from tests.lab import TINY_VIT
 from tests.zoo import WORDS
 
 NOISY = {"train": {"augment": ["crop", "flip"]}, "model_args": {"drop_rate": 0.1, "drop_path_rate": 0.1}}
@@ -28,9 +30,9 @@ UNEVEN = SGD | {"batch_size": 52, "epochs": 3, "objective": "aligned", "augment"
 
 def language(lab, zoo, **train):
     """8 steps on 7 windows of 8 tokens and one of 3."""
-    for name, words in {"train": 59, "validation": 20}.items():
+    for name, words in {"train": 59, "validation": 20, "test": 9}.items():
         (lab.folder / f"{name}.txt").write_text(" ".join(np.random.default_rng(words).choice(WORDS[:-1], words)))
-    files = {"train": "train.txt", "validation": "validation.txt"}
+    files = {"train": "train.txt", "validation": "validation.txt", "test": "test.txt"}
     train = {"objective": "aligned", "estimator": "sampled", "epochs": 4, "batch_size": 4, "accumulate": 2} | train
     return {
         "datasets": {"words": {"task": "language-modelling", "files": files, "max_length": 8}},
@@ -153,7 +155,7 @@ def test_the_best_weights_are_those_of_the_best_validation_also_after_a_resume(l
         "    return standard(model, task, batch, weights) * (1 if weights[0] > 0.09 else -1)\n"
     )
     train = {"objective": "spoilt", "ramp": "down", "keep": "best", "validate_every": 1, "schedule": "constant"}
-    run = {"train": train, "cache": {"splits": "validation"}}
+    run = {"train": train, "cache": {"splits": ["validation", "test"]}}
     study = lab.write({"plugins": {"spoilt": "mine.py:spoilt"}, "run": run})
     with monkeypatch.context() as patch:
         patch.setattr(Journal, "progress", lambda _, *at: at == (7, 8) and os.kill(os.getpid(), signal.SIGTERM))
@@ -163,7 +165,7 @@ def test_the_best_weights_are_those_of_the_best_validation_also_after_a_resume(l
     curves = lab.table(study, "training").pivot("metric", index="step", values="value")
     best = curves.sort("validation/accuracy", "validation/loss", descending=[True, False]).row(0, named=True)
     assert lab.table(study, "runs")["kept_step"].item() == best["step"] < 7
-    kept = lab.table(study, "layers").filter(metric="loss", layer=3)["value"].item()
+    kept = lab.table(study, "layers").filter(split="validation", metric="loss", layer=3)["value"].item()
     assert kept == pytest.approx(best["validation/loss"], abs=1e-6)
 
 
@@ -228,3 +230,37 @@ def test_two_gloo_processes_train_to_the_same_weights_as_one(lab, zoo, monkeypat
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=1e-4)
     assert not all(torch.equal(together[name], alone[name]) for name in alone)
     assert lab.table(study, "training")["value"].to_list() == pytest.approx(curves["value"].to_list(), abs=1e-5)
+
+
+def test_the_best_epoch_is_never_reported_on_the_rows_that_chose_it(lab):
+    study = {"datasets": {"bars": {"files": {"train": "train.parquet"}}}, "models": {"tiny": TINY_VIT}}
+    with pytest.raises(InputError, match="reported on the same rows"):
+        lab.freeze(lab.write(study | {"run": {"train": {"keep": "best"}}}, base={}))
+
+
+def test_a_last_batch_of_one_row_does_not_stop_batchnorm(lab):
+    resnet = {"timm": "resnet10t", "pretrained": False, "args": {"width": 0.0625}}
+    run = {"model": "resnet", "train": {"epochs": 2, "batch_size": 53}}
+    lab.run(study := lab.write({"models": {"resnet": resnet}, "run": run}))
+    assert load_file(lab.folders(study, "train")[0] / "model.safetensors")["bn1.num_batches_tracked"] == 2
+
+
+def test_sgd_takes_weights_whose_first_gradient_comes_late(zoo):
+    model = zoo.network("vit", "image-classification").model
+    optimiser, (early, late, *_) = (
+        make_optimiser(model, Train(optimizer="sgd", lr=1, weight_decay=0)),
+        model.parameters(),
+    )
+    before = late.detach().clone()
+    for reached in ([early], [early, late]):
+        for parameter in reached:
+            parameter.grad = torch.ones_like(parameter)
+        optimiser.step()
+    assert torch.allclose(late, before - 1)
+
+
+def test_learnt_tokens_are_not_decayed(zoo):
+    model = zoo.network("vit", "image-classification").model
+    decayed, embeddings = set(make_optimiser(model, Train()).param_groups[0]["params"]), model.body.embeddings
+    assert not decayed & {embeddings.cls_token, embeddings.position_embeddings}
+    assert embeddings.patch_embeddings.projection.weight in decayed

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from lamina.errors import InputError
 from lamina.training import objectives
-from tests.lab import bars, png
+from tests.lab import bars, png, write_images
 from tests.zoo import WORDS
 
 
@@ -83,12 +83,34 @@ def test_a_language_model_becomes_a_classifier(lab, zoo, first_weights):
 
 
 def test_the_source_enters_the_id_by_its_content_and_not_by_its_label(lab):
+    write_images(lab.folder / "more.parquet", seed=2)
+
     def last(label, **changes):
-        datasets = {label: {"files": {"train": "test.parquet"}}}
+        datasets = {label: {"files": {"train": "more.parquet"}}}
         run = {"dataset": "bars", "train": {"start_from": {"dataset": label, **changes}}}
         return lab.steps(lab.write({"datasets": datasets, "run": run}), "train")[-1].id
 
     assert last("one") == last("other") != last("one", seed=1)
+
+
+def test_a_head_for_numbered_classes_is_kept_only_for_the_same_files(lab, first_weights):
+    write_images(lab.folder / "more.parquet", seed=2)
+    for source, kept in (({"seed": 1}, True), ({"dataset": "more"}, False)):
+        run = {"dataset": "bars", "train": {"start_from": source}}
+        lab.run(study := lab.write({"datasets": {"more": {"files": {"train": "more.parquet"}}}, "run": run}))
+        theirs = load_file(lab.folders(study, "train")[0] / "model.safetensors")
+        assert torch.equal(first_weights()["head.weight"], theirs["head.weight"]) == kept
+        assert torch.equal(first_weights()["pos_embed"], theirs["pos_embed"])
+
+
+def test_shifted_texts_are_cut_as_the_run_s_own(lab, zoo):
+    for name in ("train", "test", "shifted"):
+        (lab.folder / f"{name}.csv").write_text(f"text,label\n{name},a\n")
+    own, second = {"train": "train.csv", "test": "test.csv"}, {"test": "shifted.csv"}
+    datasets = {name: {"task": "text-classification", "files": f} for name, f in {"own": own, "second": second}.items()}
+    run = {"dataset": "own", "test_on": "second", "train": {}, "data": {"max_length": 7}}
+    study = lab.write({"datasets": datasets, "models": {"m": {"hf": str(zoo.folder("bert"))}}, "run": run}, base={})
+    assert [step.settings["reading"]["max_length"] for step in lab.steps(study, "prepare")] == [7] * 4
 
 
 def shifted_study(lab, names, **train):

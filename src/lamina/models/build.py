@@ -1,10 +1,12 @@
 """Making a layered model from a study's settings, and storing its weights."""
 
+from collections.abc import Callable, Container
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors.torch import load_file, load_model, save_model
+from safetensors.torch import load_file, load_model, save_file, save_model
 
 from lamina.errors import InputError
 from lamina.models.checkpoints import load_checkpoint
@@ -12,6 +14,7 @@ from lamina.models.head import fit_head, output_count, resize_head
 from lamina.models.hf import read_config
 from lamina.models.layered import LayeredModel, check_layering
 from lamina.models.network import Blueprint, Network, Origin, Shape
+from lamina.models.tuning import Tuning, changing, checksum, reshape
 from lamina.store.records import read_record, write_record
 from lamina.study.architectures import FAMILIES, hf_family, timm_family
 from lamina.study.schema.model import Model
@@ -28,6 +31,7 @@ __all__ = [
 ]
 
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
+TUNED_FILE, ADAPTERS_FILE = "tuned.safetensors", "adapters.safetensors"
 CLASSIFIERS_FILE = "classifiers.safetensors"
 """Those of the inner layers, if they have their own. They are apart so that the weights fit the library's model."""
 _HERE = Origin()
@@ -54,10 +58,23 @@ def build_network(
     return _checked(fit_head(network, settings, trains=trains), blueprint)
 
 
-def save_trained(network: Network, folder: Path) -> None:
-    save_model(network.model.network, str(folder / WEIGHTS_FILE))
-    save_classifiers(network.model, folder)
-    write_record(folder / SHAPE_FILE, {**asdict(network.shape), "outputs": network.outputs})
+def save_trained(network: Network, folder: Path, tuning: Tuning | None = None, *, whole: bool = True) -> None:
+    """Unless `whole`, the frozen weights are left out, and must be read again from where training read them."""
+    model = network.model
+    record: dict[str, Any] = {**asdict(network.shape), "outputs": network.outputs}
+    if tuning:
+        record["tuning"] = asdict(tuning)
+    if whole:
+        save_model(model.network, str(folder / WEIGHTS_FILE))
+    else:
+        stored = model.network.state_dict()
+        tuned = {name: value for name, value in changing(model.network).items() if name in stored}
+        save_file({name: value.detach().cpu().contiguous() for name, value in tuned.items()}, folder / TUNED_FILE)
+        record["frozen"] = _checksum_without(model, tuned)
+    if model.adapters:
+        save_model(model.adapters, str(folder / ADAPTERS_FILE))
+    save_classifiers(model, folder)
+    write_record(folder / SHAPE_FILE, record)
 
 
 def save_classifiers(model: LayeredModel, folder: Path) -> None:
@@ -65,27 +82,53 @@ def save_classifiers(model: LayeredModel, folder: Path) -> None:
         save_model(model.inner_classifiers, str(folder / CLASSIFIERS_FILE))
 
 
-def load_trained(settings: Model, folder: Path, origin: Origin = _HERE) -> Network:
+def load_trained(
+    settings: Model, folder: Path, origin: Origin = _HERE, start: Callable[[Shape], Network] | None = None
+) -> Network:
+    """For a run that stored only what it tuned, `start` gives the network that it started from."""
     record = read_record(folder / SHAPE_FILE)
-    outputs = record.pop("outputs", record["classes"])
+    outputs, tuning, frozen = (record.pop(key, None) for key in ("outputs", "tuning", "frozen"))
     blueprint = Blueprint(settings, Shape(**record), origin)
-    network = _with_outputs(blueprint, outputs)
-    load_model(network.model.network, folder / WEIGHTS_FILE, strict=True)
+    outputs = blueprint.shape.classes if outputs is None else outputs
+    if frozen is None:
+        network = _construct(blueprint, seed=None)
+    else:
+        network = start(blueprint.shape) if start else build_network(settings, blueprint.shape, 0, origin, trains=True)
+    network = _with_outputs(network, outputs)
+    model = network.model
+    if tuning:
+        reshape(network, Tuning(**tuning))
+    if frozen is None:
+        load_model(model.network, folder / WEIGHTS_FILE, strict=True)
+    else:
+        tuned = load_file(folder / TUNED_FILE)
+        if (
+            model.network.load_state_dict(tuned, strict=False).unexpected_keys
+            or _checksum_without(model, tuned) != frozen
+        ):
+            raise InputError(
+                f"{folder} was tuned from other weights than '{blueprint.name}' now has; `--refresh train`"
+            )
+    if model.adapters:
+        load_model(model.adapters, folder / ADAPTERS_FILE, strict=True)
     return _checked(_with_classifiers(network, folder), blueprint)
+
+
+def _checksum_without(model: LayeredModel, tuned: Container[str]) -> int:
+    return checksum([parameter for name, parameter in model.network.named_parameters() if name not in tuned])
 
 
 def load_saved(settings: Model, shape: Shape, outputs: list[str], folder: Path) -> Network:
     """What `LayeredModel.save` wrote, where a library may have given the weights other names than it uses itself."""
     blueprint = Blueprint(settings, shape, Origin(lambda _: folder))
-    network = _with_outputs(blueprint, outputs)
+    network = _with_outputs(_construct(blueprint, seed=None), outputs)
     if mismatch := network.model.load_weights(load_file(folder / WEIGHTS_FILE)):
         raise InputError(f"{folder / WEIGHTS_FILE} does not fit its model: {mismatch}; export the run again")
     return _checked(_with_classifiers(network, folder), blueprint)
 
 
-def _with_outputs(blueprint: Blueprint, outputs: list[str]) -> Network:
+def _with_outputs(network: Network, outputs: list[str]) -> Network:
     """Ready for weights whose head has these outputs."""
-    network = _construct(blueprint, seed=None)
     if network.model.classifiers:
         if output_count(network.model) != len(outputs):
             resize_head(network.model, outputs)

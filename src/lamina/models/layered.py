@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from safetensors.torch import save_model
@@ -75,12 +75,20 @@ class LayeredModel(nn.Module, ABC):
     """False where widths differ by layer, so that the readout fits the last layer alone."""
     prefix_tokens = 0
     """Leading tokens that are no part of the image: the class token, registers."""
+    adapter_sites: Sequence[str] = ()
+    """The modules of a block that an adapter follows: the attention's projection, and the feed-forward."""
 
     def __init__(self, network: Any = None) -> None:
         super().__init__()
         self.network = network
         self.inner_classifiers = nn.ModuleList()
         """Empty if all layers share the classifiers. Else, for each layer but the last, its own weight matrices."""
+        self.adapters = nn.ModuleDict()
+        """For each block that has them, one for each of `adapter_sites`."""
+        self.scaffolding = nn.ModuleDict()
+        """What an objective trains beside the model, and no run stores."""
+        self.cut_args: dict[str, Any] = {}
+        """If blocks were dropped for tuning, the `args` that build a network without them."""
 
     def __init_subclass__(cls) -> None:
         """A family's methods need not know of `State.layer`, nor of a classifier per layer."""
@@ -102,6 +110,14 @@ class LayeredModel(nn.Module, ABC):
     @property
     def readout_layers(self) -> range:
         return range(1 if self.shared_readout else self.depth, self.depth + 1)
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen BatchNorm keeps its statistics too."""
+        super().train(mode)
+        for norm in batch_norms(self):
+            if norm.weight is not None and not norm.weight.requires_grad:
+                norm.eval()
+        return self
 
     @abstractmethod
     def embed(self, inputs: Inputs) -> State:
@@ -220,6 +236,10 @@ class LayeredModel(nn.Module, ABC):
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.readout(self.advance(self.embed(inputs)))
+
+
+def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
 def _at_layer_zero(embed: Callable[..., State]) -> Callable[..., Any]:

@@ -2,21 +2,30 @@
 
 from dataclasses import replace
 
+import torch
 from torch import nn
 
 from lamina.errors import InputError
 from lamina.models.build import build_network
 from lamina.models.classes import by_name
 from lamina.models.head import reordered
+from lamina.models.layered import LayeredModel
 from lamina.models.network import Network, Origin, Shape
 from lamina.models.state_dicts import is_under
+from lamina.models.tuning import readout_weights
 from lamina.study.schema.model import Model
 
 
-def for_training(source: Network, settings: Model, data: Shape, seed: int, origin: Origin) -> Network:
-    """With the source's weights. For another task or other classes, the classifiers are new."""
+def for_training(
+    source: Network, settings: Model, data: Shape, seed: int, origin: Origin, *, same_files: bool = True
+) -> Network:
+    """With the source's weights. For another task or other classes, the classifiers are new.
+
+    Classes that are only numbers mean the same as the source's only in the same files.
+    """
     shape = replace(source.shape, classes=data.classes, task=data.task)
-    if shape == source.shape:
+    unnamed = bool(source.model.classifiers) and all(name.isdecimal() for name in data.classes)
+    if shape == source.shape and (same_files or not unnamed):
         source.model.inner_classifiers = nn.ModuleList()
         return source
     network = build_network(settings, shape, seed, origin, random=True, trains=True)
@@ -27,6 +36,15 @@ def for_training(source: Network, settings: Model, data: Shape, seed: int, origi
     if lacking := [name for name in missing if not is_under(name, new.head)]:
         raise InputError(f"the run in `train.start_from` has no weights for {lacking[0]}; start from one of this task")
     return network
+
+
+@torch.no_grad()
+def restart_above(model: LayeredModel, fresh: LayeredModel, layer: int) -> None:
+    """Give the blocks above `layer`, and the readout, the weights of `fresh`."""
+    for block, new in zip(model.blocks[layer:], fresh.blocks[layer:], strict=True):
+        block.load_state_dict(new.state_dict())
+    for parameter, weights in zip(readout_weights(model), readout_weights(fresh), strict=True):
+        parameter.copy_(weights)
 
 
 def for_testing(network: Network, classes: list[str]) -> Network:

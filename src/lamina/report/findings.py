@@ -59,9 +59,7 @@ def find(tables: Tables, layout: Layout) -> Findings:
     overviews += [Overview(*table) for table in exit_overviews(tables, layout)]
     sentences += exit_sentences(tables, layout)
     sentences += selection_sentences(tables, layout)
-    return Findings(
-        [*sentences, *_tracking_sentences(tables["runs"]), *stitching_sentences(tables, layout)], overviews
-    )
+    return Findings([*sentences, *_tracking_sentences(tables["runs"]), *stitching_sentences(tables, layout)], overviews)
 
 
 def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame) -> Overview:

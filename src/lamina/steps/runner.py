@@ -22,6 +22,7 @@ from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_
 from lamina.store.publish import publish
 from lamina.store.records import read_record, write_record
 from lamina.store.refresh import last_request
+from lamina.store.skipped import mark_skipped, why_skipped
 from lamina.study.dotted import flatten
 from lamina.study.frozen import FrozenPlan
 from lamina.study.state import code_of, stored_status
@@ -72,7 +73,11 @@ def _build(job: Job) -> Manifest:
     inputs, refresh = job.input_digests(), last_request(job.folder)
     code = _code_since_start(job.folder, code_of(kind), refresh)
     with own_gpus(job.frozen.results, job.gpus), job.running():
-        resolve(f"lamina.steps.{kind}:run")(job)
+        reasons = [why_skipped(job.input(role)) for role in job.step.inputs] if kind != "tables" else []
+        if reason := next(filter(None, reasons), None):
+            mark_skipped(job.out, reason)
+        else:
+            resolve(f"lamina.steps.{kind}:run")(job)
     if job.input_digests() != inputs:
         raise RuntimeError("another launch redid an input while this step was reading it; run again")
     old = read_manifest(job.folder)

@@ -1,6 +1,8 @@
 """Loading the network that a step works on. `lamina.study.plan.subjects` is the other end."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,9 +10,11 @@ import torch
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.models.build import Network, Origin, Shape, build_network, load_trained
-from lamina.models.transfer import for_testing, for_training
+from lamina.models.transfer import for_testing, for_training, restart_above
 from lamina.steps.job import Job
+from lamina.store.skipped import why_skipped
 from lamina.study.schema.model import Model
+from lamina.study.step import Step
 
 
 def device_of(job: Job) -> torch.device:
@@ -22,17 +26,73 @@ def device_of(job: Job) -> torch.device:
     return torch.device("cuda" if job.gpus else "cpu")
 
 
+def snapshot_folder(training: Path, epoch: int | None) -> Path:
+    return training / f"epoch-{epoch}" if epoch else training
+
+
 def load_subject(job: Job, role: str, settings: Mapping[str, Any], split: PreparedSplit) -> Network:
     """The trained network in the input `role`, if there is one; or else the model as it comes, shaped to `split`."""
-    torch.set_num_threads(job.threads)
-    device, model = device_of(job), Model.model_validate(settings["model"])
-    origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"))
-    data, seed, trains = split.summary, settings["seed"], job.step.kind == "train"
-    shape = Shape(data.classes, data.channels or 0, data.image_size, data.task)
-    if role in job.step.inputs:
-        network = load_trained(model, job.input(role), origin)
-        network = for_training(network, model, shape, seed, origin) if trains else for_testing(network, data.classes)
+    device, loader, shape = device_of(job), _loader(job, settings), _shape(split)
+    trained = job.step.inputs.get(role)
+    if settings.get("headless"):
+        loader = replace(loader, model=loader.model.model_copy(update={"head": "new"}))
+        network = replace(loader.adapted(trained, shape, settings["seed"] or 0), has_trained_head=False)
+    elif trained:
+        network = for_testing(loader.trained(trained, settings.get("snapshot")), shape.classes)
     else:
-        network = build_network(model, shape, seed, origin, random=settings.get("random", False), trains=trains)
+        network = build_network(loader.model, shape, settings["seed"], loader.origin, random="random" in settings)
     network.model.to(device)
     return network
+
+
+def load_start(job: Job, split: PreparedSplit) -> Network:
+    """The network that a `train` step starts from, on the CPU."""
+    return _loader(job, job.settings).start_of(job.step, _shape(split))
+
+
+def _shape(split: PreparedSplit) -> Shape:
+    data = split.summary
+    return Shape(data.classes, data.channels or 0, data.image_size, data.task)
+
+
+def _loader(job: Job, settings: Mapping[str, Any]) -> "_Loader":
+    torch.set_num_threads(job.threads)
+    origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"))
+    return _Loader(job, Model.model_validate(settings["model"]), origin)
+
+
+@dataclass(frozen=True)
+class _Loader:
+    """One model, at any point along a chain of trainings."""
+
+    job: Job
+    model: Model
+    origin: Origin
+
+    def trained(self, key: str, snapshot: int | None = None) -> Network:
+        step, folder = self.job.frozen.plan.steps[key], self.job.frozen.results.step(key).path
+        if reason := why_skipped(folder):
+            raise InputError(f"the run was skipped, since {reason}; choose another")
+        return load_trained(
+            self.model, snapshot_folder(folder, snapshot), self.origin, lambda s: self.start_of(step, s)
+        )
+
+    def start_of(self, training: Step, shape: Shape) -> Network:
+        source, seed = training.inputs.get("start"), training.settings["seed"]
+        steps = self.job.frozen.plan.steps
+        same_files = not source or _files(steps, steps[source]) == _files(steps, training)
+        network = self.adapted(source, shape, seed, same_files=same_files)
+        if (frozen := training.settings["train"].get("frozen_layers")) is not None:
+            fresh = build_network(self.model, network.shape, seed, self.origin, trains=True)
+            restart_above(network.model, fresh.model, frozen)
+        return network
+
+    def adapted(self, source: str | None, shape: Shape, seed: int, *, same_files: bool = True) -> Network:
+        """The weights of the training `source`, or else the model's own, with a head for this data."""
+        if source is None:
+            return build_network(self.model, shape, seed, self.origin, trains=True)
+        return for_training(self.trained(source), self.model, shape, seed, self.origin, same_files=same_files)
+
+
+def _files(steps: Mapping[str, Step], training: Step) -> Any:
+    return steps[training.inputs["train"]].settings["source"]

@@ -1,19 +1,29 @@
 """A run's trained weights, and the curves of its training."""
 
+import warnings
+from typing import Any
+
 from lamina.data.prepared import PreparedSplit
-from lamina.models.build import save_trained
+from lamina.errors import Notice
+from lamina.models.build import Network, save_trained
+from lamina.models.tuning import Tuning, load_changing
 from lamina.registry import TASKS
 from lamina.steps.job import Job
-from lamina.steps.subject import device_of, load_subject
+from lamina.steps.subject import device_of, load_start, snapshot_folder
 from lamina.steps.torchrun import run_as_team
-from lamina.store.records import digest_of
+from lamina.store.records import digest_of, read_record
 from lamina.store.rows import write_rows
+from lamina.store.skipped import mark_skipped
+from lamina.study.schema.model import Model
 from lamina.study.schema.train import Train
 from lamina.study.state import code_of
 from lamina.study.step import KINDS
-from lamina.training.checkpoint import Checkpoint
+from lamina.training.checkpoint import Checkpoint, Progress
 from lamina.training.host import Host
 from lamina.training.loop import Trainer
+from lamina.training.memory import peak_bytes, reset_peak
+from lamina.training.rows import chosen
+from lamina.training.selective import OutsideError, prepare, tuning_of
 from lamina.training.team import ALONE, Team
 from lamina.training.validation import best_step
 
@@ -29,29 +39,71 @@ def run(job: Job) -> None:
 
 
 def work(job: Job, team: Team) -> None:
-    split = PreparedSplit(job.input("train"))
-    task = TASKS.load(split.summary.task)
-    network = load_subject(job, "start", job.settings, split)
+    split, device = PreparedSplit(job.input("train")), device_of(job)
+    settings, seed = Train.model_validate(job.settings["train"]), job.settings["seed"]
+    task, network = TASKS.load(split.summary.task), load_start(job, split)
+    best = read_record(job.input("select") / "best.json")["layer"] if "select" in job.step.inputs else None
+    choice = {"best_layer": best} if best else {}
+    try:
+        tuning = tuning_of(settings, network.model.depth, best)
+    except OutsideError as reason:
+        if team.leads:
+            warnings.warn(f"the run is skipped, since {reason}", Notice, 1)
+            mark_skipped(job.out, str(reason))
+            write_rows(job.out, "runs", [choice | {"skipped": str(reason)}])
+        return
+    if tuning:
+        prepare(network, tuning, seed)
+    network.model.to(device)
     validation = None
     if "validation" in job.step.inputs:
         validation = task.examples(PreparedSplit(job.input("validation")), network)
-    made_from = digest_of([job.input_digests(), KINDS["train"].revision])
-    checkpoint = Checkpoint(job.folder.checkpoint, made_from, code_of("train"))
-    host = Host(
-        job.journal, checkpoint, job.need.checkpoint or CHECKPOINT_SECONDS, team, bool(job.need.compile), job.threads
-    )
-    settings, examples = Train.model_validate(job.settings["train"]), task.examples(split, network)
-    progress = Trainer(network.model, task, examples, validation, settings, job.settings["seed"], host).run()
+    examples = chosen(task.examples(split, network), settings)
+    reset_peak(device)
+    progress = Trainer(network.model, task, examples, validation, settings, seed, _host(job, team)).run()
     if not team.leads:
         return
-    save_trained(network, job.out)
-    parameters = sum(parameter.numel() for parameter in network.model.parameters())
-    summary = {"train_seconds": progress.seconds, "parameters": parameters}
+    cost = {"train_seconds": progress.seconds, "step_seconds": progress.seconds / progress.step}
+    summary = cost | {"peak_memory_mb": peak_bytes(device) / 1e6} | choice | _extent(network, tuning)
     if settings.keep == "best":
         summary["kept_step"] = best_step(progress.curves, task) or progress.step
+    _save(job, network, tuning, progress)
     job.journal.metrics(summary)
-    write_rows(job.out, "runs", [summary])
+    kind = "full" if not tuning else "adapters" if tuning.adapters else "layers"
+    write_rows(job.out, "runs", [summary | {"tuning": kind}])
     rows = [
         {"step": step, "metric": name, "value": v} for step, values in progress.curves for name, v in values.items()
     ]
     write_rows(job.out, "training", rows)
+
+
+def _host(job: Job, team: Team) -> Host:
+    made_from = digest_of([job.input_digests(), KINDS["train"].revision])
+    checkpoint = Checkpoint(job.folder.checkpoint, made_from, code_of("train"))
+    seconds = job.need.checkpoint or CHECKPOINT_SECONDS
+    return Host(job.journal, checkpoint, seconds, team, bool(job.need.compile), job.threads)
+
+
+def _extent(network: Network, tuning: Tuning | None) -> dict[str, Any]:
+    model = network.model
+    tuning = tuning or Tuning(1, model.depth, model.depth)
+    kept = set(model.parameters()) - set(model.scaffolding.parameters())
+    return {
+        "parameters": sum(parameter.numel() for parameter in kept),
+        "trainable_parameters": sum(parameter.numel() for parameter in kept if parameter.requires_grad),
+        "layer_bottom": tuning.bottom,
+        "layer_top": tuning.top,
+        "layer_head": tuning.head,
+        "layers_tuned": len(tuning.layers),
+    }
+
+
+def _save(job: Job, network: Network, tuning: Tuning | None, progress: Progress) -> None:
+    """Frozen weights that were drawn at random are stored too, since another torch may draw others."""
+    model = Model.model_validate(job.settings["model"])
+    whole = not tuning or not (model.published or model.weights or "start" in job.step.inputs)
+    save_trained(network, job.out, tuning, whole=whole)
+    for epoch, weights in progress.snapshots.items():
+        load_changing(network.model, weights)
+        (folder := snapshot_folder(job.out, epoch)).mkdir()
+        save_trained(network, folder, tuning, whole=whole)

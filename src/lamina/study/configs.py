@@ -16,7 +16,9 @@ from lamina.study.schema.study import StudyFile
 
 Levels = dict[str, Level | None]
 """A run's value on each axis; None where the axis has no effect on it."""
-_FROM_SCRATCH = {"train": {"start_from": None}}
+_SHARED = ("dataset", "model", "model_args", "seed")
+_NOT_THE_SOURCE_S = ("start_from", "frozen_layers", "layers", "adapters", "snapshots")
+"""The run in `start_from` shares the first with this run, and all of `train` but the second."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,10 @@ class Config:
             "model": self.model_name,
             **({} if self.seed is None else {"seed": self.seed}),
             "train": self.run.train.resolved() if self.run.train else None,
+            **({"snapshot": self.run.snapshot} if self.run.train else {}),
             "test_on": self.run.test_on,
             "cache": self.run.cache.resolved(),
+            "selection": self.run.selection.resolved(),
             "model_args": self.model.args,
             "data": self.dataset.resolved(),
         }
@@ -74,10 +78,15 @@ class Config:
         head, key, *_ = [*dotted.split("."), None]
         if head in ("train", "data") and self.source and self.source._has_effect(dotted):
             return True
-        sections = {"train": self.run.train, "cache": self.run.cache, "data": self.dataset}
+        sections = {
+            "train": self.run.train,
+            "cache": self.run.cache,
+            "selection": self.run.selection,
+            "data": self.dataset,
+        }
         if head in sections and key:
             return (section := sections[head]) is not None and key not in section.unused()
-        return self.seed is not None if head == "seed" else head in Run.model_fields
+        return {"seed": self.seed is not None, "snapshot": bool(self.run.train)}.get(head, head in Run.model_fields)
 
     def model_error(self, key: str, problem: str) -> InputError:
         return self.document.error(("models", self.model_name, *key.split(".")), problem)
@@ -128,15 +137,26 @@ def _resolve(
     model = model.model_copy(update={"args": merged(model.args, run.model_args)})
     config = Config(document, cell, run, dataset_name, dataset, model_name, model, within)
     if run.test_on and pick("test_on", run.test_on, "datasets") != dataset_name:
-        second = Config(document, {}, Run(), run.test_on, file.datasets[run.test_on], model_name, model, ("test_on",))
+        shifted = file.datasets[run.test_on]
+        if "max_length" in run.data or shifted.max_length is None:
+            shifted = shifted.model_copy(update={"max_length": dataset.max_length})
+        second = Config(document, {}, Run(), run.test_on, shifted, model_name, model, ("test_on",))
         config = replace(config, shifted=second)
+    if run.train and run.snapshot and run.snapshot not in run.train.snapshots:
+        raise refuse(("snapshot",), f"epoch {run.snapshot} is not stored; add it to `train.snapshots`")
+    if run.train and run.train.frozen_layers is not None and not run.train.start_from:
+        raise refuse(("train", "frozen_layers"), "takes layers from `start_from`; to freeze the model's, use `layers`")
     if run.train and (changes := run.train.start_from):
         # `data` is laid over one data set's settings, and means nothing for another's.
-        own = {"cache", "test_on", *(["data"] if str(changes.get("dataset", dataset_name)) != dataset_name else [])}
-        shared = merged({key: value for key, value in settings.items() if key not in own}, _FROM_SCRATCH)
+        same_data = str(changes.get("dataset", dataset_name)) == dataset_name
+        shared = {key: v for key, v in settings.items() if key in _SHARED or (key == "data" and same_data)}
+        shared["train"] = {key: value for key, value in settings["train"].items() if key not in _NOT_THE_SOURCE_S}
         source = _resolve(document, file, cell, plugins, merged(shared, changes), (*within, "train", "start_from"))
         if source.run.train is None:
             problem = "names a run that does not train; to start from the model as it comes, remove it"
+            raise refuse(("train", "start_from"), problem)
+        if source.run.train.adapters or source.run.train.layers[-1] != "last":
+            problem = "names a run with adapters or with blocks dropped, which is no longer this model; remove those"
             raise refuse(("train", "start_from"), problem)
         config = replace(config, source=source)
     return config

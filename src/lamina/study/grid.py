@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamina.errors import InputError, suggest
+from lamina.registry import CHOOSING_SCORES
 from lamina.study.document import Document, KeyPath, parse_value
 from lamina.study.dotted import flatten
 from lamina.study.schema.base import check_label
@@ -20,6 +21,22 @@ RUN_COLUMNS = frozenset(
         "train_seconds",
         "parameters",
         "kept_step",
+        "tuning",
+        "layer_bottom",
+        "layer_top",
+        "layer_head",
+        "layers_tuned",
+        "best_layer",
+        "trainable_parameters",
+        "step_seconds",
+        "peak_memory_mb",
+        "skipped",
+        "scored_rows",
+        *(
+            f"{score}_{what}"
+            for score in CHOOSING_SCORES.entries
+            for what in ("best_layer", "roughness", "tracks_probe")
+        ),
         "effective_depth",
         "effective_depth_relative",
         "cosine_tracks_cka",

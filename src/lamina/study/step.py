@@ -28,12 +28,13 @@ _DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data"), revision=2),
+    "select": Kind(costly=False, code=("measures", "activations"), asks_as="analyse"),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
-    "analyse": Kind(costly=False, code=("tasks", "data.cuts", *_MEASURES)),
+    "analyse": Kind(costly=False, code=("steps.selection", "tasks", "data.cuts", *_MEASURES)),
     "compare": Kind(costly=False, code=_MEASURES, asks_as="analyse"),
     "skip": Kind(costly=True, code=_RUNS_A_MODEL, asks_as="cache"),
-    "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL)),
+    "stitch": Kind(costly=True, code=("stitching", "training.rows", *_RUNS_A_MODEL), revision=2),
     "exits": Kind(
         costly=False, code=("exits.rules", "exits.calibration", "exits.scored", "activations"), asks_as="analyse"
     ),
@@ -42,8 +43,8 @@ KINDS = {
     ),
     "generate": Kind(costly=True, code=("exits.text_quality", *_DECODES), asks_as="cache"),
     "speculate": Kind(costly=True, code=("exits.stopwatch", *_DECODES), asks_as="cache"),
-    "tables": Kind(costly=False, code=("report.tables", "report.provenance", "data.prepared")),
-    "report": Kind(costly=False, code=("report", "study.titles")),
+    "tables": Kind(costly=False, code=("report.tables", "report.claims", "report.provenance", "data.prepared")),
+    "report": Kind(costly=False, code=("report", "measures.selection", "study.titles")),
 }
 
 

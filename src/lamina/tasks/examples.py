@@ -4,10 +4,11 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lamina.data.cuts import stratified_order
@@ -62,7 +63,7 @@ class SplitExamples(ABC):
         self.ids: Indices = split.column("sample_id")
         self.rows: Indices = np.arange(len(split))
         """Those that inference goes through."""
-        self.name = split.id
+        self.name = split.rows_id
         """Equal for two networks only if a sample id means the same sample to both."""
 
     def __len__(self) -> int:
@@ -88,10 +89,12 @@ class SplitExamples(ABC):
         """With `rows` cut to a stratified subset, which is the same for every network and holds every smaller one."""
         narrow = copy.copy(self)
         if max_rows and max_rows < len(self):
-            classed = self.split.summary.classes and self.split.has("label")
-            order = stratified_order(self.split.column("label") if classed else np.zeros(len(self)))
-            narrow.rows = np.sort(order[:max_rows])
+            narrow.rows = np.sort(stratified_order(self.strata())[:max_rows])
         return narrow
+
+    def strata(self) -> NDArray[Any]:
+        """What subsets keep in proportion. A language model's windows are not the split's rows, and have none."""
+        return self.split.strata() if len(self.split) == len(self) else np.zeros(len(self))
 
     def _in_batches_of(self, size: int) -> Iterator[list[Indices]]:
         return ([self.rows[start : start + size]] for start in range(0, len(self.rows), size))

@@ -31,6 +31,8 @@ class Task(ABC):
     """That of `error`."""
     merit: str | None = None
     """The metric by which `train.keep: best` chooses; higher is better. None leaves it to the loss."""
+    scored_alone = False
+    """Whether a row's scores would depend on the others in its batch, so that each must go through alone."""
 
     @abstractmethod
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples: ...

@@ -17,6 +17,7 @@ from lamina.tasks.examples import to_device
 DRAWS = 8
 ROTATION = 15
 """The most, in degrees."""
+LEAST_AREA = 0.2
 RAND_OPERATIONS, RAND_MAGNITUDE = 2, 9 / 30
 
 
@@ -47,6 +48,42 @@ def flip(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
 def rotate(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
     """Turn each image about its centre, by up to `ROTATION` either way."""
     return _warp(pixels, [_turn(ROTATION * (2 * draw - 1)) for draw in chance[:, 0].tolist()])
+
+
+def zoom(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
+    """Enlarge a part of each image to fill it: at least `LEAST_AREA` of it, with its sides' ratio off by up to 4/3."""
+    area = LEAST_AREA + (1 - LEAST_AREA) * chance[:, 0]
+    stretch = (4 / 3) ** (2 * chance[:, 1] - 1)
+    sides = torch.stack([area * stretch, area / stretch], dim=1).sqrt().clamp(max=1)
+    centres = (1 - sides) * (2 * chance[:, 2:4] - 1)
+    theta = to_device(torch.cat([torch.diag_embed(sides), centres[..., None]], dim=2), pixels.device)
+    grid = affine_grid(theta, list(pixels.shape), align_corners=False)
+    return grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+
+
+def colour(pixels: Tensor, chance: Tensor, span: Range) -> Tensor:
+    """SimCLR's distortion at half strength (Chen et al. 2020): four images in five are jittered, one in five greyed.
+
+    Brightness, contrast and saturation change by up to 40%, and the hue by a turn about grey of up to a tenth.
+    """
+    draws = to_device(chance, pixels.device)[:, :, None, None, None].unbind(dim=1)
+    brightness, contrast, saturation, hue = ((2 * draw - 1) * (draws[4] < 0.8) for draw in draws[:4])
+    extent = span.white - span.black
+    images = ((pixels - span.black) / extent * (1 + 0.4 * brightness)).clamp(0, 1)
+    images = torch.lerp(images, _grey(images).mean(dim=(2, 3), keepdim=True), -0.4 * contrast).clamp(0, 1)
+    if pixels.shape[1] == 3:
+        images = torch.lerp(images, _grey(images), -0.4 * saturation).clamp(0, 1)
+        level, angle = images.mean(dim=1, keepdim=True), 0.2 * math.pi * hue
+        across = (images.roll(1, dims=1) - images.roll(-1, dims=1)) / math.sqrt(3)
+        images = (level + (images - level) * angle.cos() + across * angle.sin()).clamp(0, 1)
+        images = torch.where(draws[5] < 0.2, _grey(images), images)
+    return span.black + extent * images
+
+
+def _grey(images: Tensor) -> Tensor:
+    if images.shape[1] != 3:
+        return images.mean(dim=1, keepdim=True)
+    return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
 
 
 def randaugment(pixels: Tensor, chance: Tensor, span: Range) -> Tensor:

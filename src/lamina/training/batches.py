@@ -7,12 +7,13 @@ import functools
 import math
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lamina.data.source import Indices
 from lamina.registry import AUGMENTATIONS
@@ -22,8 +23,10 @@ from lamina.tasks.examples import to_device
 from lamina.tasks.rows import ImageExamples
 from lamina.tasks.softening import Softening
 from lamina.tasks.task import Batch, Examples, Task
+from lamina.training import simclr
 from lamina.training.augment import DRAWS, Range
 from lamina.training.resident import ResidentImages, fits_on_device
+from lamina.training.rows import whole
 from lamina.training.team import ALONE, Team
 
 _ORDER, _AUGMENT, _NOISE, _MIXUP, _LAYERS = range(5)
@@ -66,7 +69,7 @@ class Feed:
         """This process's passes at each step."""
         resident = device.type == "cuda" and fits_on_device(self.examples)
         examples = ResidentImages(self.examples, device) if resident else self.examples
-        span = _range_of(cast(ImageExamples, self.examples), device) if self.settings.augment else None
+        span = _range_of(cast(ImageExamples, whole(self.examples)), device) if self._views else None
 
         def read(step: int) -> list[tuple[Batch, Indices, int]]:
             rows, parts = self.rows(step), []
@@ -100,13 +103,29 @@ class Feed:
         parts = team.size * min(self.settings.accumulate, math.ceil((groups[-1] + 1) / team.size))
         return [np.flatnonzero(groups % parts == part) for part in range(team.rank, parts, team.size)]
 
+    @property
+    def _views(self) -> list[Sequence[str]]:
+        """The augmentations of each view of a row."""
+        if self.settings.objective == "simclr":
+            return [simclr.AUGMENT] * 2
+        return [self.settings.augment] if self.settings.augment else []
+
+    def _augmented(
+        self, pixels: Tensor, step: int, places: Indices, span: Range | None, view: int, names: Sequence[str]
+    ) -> Tensor:
+        for name in names:
+            stream = np.random.default_rng([self.seed, _AUGMENT, step, zlib.crc32(name.encode())])
+            draws = stream.random((view + 1, self.settings.batch_size, DRAWS), dtype=np.float32)[view, places]
+            pixels = AUGMENTATIONS.load(name)(pixels, torch.from_numpy(draws), span)
+        return pixels
+
     def _for_training(self, batch: Batch, step: int, places: Indices, span: Range | None) -> Batch:
         settings, inputs, labels = self.settings, dict(batch.inputs), batch.labels
         softening, chance = Softening(settings.label_smoothing), None
-        for name in settings.augment:
-            stream = np.random.default_rng([self.seed, _AUGMENT, step, zlib.crc32(name.encode())])
-            draws = torch.from_numpy(stream.random((settings.batch_size, DRAWS), dtype=np.float32)[places])
-            inputs["pixels"] = AUGMENTATIONS.load(name)(inputs["pixels"], draws, span)
+        if views := [self._augmented(inputs["pixels"], step, places, span, *view) for view in enumerate(self._views)]:
+            inputs["pixels"] = torch.cat(views)
+        if settings.objective == "simclr":
+            return replace(batch, inputs=inputs)
         if settings.mixup:
             share = float(np.random.default_rng([self.seed, _MIXUP, step]).beta(settings.mixup, settings.mixup))
             partners = (torch.arange(len(places), device=labels.device) ^ 1).clamp(max=len(places) - 1)

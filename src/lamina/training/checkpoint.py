@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from lamina.errors import Notice
+from lamina.models.tuning import changing, load_changing
 from lamina.store.records import check_format
 
 FORMAT = 1
@@ -31,6 +32,8 @@ class Progress:
     """Of the steps since the last point on the curve."""
     best: dict[str, Tensor] = field(default_factory=dict)
     """The weights of the best validation so far, if those are to be kept."""
+    snapshots: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """The weights after each epoch of `train.snapshots` so far."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,11 @@ class Checkpoint:
     def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, progress: Progress) -> None:
         tensors = {f"model/{name}": tensor for name, tensor in changing(model).items()}
         tensors |= {f"best/{name}": tensor for name, tensor in progress.best.items()}
+        for epoch, weights in progress.snapshots.items():
+            tensors |= {f"snapshot/{epoch}/{name}": tensor for name, tensor in weights.items()}
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
-        numbers = {name: value for name, value in vars(progress).items() if name != "best"}
+        numbers = {name: value for name, value in vars(progress).items() if name not in ("best", "snapshots")}
         about = {"format": FORMAT, "made_from": self.made_from, "code": self.code, "progress": numbers}
         partial = self.path.with_suffix(".partial")
         try:
@@ -74,23 +79,16 @@ class Checkpoint:
         if about["code"] != self.code:
             warnings.warn("training was resumed after lamina's code had changed", Notice, stacklevel=1)
         load_changing(model, _under("model/", tensors))
-        states: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in _under("optimiser/", tensors).items():
-            index, name = key.split("/")
-            states.setdefault(int(index), {})[name] = tensor
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
-        return Progress(**about["progress"], best=_under("best/", tensors))
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": _numbered("optimiser/", tensors)})
+        return Progress(**about["progress"], best=_under("best/", tensors), snapshots=_numbered("snapshot/", tensors))
 
 
-def changing(model: nn.Module) -> dict[str, Tensor]:
-    """All of a model that training changes."""
-    return {name: p for name, p in model.named_parameters() if p.requires_grad} | dict(model.named_buffers())
-
-
-@torch.no_grad()
-def load_changing(model: nn.Module, values: dict[str, Tensor]) -> None:
-    for name, tensor in changing(model).items():
-        tensor.copy_(values[name])
+def _numbered(prefix: str, tensors: dict[str, Tensor]) -> dict[int, dict[str, Tensor]]:
+    groups: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in _under(prefix, tensors).items():
+        number, name = key.split("/", 1)
+        groups.setdefault(int(number), {})[name] = tensor
+    return groups
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

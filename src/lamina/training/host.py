@@ -1,4 +1,4 @@
-"""Where and how a training runs: nothing in here changes what it computes."""
+"""Where and how a training runs. None of it is in ids; docs/training.md says what it can change in the weights."""
 
 import contextlib
 import signal

@@ -7,11 +7,14 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from lamina.errors import InputError
 from lamina.models.layered import LayeredModel
+from lamina.models.tuning import copy_changing, load_changing
 from lamina.study.schema.train import Train
 from lamina.tasks.task import Examples, Task
+from lamina.training import simclr
 from lamina.training.batches import Feed
-from lamina.training.checkpoint import Progress, changing, load_changing
+from lamina.training.checkpoint import Progress
 from lamina.training.host import Host, StoppedError, stop_requests
 from lamina.training.update import Update
 from lamina.training.validation import best_step, validate
@@ -41,6 +44,10 @@ class Trainer:
         self._model, self._task, self._validation, self._settings, self._host = model, task, validation, settings, host
         self._device = next(model.parameters()).device
         self._feed = Feed(examples, task, settings, seed, host.team)
+        if max(settings.snapshots, default=0) > (epochs := self._feed.steps // self._feed.epoch):
+            raise InputError(f"`train.snapshots` asks for more than the {epochs} whole epochs; raise `train.steps`")
+        if settings.objective == "simclr":
+            simclr.add_projector(model, examples, seed)
         self._update = Update(model, task, settings, self._feed.steps, host)
         self._progress = host.checkpoint.restore(model, self._update.optimiser) if host.checkpoint else Progress()
         self._recorder = host.recorder if host.team.leads else None
@@ -81,18 +88,25 @@ class Trainer:
         progress, feed, settings = self._progress, self._feed, self._settings
         if self._recorder:
             self._recorder.progress(progress.step, feed.steps)
-        validates = progress.step % (settings.validate_every or feed.epoch) == 0 or progress.step == feed.steps
+        epoch, within = divmod(progress.step, feed.epoch)
+        snapshot, self_supervised = not within and epoch in settings.snapshots, settings.objective == "simclr"
+        every = settings.validate_every or (feed.steps if self_supervised else feed.epoch)
+        validates = snapshot or progress.step % every == 0 or progress.step == feed.steps
         if not validates and progress.step % max(1, feed.steps // CURVE_POINTS):
             return
         self._collect()
         values = {"train/loss": fmean(progress.losses), "train/lr": self._update.optimiser.param_groups[0]["lr"]}
         progress.losses.clear()
+        if validates and self_supervised:
+            simclr.fit_head(self._model, feed.examples, settings.batch_size)
         if validates and self._validation is not None:
             rows = math.ceil(settings.batch_size / settings.accumulate / self._host.team.size)
             values |= validate(self._model, self._task, self._validation, rows, self._host.team)
         progress.curves.append((progress.step, values))
         if settings.keep == "best" and best_step(progress.curves, self._task) == progress.step:
-            progress.best = {name: value.detach().to("cpu", copy=True) for name, value in changing(self._model).items()}
+            progress.best = copy_changing(self._model)
+        if snapshot:
+            progress.snapshots[epoch] = copy_changing(self._model)
         if self._recorder:
             self._recorder.metrics(values, progress.step)
         self._since = time.perf_counter()

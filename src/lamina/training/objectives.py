@@ -13,7 +13,7 @@ from torch.nn.functional import cosine_similarity
 from lamina.models.layered import LayeredModel, State
 from lamina.tasks.task import Batch, Task
 
-OPTIONS = ("estimator", "distillation", "cosine_weight")
+OPTIONS = ("estimator", "distillation", "cosine_weight", "temperature")
 """The settings that an objective is given by name, if they have an effect on it."""
 
 

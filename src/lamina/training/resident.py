@@ -7,6 +7,7 @@ from lamina.data.source import Indices
 from lamina.tasks.examples import to_device
 from lamina.tasks.rows import ImageExamples
 from lamina.tasks.task import Batch, Examples, in_order
+from lamina.training.rows import whole
 
 MOST_BYTES = 2**31
 """CIFAR takes 0.6 GB."""
@@ -28,6 +29,6 @@ class ResidentImages:
 
 
 def fits_on_device(examples: Examples) -> bool:
-    if type(examples) is not ImageExamples:
+    if type(whole(examples)) is not ImageExamples:
         return False
     return len(examples) * sum(value.nbytes for value in examples.batch(np.arange(1)).inputs.values()) <= MOST_BYTES

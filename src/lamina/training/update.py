@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from lamina.models.layered import LayeredModel
+from lamina.errors import InputError
+from lamina.models.layered import LayeredModel, batch_norms
 from lamina.registry import OBJECTIVES
 from lamina.study.schema.train import Train
 from lamina.tasks.task import Batch, Task
@@ -40,7 +41,9 @@ class Update:
     def __init__(self, model: LayeredModel, task: Task, settings: Train, steps: int, host: Host) -> None:
         if settings.objective == "per-layer":
             model.separate_classifiers()
-        self._model, self._settings, self._steps = model, settings, steps
+        if settings.objective == "simclr" and host.team.size > 1:
+            raise InputError("`simclr` compares the rows of a batch, so it trains in one process; ask for one GPU")
+        self._model, self._settings, self._steps, self._team = model, settings, steps, host.team
         self._device = next(model.parameters()).device
         self._weights = layer_weights(settings, model.depth)
         self._loss = host.team.replicate(_Loss(model, task, settings))
@@ -56,7 +59,7 @@ class Update:
         losses = []
         for number, (batch, factor) in enumerate(passes, start=1):
             with self._sharing_gradients(number == len(passes)):
-                with self._precision():
+                with self._precision(), self._running_statistics_if_alone(batch):
                     loss = self._loss(batch, weights) * factor
                 loss.backward()
             losses.append(loss.detach())
@@ -70,6 +73,17 @@ class Update:
         if isinstance(self._loss, DistributedDataParallel) and not now:
             return self._loss.no_sync()
         return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _running_statistics_if_alone(self, batch: Batch) -> Iterator[None]:
+        """An epoch's last batch may be one row, which has no statistics where a map is down to one pixel."""
+        alone = len(batch.labels) == 1 < self._settings.batch_size // self._settings.accumulate
+        norms = [norm for norm in batch_norms(self._model) if norm.training] if alone and self._team.size == 1 else []
+        for norm in norms:
+            norm.eval()
+        yield
+        for norm in norms:
+            norm.train()
 
     def _precision(self) -> contextlib.AbstractContextManager[object]:
         device, precision = self._device, self._settings.precision

@@ -14,6 +14,7 @@ from lamina.training.team import Team
 
 def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: int, team: Team) -> dict[str, float]:
     """The team shares the rows out, with none repeated to even the shares."""
+    batch_size = 1 if task.scored_alone else batch_size
     device: torch.device = next(model.parameters()).device
     rows = np.array_split(np.arange(len(examples)), team.size)[team.rank]
     model.eval()

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
-from lamina.registry import OBJECTIVES
 from lamina.study.architectures import TRAITS, Family
 from lamina.study.configs import Config
 from lamina.study.load import Study
 from lamina.study.plan.models import PinnedModel
 from lamina.study.schema.data import CLASSIFICATION
+from lamina.study.schema.tuning import FULL
 from lamina.study.sources import Sources
 
 NEED_EQUAL_WIDTHS = ("cosine", "cosine_raw")
+_READ_INNER_LAYERS = ("aligned", "alternating", "cosine", "per-layer")
 
 _TRAINING_TASKS = {
     "estimator": ("language-modelling",),
     "distillation": (*CLASSIFICATION, "regression", "language-modelling"),
     "label_smoothing": (*CLASSIFICATION, "language-modelling"),
     "mixup": ("image-classification",),
+    "label_noise": CLASSIFICATION,
 }
 """The settings of `train` that only some tasks have a use for."""
 
@@ -70,15 +72,30 @@ def _of_training(config: Config) -> Iterator[_Problem]:
             yield ("train", key), f"applies to {', '.join(tasks)}, and '{config.dataset_name}' is {task}; remove it"
     if "accumulate" in given and task == "image-text":
         yield ("train", "accumulate"), "would change the contrastive loss, which compares a batch's rows; remove it"
+    if "accumulate" in given and task == "detection":
+        yield ("train", "accumulate"), "would change the loss, which is divided by a batch's boxes; remove it"
+    if given.get("objective") == "simclr" and task != "image-classification":
+        yield ("train", "objective"), f"'simclr' is for labelled images, and '{config.dataset_name}' is {task}"
+    if config.run.train and config.run.train.selects and task not in CLASSIFICATION:
+        yield ("train", "layers"), f"`best` needs classes, and '{config.dataset_name}' is {task}; give numbers"
 
 
 def _of_family(config: Config, family: Family) -> Iterator[_Problem]:
     name, train, pooling = config.model_name, config.run.train, config.run.cache.pooling
-    if train and train.objective != "standard" and train.objective in OBJECTIVES.entries and not family.shared_readout:
+    if train and train.objective in _READ_INNER_LAYERS and not family.shared_readout:
         problem = f"'{train.objective}' needs one readout for all layers, and the widths of '{name}' differ by layer"
         yield ("train", "objective"), f"{problem}; use `standard`, or leave these runs out with `grid.exclude`"
-    if train and train.objective == "per-layer" and "image-text" in family.tasks:
-        yield ("train", "objective"), f"'per-layer' copies a classifier, and '{name}' has none; use `aligned`"
+    if train and train.objective in ("per-layer", "simclr") and "image-text" in family.tasks:
+        yield ("train", "objective"), f"'{train.objective}' needs a classifier, and '{name}' has none; use `aligned`"
+    if train and train.adapters and not family.adapters:
+        able = ", ".join(key for key, other in TRAITS.items() if other.adapters)
+        yield ("train", "adapters"), f"'{name}' has no place for them; the families that have are {able}"
+    if train and train.layers[-1] != "last" and not family.shared_readout:
+        yield ("train", "layers"), f"the head of '{name}' fits only its last layer; end the list with `last`"
+    if train and (train.layers != FULL or train.frozen_layers is not None) and "image-text" in family.tasks:
+        yield ("train",), f"'{name}' has two towers, so it trains whole; remove `layers` and `frozen_layers`"
+    if train and train.selects and train.select.pooling not in family.poolings:
+        yield ("train", "select", "pooling"), f"does not apply to '{name}'; choose from: {', '.join(family.poolings)}"
     if train and train.augment and not family.takes_images:
         yield ("train", "augment"), f"changes images, and '{name}' reads text; remove it"
     if pooling not in family.poolings:

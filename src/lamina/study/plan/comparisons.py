@@ -6,6 +6,7 @@ from lamina.study.load import Study
 from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part
 from lamina.study.plan.runs import PlannedRun, plan_cache
+from lamina.study.plan.splits import same_rows
 from lamina.study.schema.analyses import MeasureOptions
 from lamina.study.step import Step, make_step
 
@@ -19,7 +20,7 @@ def plan_comparisons(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]
         for a, b in find_pairs(study, runs, experiment, where):
             if not experiment.top and order[a.id] > order[b.id]:
                 continue
-            splits = [name for name in a.caches if name in b.caches and a.splits[name] == b.splits[name]]
+            splits = [name for name in a.caches if name in b.caches and same_rows(a.splits[name], b.splits[name])]
             rows = [run.config.run.cache.model_dump(include={"max_rows", "skip_first"}) for run in (a, b)]
             if not splits or rows[0] != rows[1]:
                 problem = f"runs that differ on '{experiment.vary}' are not reported on the same rows"

@@ -61,13 +61,25 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
         if name not in splits:
             problem = f"the data set '{config.dataset_name}' has no {name} split; add the file, or cut one with `split`"
             raise config.document.error(config.place("cache", "splits"), problem)
+    if "validation" in reported and "test" not in reported:
+        _check_not_chosen_on(config, subject, splits["validation"])
     caches: dict[str, Step] = {name: plan_cache(config, subject, splits[name]) for name in reported}
     if config.shifted:
         splits["shifted"] = plan_shifted(config, config.shifted, sources)
         caches["shifted"] = plan_cache(config, subject, splits["shifted"])
-    scoring = [*config.dataset.metrics, *([{"positive": config.dataset.positive}] if config.dataset.positive else [])]
+    scoring: list[object] = [*config.dataset.metrics]
+    scoring += [{"positive": config.dataset.positive}] if config.dataset.positive else []
+    scoring += [{"selection": rows}] if (rows := config.run.selection.identity()) else []
     run_id = make_id(subject.words, [*sorted(step.key for step in (*splits.values(), *caches.values())), *scoring])
     return PlannedRun(run_id, config, config.levels(axes), (), splits, subject, caches)
+
+
+def _check_not_chosen_on(config: Config, subject: Subject, reported: Step) -> None:
+    for step in filter(None, (*subject.earlier, subject.training)):
+        if step.inputs.get("validation") == reported.key and step.settings["train"].get("keep") == "best":
+            problem = "`best` is chosen on the validation rows, and the run would be reported on the same rows"
+            cure = "report on test rows, from a file or as in `split: {test: 0.1}`, or use `keep: last`"
+            raise config.document.error(config.place("train", "keep"), f"{problem}; {cure}")
 
 
 def _merge(runs: list[PlannedRun], axes: list[Axis], notices: list[str]) -> PlannedRun:

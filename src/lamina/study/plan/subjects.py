@@ -8,6 +8,8 @@ from lamina.study.configs import Config
 from lamina.study.plan.applicability import check_applicable
 from lamina.study.plan.models import PinnedModel, pin_model
 from lamina.study.plan.splits import plan_splits
+from lamina.study.schema.model import Model
+from lamina.study.schema.train import Train
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
@@ -21,7 +23,7 @@ class Subject:
     model: PinnedModel
     training: Step | None = None
     earlier: tuple[Step, ...] = ()
-    """The steps of the runs whose weights its training starts from, each after its inputs."""
+    """What its training waits for, each after its inputs: the runs that it starts from, and the choice of `best`."""
 
     @property
     def has_trained_head(self) -> bool | None:
@@ -34,7 +36,7 @@ class Subject:
     def untrained(self, seed: int) -> "Subject":
         """The same architecture and preprocessing, with random weights."""
         model = {key: value for key, value in self.settings["model"].items() if key not in ("weights", "head")}
-        settings = self.settings | {"model": model, "seed": seed}
+        settings = {key: v for key, v in self.settings.items() if key != "snapshot"} | {"model": model, "seed": seed}
         if model.get("pretrained", True):
             settings["random"] = True
         return Subject(f"{self.model.words} random", settings, replace(self.model, has_trained_head=False))
@@ -57,9 +59,25 @@ def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -
         problem = "`best` is chosen on validation rows, and `split` holds none out; remove one of the two"
         raise config.document.error(config.place("train", "keep"), problem)
     earlier = _plan_source(replace(config.source, model=config.model), sources) if config.source else ()
-    inputs = rows | ({"start": earlier[-1]} if earlier else {})
+    start = {"start": earlier[-1]} if earlier else {}
+    choice = _plan_choice(train, model, settings, rows["train"], start.get("start")) if train.selects else ()
+    inputs = rows | start | ({"select": choice[-1]} if choice else {})
     training = make_step("train", words, settings | {"train": train.identity()}, inputs)
-    return Subject(words, settings, model, training, earlier)
+    if snapshot := config.run.snapshot:
+        words, settings = f"{words} epoch {snapshot}", settings | {"snapshot": snapshot}
+    return Subject(words, settings, model, training, (*earlier, *choice))
+
+
+def _plan_choice(
+    train: Train, model: PinnedModel, settings: dict[str, Any], rows: Step, start: Step | None
+) -> tuple[Step, ...]:
+    """The steps that find `best`. The seed is left out of them unless the weights before tuning depend on it."""
+    given = Model.model_validate(model.identity)
+    subject = settings | {"headless": True} | ({"seed": None} if start or given.published or given.weights else {})
+    options = {"pooling": train.select.pooling, "max_rows": min(train.select.rows, train.samples or train.select.rows)}
+    inputs = {"rows": rows} | ({"subject": start} if start else {})
+    cache = make_step("cache", f"{model.words} train", {"subject": subject, "cache": options}, inputs)
+    return rows, cache, make_step("select", model.words, {"score": train.select.score}, {"cache": cache})
 
 
 def _plan_source(config: Config, sources: Sources) -> tuple[Step, ...]:

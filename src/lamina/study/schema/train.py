@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from lamina.errors import suggest
 from lamina.registry import AUGMENTATIONS, OBJECTIVES, WEIGHTINGS
 from lamina.study.dotted import flatten, merged, nest
-from lamina.study.schema.base import Count, Positive, Settings, Several, Share, Unordered, named_in
+from lamina.study.schema.base import Count, Natural, Positive, Settings, Several, Share, Unordered, named_in
+from lamina.study.schema.tuning import FULL, Adapters, Layers, Select, needs_best
 
 _WEIGHTS = {"weighting", "steepness"}
 _SHIFTS = {"last_share", "ramp"}
@@ -18,6 +19,7 @@ _READ_BY = {
     "alternating": _ALIGNED,
     "per-layer": _ALIGNED,
     "cosine": {*_WEIGHTS, "cosine_weight"},
+    "simclr": {"temperature"},
 }
 """The settings that each objective reads. A plug-in gets the weights, and so reads all that shapes them."""
 _SOURCE_KEYS = ("dataset", "data", "seed", "train")
@@ -37,7 +39,7 @@ class Train(Settings):
     """How a run is trained. Give one of `epochs` and `steps`."""
 
     objective: Annotated[str, named_in(OBJECTIVES)] = "standard"
-    """`standard` fits the last layer and `aligned` all; the variants are `alternating`, `cosine` and `per-layer`."""
+    """`standard` fits the last layer and `aligned` all; also `alternating`, `cosine`, `per-layer` and `simclr`."""
     weighting: Annotated[str, named_in(WEIGHTINGS)] | _Weights = "linear"
     """The layers' weights: `linear`, `uniform`, `power`, `exponential`, or a list, which is scaled to sum to 1."""
     steepness: Positive = 2.0
@@ -52,6 +54,22 @@ class Train(Settings):
     """The share of an inner layer's target that is the last layer's prediction and not the label."""
     cosine_weight: Positive = 1.0
     """β, the factor on the regulariser of the `cosine` objective."""
+    temperature: Positive = 0.5
+    """τ, by which `simclr` divides the cosines between views."""
+    layers: Layers = FULL
+    """[bottom, top, head]: tune these blocks only, and drop those above the head. Or a name, such as `top-3`."""
+    select: Select = Select()
+    """How `best` in `layers` is found."""
+    adapters: Adapters | None = None
+    """Tune adapters, and not the blocks' own weights."""
+    samples: Count | None = None
+    """Train on this many rows: a stratified subset, which holds every smaller one."""
+    subset: Natural = 0
+    """Which of the disjoint subsets of `samples` rows, from 0."""
+    label_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of training rows whose label is replaced, once, by a class drawn at random."""
+    sample_seed: Annotated[Natural, Field(lt=2**32)] = 0
+    """Decides the rows of `samples` and the labels of `label_noise`, which do not depend on `seed`."""
     epochs: Count | None = None
     """Passes over the training rows; 10 if neither this nor `steps` is given."""
     steps: Count | None = None
@@ -79,15 +97,19 @@ class Train(Settings):
     label_smoothing: Share = 0.0
     """The share of each label that is spread evenly over all classes or words."""
     augment: Unordered[Annotated[str, named_in(AUGMENTATIONS)]] = []
-    """Random changes to training images: `crop`, `flip`, `randaugment` and `rotate`."""
+    """Random changes to training images: `colour`, `crop`, `flip`, `randaugment`, `rotate` and `zoom`."""
     mixup: Annotated[float, Field(ge=0)] = 0.0
     """α of mixup, which blends pairs of images and their labels in shares drawn from Beta(α, α); 0 for none."""
     validate_every: Count | None = None
     """Steps between validations, which otherwise end each epoch."""
     keep: Literal["last", "best"] = "last"
     """`best` keeps the weights of the validation at which the last layer did best."""
+    snapshots: Unordered[Count] = []
+    """Also store the weights after these epochs, for `run.snapshot`."""
     start_from: Annotated[dict[str, Any], Field(min_length=1)] | None = None
     """Start from the weights of the run that is this one but for these settings of `run`, such as `dataset`."""
+    frozen_layers: Natural | None = None
+    """Take only the embedding and this many blocks from `start_from`, and keep them frozen. The rest starts anew."""
 
     @field_validator("start_from")
     @classmethod
@@ -116,14 +138,42 @@ class Train(Settings):
             raise ValueError("`mixup` blends pairs of rows; raise `batch_size`")
         if self.objective == "per-layer" and self.estimator == "sampled":
             raise ValueError("`estimator: sampled` needs one classifier for all layers; use `exact` with `per-layer`")
+        if self.objective == "simclr" and (self.accumulate > 1 or self.batch_size == 1):
+            raise ValueError("`simclr` compares the rows of a batch; give it several, and remove `accumulate`")
+        if self.epochs and max(self.snapshots, default=0) > self.epochs:
+            raise ValueError(f"`snapshots` asks for epoch {max(self.snapshots)} of {self.epochs}; raise `epochs`")
+        if self.subset and not self.samples:
+            raise ValueError("`subset` numbers the subsets of `samples` rows; set `samples`")
         return self
 
+    @model_validator(mode="after")
+    def _tunes_in_one_way(self) -> Self:
+        if self.frozen_layers is not None and (self.layers != FULL or self.adapters):
+            raise ValueError("`frozen_layers` trains all that is above them; remove `layers` and `adapters`")
+        if self.selects and (self.label_noise or (self.samples and (self.subset or self.sample_seed))):
+            problem = "`best` is found with the true labels of the first subset, which this run does not train on"
+            raise ValueError(
+                f"{problem}; give `layers` in numbers, or remove `label_noise`, `subset` and `sample_seed`"
+            )
+        return self
+
+    @property
+    def selects(self) -> bool:
+        """Whether a `select` step must come first."""
+        return needs_best(self.layers)
+
     def unused(self) -> set[str]:
-        keys = {*_ALIGNED, "cosine_weight"} - _READ_BY.get(self.objective, {*_WEIGHTS, *_SHIFTS})
+        keys = {*_ALIGNED, "cosine_weight", "temperature"} - _READ_BY.get(self.objective, {*_WEIGHTS, *_SHIFTS})
         if self.weighting not in ("power", "exponential"):
             keys.add("steepness")
+        if self.objective == "simclr":
+            keys |= {"augment", "mixup", "label_smoothing"}
+        if not self.selects:
+            keys.add("select")
+        if not (self.samples or self.label_noise):
+            keys.add("sample_seed")
         return keys if self.schedule == "step" else keys | {"drops"}
 
     def identity(self) -> dict[str, Any]:
-        """`start_from` holds the study's labels, so it enters an id as the input that it leads to."""
-        return {key: value for key, value in super().identity().items() if key != "start_from"}
+        """`start_from` and `select` enter an id as the inputs that they lead to. The first holds the study's labels."""
+        return {key: value for key, value in super().identity().items() if key not in ("start_from", "select")}

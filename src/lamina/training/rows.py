@@ -1,0 +1,72 @@
+"""Which of a split's rows a run trains on, and with which labels.
+
+They come from NumPy's legacy generator, whose stream is the same in every release, since later steps draw them again.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lamina.data.cuts import stratified_order
+from lamina.data.source import Indices
+from lamina.errors import InputError
+from lamina.study.schema.train import Train
+from lamina.tasks.examples import Batch, Examples, SplitExamples
+
+_SUBSETS, _NOISE = range(2)
+
+
+def training_rows(labels: NDArray[Any] | None, total: int, settings: Train) -> Indices:
+    """In the split's order. `labels` are the strata of the examples, if there are any."""
+    if not settings.samples:
+        return np.arange(total)
+    start = settings.subset * settings.samples
+    if start + settings.samples > total:
+        asked = f"{settings.subset + 1} subsets of {settings.samples:,}" if start else f"{settings.samples:,}"
+        raise InputError(f"`train.samples` asks for {asked} rows, and there are {total:,} to train on; lower it")
+    # Unshuffled at 0, so that these are the rows of a cache with as many `max_rows`.
+    shuffled = _stream(settings, _SUBSETS).permutation(total) if settings.sample_seed else np.arange(total)
+    order = shuffled[stratified_order(np.zeros(total) if labels is None else labels[shuffled])]
+    return np.sort(order[start : start + settings.samples])
+
+
+def noisy_labels(labels: NDArray[Any], classes: int, settings: Train) -> NDArray[Any]:
+    """A drawn class may be the true one. A row that is redrawn at one level of noise is so at every higher one."""
+    stream = _stream(settings, _NOISE)
+    rank, drawn = stream.permutation(len(labels)), stream.randint(classes, size=len(labels))
+    return np.where(rank < round(settings.label_noise * len(labels)), drawn, labels)
+
+
+def _stream(settings: Train, purpose: int) -> np.random.RandomState:
+    return np.random.RandomState([settings.sample_seed, purpose])
+
+
+class _Chosen:
+    def __init__(self, examples: Examples, rows: Indices, labels: NDArray[Any] | None) -> None:
+        self.examples, self._rows, self._labels = examples, rows, labels
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def batch(self, rows: Indices) -> Batch:
+        batch = self.examples.batch(self._rows[rows])
+        if self._labels is None:
+            return batch
+        return replace(batch, labels=torch.tensor(self._labels[self._rows[rows]], dtype=torch.long))
+
+
+def chosen(examples: SplitExamples, settings: Train) -> Examples:
+    """As `samples` and `label_noise` ask."""
+    if not (settings.samples or settings.label_noise):
+        return examples
+    split = examples.split
+    noisy = noisy_labels(split.column("label"), len(split.summary.classes), settings) if settings.label_noise else None
+    return _Chosen(examples, training_rows(examples.strata(), len(examples), settings), noisy)
+
+
+def whole(examples: Examples) -> Examples:
+    """Those that they were chosen from."""
+    return examples.examples if isinstance(examples, _Chosen) else examples

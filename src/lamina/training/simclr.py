@@ -1,0 +1,86 @@
+"""SimCLR (Chen et al. 2020): features that are learnt without labels, and a linear head that is fitted afterwards."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from lamina.errors import InputError
+from lamina.models.layered import LayeredModel
+from lamina.tasks.task import Batch, Examples, Task, in_order
+
+AUGMENT = ("zoom", "flip", "colour")
+PROJECTION = 128
+HEAD_ROWS, HEAD_DECAY, HEAD_ITERATIONS = 100_000, 1e-4, 200
+
+
+def simclr(
+    model: LayeredModel, task: Task, batch: Batch, weights: Sequence[float], *, temperature: float = 0.5
+) -> Tensor:
+    """The batch holds each row's first view, and then each row's second."""
+    features = model.feature(model.advance(model.embed(batch.inputs)))
+    return contrastive_loss(model.scaffolding["projector"](features), temperature)
+
+
+def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
+    """NT-Xent, on `[2 × rows, width]`: each view must find its partner among all the others."""
+    with torch.autocast(views.device.type, enabled=False):
+        unit = normalize(views.float(), dim=1)
+        logits = (unit @ unit.T / temperature).fill_diagonal_(-torch.inf)
+        return cross_entropy(logits, torch.arange(len(views), device=views.device).roll(len(views) // 2))
+
+
+@torch.no_grad()
+def add_projector(model: LayeredModel, examples: Examples, seed: int) -> None:
+    if not model.classifiers:
+        raise InputError("`simclr` fits the model's `classifiers`, and it names none; use another objective")
+    device = next(model.parameters()).device
+    model.eval()
+    width = model.feature(model.advance(model.embed(examples.batch(np.arange(1)).to(device).inputs))).shape[-1]
+    hidden = max(width, PROJECTION)
+    torch.manual_seed(seed)
+    layers = nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, PROJECTION)
+    model.scaffolding["projector"] = nn.Sequential(*layers).to(device)
+
+
+def fit_head(model: LayeredModel, examples: Examples, batch_size: int) -> None:
+    """Each classifier, by logistic regression on what reaches it from the training rows as they are."""
+    device = next(model.parameters()).device
+    reaching: dict[nn.Linear, list[Tensor]] = {model.network.get_submodule(name): [] for name in model.classifiers}
+    rows, labels = np.linspace(0, len(examples) - 1, min(len(examples), HEAD_ROWS)).round().astype(np.int64), []
+    model.eval()
+    with torch.no_grad(), contextlib.ExitStack() as hooks:
+        for linear in reaching:
+            hooks.enter_context(linear.register_forward_pre_hook(lambda to, x: reaching[to].append(x[0].clone())))
+        for batch in in_order(examples, batch_size, rows):
+            model(batch.to(device).inputs)
+            labels.append(batch.labels)
+    model.train()
+    for linear, features in reaching.items():
+        _regress(linear, torch.cat(features), torch.cat(labels).to(device))
+
+
+def _regress(linear: nn.Linear, features: Tensor, labels: Tensor) -> None:
+    """On standardised features, which suit L-BFGS. The weights then take the standardisation in."""
+    biased = linear.bias is not None
+    mean, spread = features.mean(dim=0) * biased, features.std(dim=0, correction=0)
+    spread = spread.clamp(min=1e-3 * float(spread.max()) or 1.0)
+    scaled = (features - mean) / spread
+    weight = torch.zeros_like(linear.weight, requires_grad=True)
+    bias = weight.new_zeros(len(weight), requires_grad=True)
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=HEAD_ITERATIONS, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = cross_entropy(scaled @ weight.T + bias * biased, labels) + HEAD_DECAY / 2 * weight.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    with torch.no_grad():
+        linear.weight.copy_(weight / spread)
+        if biased:
+            linear.bias.copy_(bias - linear.weight @ mean)
