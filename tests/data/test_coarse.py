@@ -52,6 +52,14 @@ def test_every_class_must_be_named_once(bench, data, changes, message):
         bench.prepare(**data, coarse=COARSE | changes)
 
 
+def test_a_class_may_be_listed_as_the_file_spells_it(bench):
+    name = bench.file("b.csv", "text,label\none,cafe\u0301\ntwo,pub\nthree,big\xa0shop\n")
+    coarse = {"drink": ["cafe\u0301", "pub"], "buy": ["big\xa0shop"]}
+    assert labels_of(bench.read(name, task="text-classification", coarse=coarse)) == ["drink", "drink", "buy"]
+    with pytest.raises(InputError, match="under two labels, in two spellings"):
+        bench.read(name, task="text-classification", coarse=coarse | {"eat": ["caf\xe9"]})
+
+
 def test_a_task_without_classes_is_refused(bench, data):
     with pytest.raises(InputError, match="`coarse` does not apply to regression"):
         bench.plan(**data | {"task": "regression"}, coarse=COARSE)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import polars as pl
 import pytest
+import timm
 import torch
 import transformers
 
@@ -126,6 +127,16 @@ def test_the_default_depth_is_chosen_on_the_validation_rows(lab, zoo, texts, tmp
     assert set(save(lab, study, tmp_path / "out").infer(texts).layers) == {1 + predicted.index(predicted[-1])} != {1}
 
 
+def test_a_run_with_its_head_on_an_inner_block_is_exported_without_the_blocks_above(lab, tmp_path):
+    run = {"train": {"layers": [2, 2, 2]}, "data": {"split": {"validation": 30}}}
+    lab.run(study := lab.write({"run": run}))
+    save(lab, study, tmp_path / "out", risk=0.2)
+    plain = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
+    logits = plain(torch.from_numpy(PIXELS[:, None] / 127.5 - 1).float())
+    expected = lab.table(study, "layers").filter(metric="loss", layer=2)["value"].item()
+    assert torch.nn.functional.cross_entropy(logits, torch.from_numpy(LABELS)).item() == pytest.approx(expected, 1e-4)
+
+
 def test_timing_keeps_to_the_cache_s_rows(done):
     lab, study = done
     options = {"sets": ["run.cache.max_rows=20", "analyses.exits={rules: patience}"], "only": PER_LAYER}
@@ -144,6 +155,7 @@ def test_timing_keeps_to_the_cache_s_rows(done):
         ({"risk": 5}, "between 0 and 1"),
         ({"risk": 0.01}, "too few calibration rows"),
         ({"overrides": ["datasets.bars.split.validation=0"]}, "give --depth, or rows to choose it on"),
+        ({"overrides": ["run.train.adapters={width: 4}"]}, "it has adapters"),
         ({"rule": "margin"}, "only with --risk"),
         ({"depth": 1, "overrides": ["run.train.lr=0.02"]}, "missing or stale"),
         ({"depth": 1, "overrides": ["run.cache.norm=false"]}, "final norm"),

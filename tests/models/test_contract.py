@@ -131,7 +131,7 @@ def test_what_planning_knows_of_the_family_is_true(case):
     states = list(model.states(model.embed(inputs_of(network))))
     assert traits.shared_readout == model.shared_readout == (len({s.hidden.shape for s in states}) == 1)
     assert len({model.readout(states[layer - 1]).shape for layer in model.readout_layers}) == 1
-    sites = [block.get_submodule(name) for block in model.blocks for name in getattr(model, "adapter_sites", ())]
+    sites = [block.get_submodule(name) for block in model.blocks for name in model.adapter_sites]
     assert len(sites) == 2 * model.depth * traits.adapters
     with model.without_final_norm():
         raw = model.readout(states[-1])

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from lamina.data.cells import one_spelling
 from lamina.data.source import Indices
 from lamina.errors import InputError, suggest
 
@@ -17,13 +18,16 @@ def in_order(names: Iterable[str]) -> list[str]:
 def coarsen(classes: Sequence[str], coarse: Mapping[str, Sequence[str]]) -> tuple[list[str], Indices]:
     """The coarse classes, and for each of `classes` the place of its own among them."""
     names = in_order(coarse)
-    homes = {member: place for place, name in enumerate(names) for member in coarse[name]}
-    for member, place in homes.items():
-        if member not in classes:
-            raise InputError(
-                f"`coarse` lists '{member}' under '{names[place]}', and the data has no such class; "
-                f"{suggest(member, classes)}"
-            )
+    # Labels were tidied as they were read, and the study's own spelling of them was not.
+    known = {one_spelling(name): name for name in classes} | {name: name for name in classes}
+    homes: dict[str, int] = {}
+    for place, label in enumerate(names):
+        for member in coarse[label]:
+            if (name := known.get(member, known.get(one_spelling(member)))) is None:
+                problem = f"`coarse` lists '{member}' under '{label}', and the data has no such class"
+                raise InputError(f"{problem}; {suggest(member, classes)}")
+            if homes.setdefault(name, place) != place:
+                raise InputError(f"`coarse` lists the class '{name}' under two labels, in two spellings; keep one")
     if left_out := [name for name in classes if name not in homes]:
         raise InputError(
             f"`coarse` leaves out {len(left_out)} of the data's {len(classes)} classes ({a_few(left_out)}); "

@@ -24,7 +24,6 @@ def run(job: Job) -> None:
     options, split = Timing.model_validate(job.settings["options"]), PreparedSplit(job.input("rows"))
     network, device = load_subject(job, "subject", job.settings["subject"], split), device_of(job)
     model = network.model
-    write_rows(job.out, "runs", [{"parameters": sum(parameter.numel() for parameter in model.parameters())}])
     sweep: Any = read_rows(job.input("exits"), "exits")
     if not (policies := _worth_timing(sweep.to_pylist())):
         return

@@ -38,6 +38,8 @@ def _why_not(run: PlannedRun) -> str | None:
         return f"'{config.dataset_name}' is {config.dataset.task}, and export is for {', '.join(_TASKS)}"
     if PLUGIN.fullmatch(config.model.family or ""):
         return "its family is a plug-in, and an export holds no code; take model.safetensors from its `train` step"
+    if config.run.train and config.run.train.adapters:
+        return "it has adapters, for which its library's checkpoint has no place; export a run that tunes the blocks"
     if any("norm" in cache.settings["cache"] for cache in run.caches.values()):
         return "its figures leave out the final norm, which a checkpoint always applies; remove `cache.norm: false`"
     return why_no_readout(run)

@@ -42,8 +42,8 @@ def _use_of(rows: Portion, config: Config | None, portions: Portions, split: str
         if _meets(rows, portions(training)["train"]):
             return f"learns from the training rows of '{training.dataset_name}'"
     # Choosing is what validation rows are for.
-    if split != "validation" and (training := chose_weights(rows, config, portions)):
-        return f"keeps the weights that do best on the validation rows of '{training.dataset_name}'"
+    if split != "validation" and (chooser := chose_weights(rows, config, portions)):
+        return f"keeps the weights that do best on the validation rows of '{chooser.dataset_name}'"
     return None
 
 
