@@ -16,6 +16,8 @@ def test_inspect_prints_a_row_for_each_layer_and_leaves_a_study_that_is_done(lab
     accuracy = lab.table(study, "layers").filter(metric="accuracy")
     assert accuracy.height == 3
     assert all([str(layer), f"{value:.3f}"] in printed for layer, value in accuracy.select("layer", "value").rows())
+    best = lab.table(study, "layers").filter(metric="variability").sort("value")["layer"][0]
+    assert f"`train.layers: [1, {best}, last]`" in done.stdout
     assert (study.parent / "report.html").exists()
     assert lab.freeze(study).todo == []
 

@@ -198,7 +198,7 @@ def test_rows_are_too_few_at_200_and_wherever_noise_moves_the_class_means():
     with pytest.warns(MeasureWarning, match=r"500 in the smallest class, are too few .* about (4\d|5\d)% of"):
         lamina.variability(features, labels)
     with warnings.catch_warnings(action="error"):
-        lamina.variability(features + 0.4 * labels[:, None], labels)
+        lamina.variability(features + 0.8 * labels[:, None], labels)
 
 
 @pytest.mark.parametrize("score", ["variability", "cca", "nc1", "nc2", "nc3", "nc4"])

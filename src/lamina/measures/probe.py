@@ -1,9 +1,10 @@
 """A linear probe on each layer: ridge regression on standardised features, scored on rows that it never saw.
 
-Classes are fitted as one-hot targets. The penalty is chosen by leave-one-out error among the rows of the fit.
+Classes are fitted as one-hot targets. The penalty is chosen by leave-one-out error among the rows of the fit. This is
+scikit-learn's `RidgeCV`, which holds all rows at once and takes several times as long.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from lamina.measures.summary import Array
 FOLDS = 5
 _PENALTIES = 10.0 ** np.arange(-4, 1.5, 0.5)
 """For each row, against features of unit variance."""
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 2048
 
 
 def probe(fit: Source, fit_labels: Array, test: Source, test_labels: Array) -> Array:
@@ -23,9 +24,8 @@ def probe(fit: Source, fit_labels: Array, test: Source, test_labels: Array) -> A
         return np.full(len(test.layers), np.nan)
     scores = []
     for layer in test.layers:
-        predict = _fitted(fit.read(layer, slice(None)), fit_labels)
-        predictions = [predict(test.read(layer, rows)) for rows in spans(test.samples, _CHUNK_ROWS)]
-        scores.append(_score(np.concatenate(predictions), test_labels))
+        predict = _fitted(fit, layer, np.arange(fit.samples), fit_labels)
+        scores.append(_score(predict(test, np.arange(test.samples)), test_labels))
     return np.array(scores)
 
 
@@ -36,9 +36,10 @@ def cross_validated_probe(source: Source, labels: Array, folds: Array) -> Array:
         return np.full(len(source.layers), np.nan)
     scores = []
     for layer in source.layers:
-        features, predictions = source.read(layer, slice(None)), np.empty_like(labels)
+        predictions = np.empty_like(labels)
         for held in held_out:
-            predictions[held] = _fitted(features[~held], labels[~held])(features[held])
+            predict = _fitted(source, layer, np.flatnonzero(~held), labels[~held])
+            predictions[held] = predict(source, np.flatnonzero(held))
         scores.append(_score(predictions, labels))
     return np.array(scores)
 
@@ -48,18 +49,59 @@ def pearson(x: Array, y: Array) -> float:
     return float(np.corrcoef(x, y)[0, 1]) if np.ptp(x) and np.ptp(y) else np.nan
 
 
-def _fitted(features: Array, labels: Array) -> Callable[[Array], Array]:
-    from sklearn.linear_model import RidgeCV
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+def _fitted(source: Source, layer: int, rows: Array, labels: Array) -> Callable[[Source, Array], Array]:
+    """A function that predicts the labels of some rows of a source. `labels` are those of `rows`."""
+    classes, counts = (None, None) if labels.dtype.kind == "f" else np.unique(labels, return_counts=True)
+    intercept = np.array([labels.mean(dtype=np.float64)]) if counts is None else counts / len(rows)
+    mean, scale = _standardisation(source, layer, rows)
 
-    ridge = make_pipeline(StandardScaler(), RidgeCV(len(labels) * _PENALTIES))
-    if labels.dtype.kind == "f":
-        ridge.fit(features.astype(np.float64), labels)
-        return lambda rows: np.asarray(ridge.predict(rows.astype(np.float64)))
-    classes = np.unique(labels)
-    ridge.fit(features.astype(np.float64), (labels[:, None] == classes).astype(np.float64))
-    return lambda rows: np.asarray(classes[ridge.predict(rows.astype(np.float64)).argmax(axis=1)])
+    def pieces() -> Iterator[tuple[Array, Array]]:
+        for span in spans(len(rows), _CHUNK_ROWS):
+            targets = labels[span, None] if classes is None else labels[span, None] == classes
+            yield (source.read(layer, rows[span]) - mean) / scale, targets - intercept
+
+    weights = _ridge(pieces, len(rows), len(mean))
+
+    def predict(other: Source, wanted: Array) -> Array:
+        parts = (other.read(layer, wanted[span]) for span in spans(len(wanted), _CHUNK_ROWS))
+        outputs = ((features - mean) / scale @ weights + intercept for features in parts)
+        return np.concatenate([part[:, 0] if classes is None else classes[part.argmax(axis=1)] for part in outputs])
+
+    return predict
+
+
+def _standardisation(source: Source, layer: int, rows: Array) -> tuple[Array, Array]:
+    """Each column's mean and deviation. Sums are about the first row, so a constant column has exactly none."""
+    origin = source.read(layer, rows[:1])[0].astype(np.float64)
+    moments = np.zeros((2, len(origin)))
+    for span in spans(len(rows), _CHUNK_ROWS):
+        features = source.read(layer, rows[span]) - origin
+        moments += [features.sum(axis=0), np.einsum("ij,ij->j", features, features)]
+    mean, square = moments / len(rows)
+    return origin + mean, np.sqrt(np.where(square > mean**2, square - mean**2, 1))
+
+
+def _ridge(pieces: Callable[[], Iterator[tuple[Array, Array]]], rows: int, width: int) -> Array:
+    """`[width, targets]`, from two passes over centred features X and targets Y. All penalties share XᵀX = V Λ Vᵀ."""
+    if rows < width:
+        x, y = map(np.concatenate, zip(*pieces(), strict=True))
+        _, singular, across = np.linalg.svd(x, full_matrices=False)
+        values, axes, xy = singular**2, across.T, x.T @ y
+    else:
+        xx, xy = np.zeros((width, width)), np.zeros((width, 1))
+        for x, y in pieces():
+            xx += x.T @ x
+            xy = xy + x.T @ y
+        values, axes = np.linalg.eigh(xx)
+    shrinkages, projected = 1 / (values[:, None] + rows * _PENALTIES), axes.T @ xy
+    errors = np.zeros(len(_PENALTIES))
+    for x, y in pieces():
+        z = x @ axes
+        # A row's error when it is left out is its residual over 1 - its leverage, of which the intercept has 1 / n.
+        kept = 1 - 1 / rows - np.square(z) @ shrinkages
+        for place, shrinkage in enumerate(shrinkages.T):
+            errors[place] += np.square((y - z @ (shrinkage[:, None] * projected)) / kept[:, [place]]).sum()
+    return np.asarray(axes @ (shrinkages[:, [errors.argmin()]] * projected))
 
 
 def _can_be_fitted(labels: Array) -> bool:

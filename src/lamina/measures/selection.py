@@ -15,7 +15,7 @@ from lamina.measures.sources import Source
 from lamina.measures.summary import Array
 from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER, SELECTION_SCORES
 
-FEW_ROWS, NOISY_MEANS = 200, 1 / 3
+FEW_ROWS, NOISY_MEANS = 200, 0.1
 """Scores are flagged at this many rows or fewer, and where more than this share of tr(Σb) is sampling noise."""
 
 Linear = tuple[Any, Any]
