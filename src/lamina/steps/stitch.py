@@ -1,43 +1,78 @@
-"""One bottom stitched to one top, at every layer."""
+"""One bottom stitched to one top, at every cut."""
 
-from collections.abc import Iterator
-from itertools import chain
+import math
+import warnings
+from dataclasses import asdict
+
+import numpy as np
 
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
+from lamina.models.network import Network
 from lamina.registry import STITCH_FITS, TASKS
 from lamina.steps.job import Job
 from lamina.steps.subject import device_of, load_subject
-from lamina.stitching.pair import OTHER_TOKENS, Pair, PairedBatch, stitched_errors
+from lamina.stitching.alignment import WHOLE, views_of
+from lamina.stitching.evaluation import evaluate
+from lamina.stitching.fitting import Fitting
+from lamina.stitching.pair import Pair, all_cuts, matched_cuts
+from lamina.stitching.rows import PairedRows
 from lamina.store.rows import write_rows
 from lamina.study.schema.stitching import StitchOptions
-from lamina.tasks.ahead import ahead
-from lamina.tasks.examples import GPU_BATCH_SCALE
+from lamina.study.schema.train import Train
 
 
 def run(job: Job) -> None:
-    fit, options = job.settings["fit"], StitchOptions.model_validate(job.settings["options"])
+    fit, kernel = job.settings["fit"], job.settings.get("kernel", 1)
+    options = StitchOptions.model_validate(job.settings["options"])
     training, held_out = PreparedSplit(job.input("fit_rows")), PreparedSplit(job.input("test_rows"))
     task, device = TASKS.load(training.summary.task), device_of(job)
-    bottom, top = (load_subject(job, role, job.settings[role], training) for role in ("bottom", "top"))
+    bottom = load_subject(job, "bottom", job.settings["bottom"], _bottom_rows(job, training, held_out))
+    top = load_subject(job, "top", job.settings["top"], training)
     if not top.has_trained_head:
         raise InputError("the top of a stitched pair needs a trained head; choose trained runs with `top`")
+    pair = _pair(bottom, top, options, training)
+    rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
+    if "top_rows" in job.settings:
+        from lamina.training.rows import training_rows
 
-    def paired(split: PreparedSplit, max_rows: int | None = None) -> Iterator[PairedBatch]:
-        below, above = (task.examples(split, network) for network in (bottom, top))
-        if below.name != above.name:
-            raise InputError(OTHER_TOKENS)
-        groups = above.subset(max_rows).groups(GPU_BATCH_SCALE if job.gpus else 1)
-        batches = ahead(lambda rows: (below.batch(rows), above.batch(rows)), chain.from_iterable(groups), job.threads)
-        return ((one.to(device), other.to(device)) for one, other in batches)
+        rows = rows.among(training_rows(rows.labels, len(rows), Train.model_validate(job.settings["top_rows"])))
+    rows = rows.at_most(options.max_rows)
+    fitted = STITCH_FITS.load(fit)(Fitting(pair, rows, options, kernel, job.journal.progress))
 
-    pair = Pair(bottom.model, top.model)
-    stitchers = STITCH_FITS.load(fit)(pair, paired(training, options.max_rows))
-    errors, top_error = stitched_errors(pair, stitchers, task, paired(held_out))
-    table = []
-    for layer, error in zip(stitchers, errors, strict=True):
-        values = {"error": error, "top_error": top_error, "penalty": error - top_error}
-        job.journal.metrics({f"stitch/{name}": value for name, value in values.items()}, step=layer)
-        cut = {"fit": fit, "split": held_out.summary.split, "layer_bottom": layer, "layer_top": layer}
-        table.append({**cut, **values, "unit": task.unit})
+    matched, table = matched_cuts(bottom.model.depth, top.model.depth, options.layers), []
+    shared = {"fit": fit, "split": held_out.summary.split, "unit": task.unit}
+    shared |= {"fit_rows": len(rows), "fit_steps": fitted.steps}
+    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order()).items():
+        if math.isnan(outcome.cka):
+            layers = f"the bottom's layer {cut.bottom} or the top's layer {cut.top}"
+            warnings.warn(f"{layers} is constant, so the CKA beside their stitching penalty is undefined", Notice, 1)
+        if cut in matched:
+            job.journal.metrics({f"stitch/{name}": value for name, value in asdict(outcome).items()}, step=cut.top)
+        place = {"layer_bottom": cut.bottom, "layer_top": cut.top, "matched": cut in matched}
+        table.append(shared | place | asdict(outcome) | {"kernel": kernel if pair.layouts(cut)[1].is_map else None})
     write_rows(job.out, "stitching", table)
+
+
+def _pair(bottom: Network, top: Network, options: StitchOptions, split: PreparedSplit) -> Pair:
+    views = WHOLE, WHOLE
+    if bottom.preprocess and top.preprocess and bottom.preprocess != top.preprocess:
+        views = views_of(bottom.preprocess, top.preprocess, split.summary.image_size)
+    cuts = (all_cuts if options.cuts == "all" else matched_cuts)(bottom.model.depth, top.model.depth, options.layers)
+    return Pair(bottom.model, top.model, cuts, views)
+
+
+def _bottom_rows(job: Job, training: PreparedSplit, held_out: PreparedSplit) -> PreparedSplit:
+    """The split that gives the bottom its shape. Other labels can cut one file in another way, and so leak rows."""
+    if "bottom_rows" not in job.step.inputs:
+        return training
+    own = PreparedSplit(job.input("bottom_rows"))
+    if "bottom" not in job.step.inputs:
+        return own
+    rows = f"of the top's {len(held_out)} {held_out.summary.split} rows"
+    sources = [job.frozen.plan.steps[job.step.inputs[role]].settings["source"] for role in ("bottom_rows", "test_rows")]
+    if sources[0] == sources[1] and (seen := np.isin(held_out.column("sample_id"), own.column("sample_id")).sum()):
+        raise InputError(f"{seen} {rows} are in the bottom's training split; give the data a test file of its own")
+    if (seen := held_out.rows_also_in(own)) > held_out.rows_also_in(training):
+        warnings.warn(f"{seen} {rows} are also in the bottom's training split, so penalties may be too low", Notice, 1)
+    return own

@@ -1,17 +1,16 @@
 """Two frozen networks run side by side on the same rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor
 
 from lamina.errors import InputError
-from lamina.models.layered import LayeredModel, State
-from lamina.tasks.scoring import Tally
-from lamina.tasks.task import Batch, Task
+from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.stitching.alignment import WHOLE, Layout, View, aligned, patch_grid
+from lamina.tasks.task import Batch
 
 OTHER_TOKENS = "models that tokenise the text differently cannot be stitched; pair models with one tokenizer"
 
@@ -19,52 +18,103 @@ PairedBatch = tuple[Batch, Batch]
 """The same rows, as the bottom and as the top take them."""
 
 
+class Cut(NamedTuple):
+    """The bottom's layer `bottom` stands in for the top's layer `top`."""
+
+    bottom: int
+    top: int
+
+
+def matched_cuts(bottom_depth: int, top_depth: int, layers: Sequence[int] | None = None) -> list[Cut]:
+    """Each of these layers of the top, or all, with the bottom's that is nearest in its share of the depth."""
+    if layers and max(layers) > top_depth:
+        raise InputError(f"stitching's `layers` has {max(layers)}, and the top has {top_depth} layers; lower it")
+    chosen = layers or range(1, top_depth + 1)
+    return [Cut(max(1, (2 * layer * bottom_depth + top_depth) // (2 * top_depth)), layer) for layer in chosen]
+
+
+def all_cuts(bottom_depth: int, top_depth: int, layers: Sequence[int] | None = None) -> list[Cut]:
+    matched = matched_cuts(bottom_depth, top_depth, layers)
+    below = sorted({cut.bottom for cut in matched}) if layers else range(1, bottom_depth + 1)
+    return [Cut(layer, cut.top) for layer in below for cut in matched]
+
+
 @dataclass(frozen=True)
+class Meeting:
+    """One batch at one cut."""
+
+    cut: Cut
+    source: Tensor
+    """The bottom's activations at the top's positions."""
+    target: State
+    """The top's own."""
+
+
 class Pair:
-    """Both in evaluation mode."""
+    """Freezes both networks, and puts them in evaluation mode. Without `cuts`, it has the matched ones."""
 
-    bottom: LayeredModel
-    top: LayeredModel
+    def __init__(
+        self,
+        bottom: LayeredModel,
+        top: LayeredModel,
+        cuts: Sequence[Cut] | None = None,
+        views: tuple[View, View] = (WHOLE, WHOLE),
+    ) -> None:
+        self.bottom, self.top = (model.eval().requires_grad_(False) for model in (bottom, top))
+        self.cuts = sorted(cuts or matched_cuts(bottom.depth, top.depth))
+        self._views = views
+        self._layouts: list[list[Layout]] = []
 
-    def __post_init__(self) -> None:
-        if self.bottom.depth != self.top.depth:
-            depths = f"{self.bottom.depth} and {self.top.depth}"
-            raise InputError(f"networks of {depths} layers cannot be stitched layer for layer; pair equal depths")
+    def layouts(self, cut: Cut) -> tuple[Layout, Layout]:
+        """The bottom's and the top's, which are known from the first batch on."""
+        return self._layouts[0][cut.bottom - 1], self._layouts[1][cut.top - 1]
 
-    def states(self, batch: PairedBatch) -> Iterator[tuple[int, State, State]]:
-        """Each layer from 1, with the bottom's and the top's state there. One pass of each serves all cuts."""
+    def sources(self, batch: PairedBatch) -> Iterator[tuple[Cut, Tensor]]:
+        """For each cut, the bottom's activations at the top's positions. One pass of the bottom serves all."""
         if "tokens" in batch[1].inputs and not torch.equal(_real(batch[0]), _real(batch[1])):
             raise InputError(OTHER_TOKENS)
-        below = self.bottom.states(self.bottom.embed(batch[0].inputs))
-        above = self.top.states(self.top.embed(batch[1].inputs))
-        for layer, (source, target) in enumerate(zip(below, above, strict=True), start=1):
-            if _layout(source) != _layout(target):
-                layouts = f"{_layout(source)} and {_layout(target)} at layer {layer}"
-                raise InputError(f"networks with {layouts} cannot be stitched position for position")
-            yield layer, source, target
+        if not self._layouts:
+            parts = zip((self.bottom, self.top), batch, self._views, strict=True)
+            self._layouts = [_layouts_of(model, own.inputs, view) for model, own, view in parts]
+        state, reached = self.bottom.embed(batch[0].inputs), 0
+        for cut in self.cuts:
+            state, reached = self.bottom.advance(state, reached, cut.bottom), cut.bottom
+            yield cut, aligned(state, *self.layouts(cut))
+
+    def meetings(self, batch: PairedBatch) -> Iterator[Meeting]:
+        """`sources` beside one pass of the top, whose layers are held only while a later cut needs them."""
+        last_use = {cut.top: cut for cut in self.cuts}
+        above = enumerate(self.top.states(self.top.embed(batch[1].inputs)), start=1)
+        held: dict[int, State] = {}
+        for cut, source in self.sources(batch):
+            while cut.top not in held:
+                # A block may work in place.
+                held = {layer: state.holding(state.hidden.clone()) for layer, state in held.items()}
+                layer, state = next(above)
+                if layer in last_use:
+                    held[layer] = state
+            target = held.pop(cut.top) if last_use[cut.top] == cut else held[cut.top]
+            if source.shape[1:-1] != target.hidden.shape[1:-1] and self.layouts(cut)[1].grid is None:
+                counts = f"{State(source).positions.shape[1]} and {target.positions.shape[1]} positions"
+                raise InputError(f"networks with {counts}, and no grid over the image, cannot be stitched")
+            yield Meeting(cut, source, target)
 
 
-def _real(batch: Batch) -> torch.Tensor:
+def samples_of(hidden: Tensor, like: State) -> Tensor:
+    """`[rows, positions, width]` without the padding of `like`. Texts differ in length, so they come as one row."""
+    positions = State(hidden).positions
+    return positions[like.context["mask"]][None] if "mask" in like.context else positions
+
+
+def _layouts_of(model: LayeredModel, inputs: Inputs, view: View) -> list[Layout]:
+    if "pixels" not in inputs:
+        return [Layout()] * model.depth
+    one = {name: value[:1] for name, value in inputs.items()}
+    patches = Layout(patch_grid(model, one), model.prefix_tokens, view=view)
+    shapes = [state.hidden.shape for state in model.states(model.embed(one))]
+    others = {2: Layout(), 3: patches}
+    return [others.get(len(shape)) or Layout((shape[2], shape[3]), is_map=True, view=view) for shape in shapes]
+
+
+def _real(batch: Batch) -> Tensor:
     return batch.inputs["tokens"].masked_fill(~batch.inputs["mask"], -1)
-
-
-def _layout(state: State) -> str:
-    if state.hidden.ndim == 4:
-        return f"{state.hidden.shape[2]} × {state.hidden.shape[3]} maps"
-    return f"{state.hidden.shape[1]} tokens" if state.hidden.ndim == 3 else "one vector"
-
-
-@torch.no_grad()
-def stitched_errors(
-    pair: Pair, stitchers: Mapping[int, nn.Module], task: Task, batches: Iterable[PairedBatch]
-) -> tuple[NDArray[np.float64], float]:
-    """The error when the bottom's layer l feeds the top's block l + 1, for each l; and the top's own error."""
-    tally = Tally(task)
-    for batch in batches:
-        scores = []
-        for layer, source, target in pair.states(batch):
-            stitched = pair.top.advance(target.holding(stitchers[layer](source.hidden)), after=layer)
-            scores.append(task.score(pair.top, stitched, batch[1]))
-        tally.add(batch[1], [*scores, task.score(pair.top, target, batch[1])])
-    errors = task.error(tally.metrics())
-    return errors[:-1], float(errors[-1])

@@ -1,18 +1,16 @@
-"""The `stitch` steps: one for each pair and fit, and one for each control, which pairs with the same top share."""
+"""The `stitch` steps: one for each pair, fit and kernel; and those of controls, which pairs with one top share."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from lamina.study.document import KeyPath
 from lamina.study.load import Study
 from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part
 from lamina.study.plan.runs import PlannedRun
-from lamina.study.plan.subjects import Subject
+from lamina.study.plan.stitchable import held_out_rows, obstacles
 from lamina.study.schema.run import SEED_LIMIT
-from lamina.study.schema.stitching import Stitching, StitchOptions
+from lamina.study.schema.stitching import CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions
 from lamina.study.step import Step, make_step
-
-STITCHABLE = ("image-classification", "text-classification", "language-modelling")
 
 RANDOM_BOTTOM_SEED = SEED_LIMIT
 """Beyond any seed that a study can give, so the control never shares its first weights with a trained run."""
@@ -21,43 +19,46 @@ RANDOM_BOTTOM_SEED = SEED_LIMIT
 def plan_stitching(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
     for position, experiment in enumerate(study.file.analyses.stitching):
         where = ("analyses", "stitching", position)
-        for bottom, top in find_pairs(study, runs, experiment, where):
-            _check_pair(study, where, bottom, top)
-            rows = _rows(study, where, top)
-            cases: dict[str | None, tuple[PlannedRun, Subject]] = {
-                None: (bottom, bottom.subject),
-                "self": (top, top.subject),
-                "random": (bottom, bottom.subject.untrained(RANDOM_BOTTOM_SEED)),
-            }
+        pairs = find_pairs(study, runs, experiment, where)
+        for bottom, top in [*pairs, *((top, bottom) for bottom, top in pairs if experiment.both_directions)]:
+            if problem := next(obstacles(bottom, top, experiment), None):
+                raise study.document.error(where, problem)
             for control in (None, *experiment.controls):
-                run, subject = cases[control]
-                labels = {"experiment": experiment.name, "bottom": run.id, "top": top.id, "control": control}
-                for fit in experiment.fit:
-                    yield Part(_step(experiment, fit, subject, top.subject, rows), top, labels, list(rows.values()))
+                yield from _parts(experiment, top if control == "self" else bottom, top, control)
 
 
-def _check_pair(study: Study, where: KeyPath, bottom: PlannedRun, top: PlannedRun) -> None:
-    tasks = {run.config.dataset.task for run in (bottom, top)}
-    if len(tasks) > 1:
-        raise study.document.error(where, f"runs on {' and on '.join(sorted(tasks))} cannot be stitched")
-    if not tasks <= set(STITCHABLE):
-        raise study.document.error(
-            where, f"stitching has no penalty for {min(tasks)}; it has for {', '.join(STITCHABLE)}"
-        )
-    if top.subject.has_trained_head is False:
-        problem = f"the top of a stitched pair needs a trained head, and '{top.config.model_name}' has none"
-        raise study.document.error(where, f"{problem}; choose trained runs with `top`")
+def _parts(experiment: Stitching, bottom: PlannedRun, top: PlannedRun, control: str | None) -> Iterator[Part]:
+    """Whatever the bottom was trained on, it is given the top's rows."""
+    subject = bottom.subject.untrained(RANDOM_BOTTOM_SEED) if control == "random" else bottom.subject
+    rows = {"fit_rows": top.splits["train"], "test_rows": held_out_rows(top)}
+    if control is None and (own := _own_rows(bottom)) != rows["fit_rows"]:
+        rows["bottom_rows"] = own
+    inputs = rows | subject.inputs("bottom") | top.subject.inputs("top")
+    labels = {"experiment": experiment.name, "bottom": bottom.id, "top": top.id, "control": control}
+    labels["tolerance"] = str(experiment.tolerance)
+    for fit in _fits(experiment):
+        settings = {"bottom": subject.settings, "top": top.subject.settings} | fit | _top_rows(experiment, top)
+        step = make_step("stitch", f"{fit['fit']} {subject.words}", settings, inputs)
+        yield Part(step, top, labels, list(rows.values()))
 
 
-def _rows(study: Study, where: KeyPath, top: PlannedRun) -> dict[str, Step]:
-    held_out = top.splits.get("test") or top.splits.get("validation")
-    if held_out is None or "train" not in top.splits:
-        problem = f"stitching needs training rows and held-out rows, and '{top.config.dataset_name}' lacks one of them"
-        raise study.document.error(where, f"{problem}; add the file, or cut it with `split`")
-    return {"fit_rows": top.splits["train"], "test_rows": held_out}
+def _own_rows(run: PlannedRun) -> Step:
+    """Rows with the classes and the size that the run's network has; if it trains, those that it is trained on."""
+    return run.splits.get("train") or held_out_rows(run)
 
 
-def _step(experiment: Stitching, fit: str, bottom: Subject, top: Subject, rows: dict[str, Step]) -> Step:
+def _fits(experiment: Stitching) -> Iterator[dict[str, Any]]:
     options = {key: value for key, value in experiment.identity().items() if key in StitchOptions.model_fields}
-    settings = {"bottom": bottom.settings, "top": top.settings, "fit": fit, "options": options}
-    return make_step("stitch", f"{fit} {bottom.words}", settings, rows | bottom.inputs("bottom") | top.inputs("top"))
+    for fit in experiment.fit:
+        if fit == CLOSED_FORM:
+            yield {"fit": fit, "options": {key: value for key, value in options.items() if key not in DESCENT_KEYS}}
+        else:
+            yield from ({"fit": fit, "options": options, "kernel": kernel} for kernel in experiment.kernel)
+
+
+def _top_rows(experiment: Stitching, top: PlannedRun) -> dict[str, Any]:
+    """The settings that pick the top's training rows, if the stitcher keeps to them and they are not all."""
+    train = top.config.run.train.identity() if top.config.run.train else {}
+    if experiment.fit_rows == "all" or "samples" not in train:
+        return {}
+    return {"top_rows": {key: train[key] for key in ("samples", "subset", "sample_seed") if key in train}}

@@ -1,23 +1,33 @@
 """How an analysis names the runs that it compares."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from lamina.study.schema.base import Label, Settings, Several
 
 
 class Pairs(Settings):
-    """Pairs of runs that differ on one axis alone."""
+    """Pairs of runs: those that differ on the axis `vary` alone, or those that `bottom` and `top` name."""
 
     name: Label
     """What the tables and the report call this experiment."""
-    vary: str
-    """The axis."""
+    vary: str | None = None
+    """The axis. Unset, `bottom` and `top` name the runs, which agree on every axis that neither names."""
     where: dict[str, Any] = {}
     """Only runs with these values of other axes."""
+    bottom: dict[str, Any] = {}
+    """Only pairs whose bottom has these values."""
     top: dict[str, Any] = {}
-    """Only pairs whose top has these values. Unset, each pair is taken in both directions."""
+    """Only pairs whose top has these values. Without this and `bottom`, each pair is taken in both directions."""
+    bottom_seed: Literal["same", "next"] = "same"
+    """`next` gives each top the bottom with the study's next seed, so that the two share no first weights."""
+
+    @model_validator(mode="after")
+    def _names_runs(self) -> Self:
+        if self.vary is None and not (self.bottom and self.top):
+            raise ValueError("give `vary`, the axis on which a pair differs, or name its runs with `bottom` and `top`")
+        return self
 
 
 P = TypeVar("P", bound=Pairs)
