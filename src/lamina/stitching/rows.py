@@ -49,7 +49,7 @@ class PairedRows:
     @property
     def labels(self) -> Indices | None:
         """Of the whole split, if it has classes."""
-        return self.above.split.column("label") if self.above.split.summary.classes else None
+        return self.above.split.strata() if self.above.split.summary.classes else None
 
     def among(self, rows: Indices) -> Self:
         above = copy.copy(self.above)
@@ -62,10 +62,11 @@ class PairedRows:
         return self.among(rows[stratified_order(np.zeros(len(rows)) if labels is None else labels[rows])[:most]])
 
     def in_order(self) -> Iterator[PairedBatch]:
-        """Each row once, in batches that suit the network with the larger input."""
+        """Each row once, in batches half as large as suits the network with the larger input, since two run at once."""
         scale, below = GPU_BATCH_SCALE if self.device.type == "cuda" else 1, copy.copy(self.below)
         below.rows = self.above.rows
-        return self._read(max((list(chain.from_iterable(one.groups(scale))) for one in (self.above, below)), key=len))
+        batches = max((list(chain.from_iterable(one.groups(scale))) for one in (self.above, below)), key=len)
+        return self._read(half for rows in batches for half in np.array_split(rows, min(2, len(rows))))
 
     def steps_in(self, epochs: int, batch_size: int) -> int:
         return math.ceil(epochs * len(self) / min(batch_size, len(self)))

@@ -1,0 +1,59 @@
+"""The `stitching` table, arranged as its figures and sentences read it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from lamina.report.curves import of_runs
+from lamina.report.groups import Group, Layout
+from lamina.report.tables import Tables
+from lamina.study.schema.stitching import CLOSED_FORM
+
+IS_PAIR = pl.col("control").is_null()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One experiment's pairs and controls with the same top, but for its seed. Shares are in percentage points."""
+
+    experiment: str
+    top: Group
+    bottoms: list[Group]
+    rows: pl.DataFrame
+
+    @property
+    def unit(self) -> str:
+        return "points" if self.rows["unit"][0] == "share" else "nats"
+
+    @property
+    def curves(self) -> pl.DataFrame:
+        return self.rows.filter("matched")
+
+    @property
+    def fits(self) -> list[str]:
+        """From the one that may change least to the one that may change most."""
+        return sorted(set(self.rows["fit"]), key=lambda fit: (fit != CLOSED_FORM, fit == "fine-tune", fit))
+
+
+def experiments_of(tables: Tables, layout: Layout) -> Iterator[list[Case]]:
+    scale = pl.when(pl.col("unit") == "share").then(100).otherwise(1)
+    table = tables["stitching"].with_columns(pl.col("penalty", "tolerance", "error", "top_error") * scale)
+    for (experiment,), rows in table.partition_by("experiment", as_dict=True).items():
+        cases = []
+        for top in layout.groups:
+            if len(own := of_runs(rows, top.runs, "top")):
+                runs = set(own.filter(IS_PAIR)["bottom"])
+                cases.append(Case(str(experiment), top, [g for g in layout.groups if runs & set(g.runs)], own))
+        yield cases
+
+
+def pairs_of(rows: pl.DataFrame, bottom: Group) -> pl.DataFrame:
+    return of_runs(rows.filter(IS_PAIR), bottom.runs, "bottom")
+
+
+def name_of(bottom: Group, top: Group) -> str:
+    """Only what sets the bottom apart from the top."""
+    shared = top.title.split(", ")
+    own = ", ".join(part for part in bottom.title.split(", ") if part not in shared)
+    return "another seed" if bottom is top else own or bottom.title

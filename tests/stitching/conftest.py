@@ -1,0 +1,1 @@
+from tests.tasks.conftest import study  # noqa: F401
