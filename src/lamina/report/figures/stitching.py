@@ -1,4 +1,4 @@
-"""The stitching penalty at each cut beside its controls, the distance and CKA; and as a map over all pairs of layers."""
+"""The stitching penalty at each cut beside its controls, the distance and CKA; and as a map of all layer pairs."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
