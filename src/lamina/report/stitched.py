@@ -42,10 +42,12 @@ def experiments_of(tables: Tables, layout: Layout) -> Iterator[list[Case]]:
     for (experiment,), rows in table.partition_by("experiment", as_dict=True).items():
         cases = []
         for top in layout.groups:
-            if len(own := of_runs(rows, top.runs, "top")):
-                runs = set(own.filter(IS_PAIR)["bottom"])
+            own = of_runs(rows, top.runs, "top")
+            # A skipped bottom leaves controls without a pair.
+            if runs := set(own.filter(IS_PAIR)["bottom"]):
                 cases.append(Case(str(experiment), top, [g for g in layout.groups if runs & set(g.runs)], own))
-        yield cases
+        if cases:
+            yield cases
 
 
 def pairs_of(rows: pl.DataFrame, bottom: Group) -> pl.DataFrame:

@@ -20,6 +20,7 @@ from lamina.stitching.rows import PairedRows
 from lamina.store.rows import write_rows
 from lamina.study.schema.stitching import StitchOptions
 from lamina.study.schema.train import Train
+from lamina.training.rows import training_rows
 
 
 def run(job: Job) -> None:
@@ -34,9 +35,7 @@ def run(job: Job) -> None:
     pair = _pair(bottom, top, options, training)
     rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
     if "top_rows" in job.settings:
-        from lamina.training.rows import training_rows
-
-        rows = rows.among(training_rows(rows.labels, len(rows), Train.model_validate(job.settings["top_rows"])))
+        rows = rows.among(training_rows(rows.above.strata(), len(rows), Train.model_validate(job.settings["top_rows"])))
     rows = rows.at_most(options.max_rows)
     fitted = STITCH_FITS.load(fit)(Fitting(pair, rows, options, kernel, job.journal.progress))
 

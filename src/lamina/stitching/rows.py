@@ -46,11 +46,6 @@ class PairedRows:
     def __len__(self) -> int:
         return len(self.above.rows)
 
-    @property
-    def labels(self) -> Indices | None:
-        """Of the whole split, if it has classes."""
-        return self.above.split.strata() if self.above.split.summary.classes else None
-
     def among(self, rows: Indices) -> Self:
         above = copy.copy(self.above)
         above.rows = np.sort(rows)
@@ -58,8 +53,8 @@ class PairedRows:
 
     def at_most(self, most: int | None) -> Self:
         """A stratified subset, which is the same for every pair and holds every smaller one."""
-        rows, labels = self.above.rows, self.labels
-        return self.among(rows[stratified_order(np.zeros(len(rows)) if labels is None else labels[rows])[:most]])
+        rows = self.above.rows
+        return self.among(rows[stratified_order(self.above.strata()[rows])[:most]])
 
     def in_order(self) -> Iterator[PairedBatch]:
         """Each row once, in batches half as large as suits the network with the larger input, since two run at once."""
