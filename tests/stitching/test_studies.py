@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from lamina.errors import InputError
+from lamina.report.figures.freezing import freezing_charts
+from lamina.report.tables import load_tables
 from lamina.stitching import task_loss
-from lamina.study.load import load_study
-from lamina.study.plan.build import make_plan
-from tests.lab import ROOT, SHARED, TINY_STUDY, TINY_VIT, Lab, needs_shared, write_images
+from lamina.tasks.classification import Classification
+from tests.lab import SHARED, TINY_STUDY, TINY_VIT, Lab, needs_shared, write_images
 from tests.zoo import WORDS, tokenizer
 
 CNN = {"family": "myrtle", "args": {"width": 1 / 16}}
@@ -106,7 +107,7 @@ def test_a_bottom_that_is_trained_on_the_tops_test_rows_is_refused(lab):
         return lab.write(stitching(experiment, grid=grid), base=TINY_STUDY | {"datasets": {"bars": data}})
 
     rows = pl.read_parquet(lab.folder / "train.parquet")
-    rows.with_columns(other=pl.int_range(60) // 30).write_parquet(lab.folder / "both.parquet")
+    rows.with_columns(other=pl.int_range(60) // 6).write_parquet(lab.folder / "both.parquet")
     with pytest.raises(InputError, match="the bottom is trained on rows that are among the top's test rows"):
         lab.freeze(study(5))
     # Other labels stratify the same cut in another way, which only the rows can show.
@@ -145,15 +146,15 @@ def test_other_test_rows_leave_the_stitchers_of_a_coarse_bottom_the_same_bit_for
 
 
 def test_with_fit_rows_top_the_pair_and_its_control_read_only_what_the_top_was_trained_on(lab, fitted, monkeypatch):
-    from lamina.tasks.classification import Classification
-
     trained, loss = set(), Classification.loss
     with monkeypatch.context() as patch:
         patch.setattr(Classification, "loss", lambda *given: trained.update(given[3].sample_ids) or loss(*given))
         lab.run(lab.write({"run": {"train": {"samples": 12, "subset": 1}}}))
     experiment = {"name": "x", "vary": "train.samples", "top": {"train.samples": 12}, "fit_rows": "top"}
     experiment |= {"fit": "task", "controls": "self", "batch_size": 4}
-    study = lab.write(stitching(experiment, run={"train": {"subset": 1}}, grid={"train.samples": [12, 24]}))
+    study = lab.write(
+        stitching(experiment, run={"train": {"samples": 12, "subset": 1}}, grid={"train.samples": [12, 24]})
+    )
     lab.run(study)
     assert len(trained) == 12
     assert [read for _, read in fitted] == [trained, trained]
@@ -164,10 +165,11 @@ def test_with_fit_rows_top_the_pair_and_its_control_read_only_what_the_top_was_t
     ("data", "bottom", "top"), [("texts", "bert-masked", "distilbert"), ("prose", "gpt2", "llama")], ids=str
 )
 def test_text_models_of_other_families_are_stitched_by_every_fit(lab, study, zoo, data, bottom, top):
-    experiment = {"name": "x", "vary": "model", "top": {"model": "model"}, "controls": [], "steps": 12, "lr": 0.01}
-    experiment |= {"fit": ["least-squares", "task", "fine-tune"], "layers": 2}
+    experiment = {"name": "x", "bottom": {"model": "below"}, "top": {"model": "model"}, "controls": []}
+    experiment |= {"fit": ["least-squares", "task", "fine-tune"], "layers": 2, "steps": 20, "lr": 0.01}
     models = {"below": {"hf": str(zoo.folder(bottom))}}
-    path = study(data, top, **stitching(experiment, models=models, grid={"model": ["below", "model"]}))
+    roles = {"below": {"model": "below"}, "above": {"model": "model", "train": {"steps": 60, "lr": 0.005}}}
+    path = study(data, {"hf": top, "pretrained": False}, **stitching(experiment, models=models, grid={"role": roles}))
     lab.run(path)
     table = lab.table(path, "stitching")
     errors = dict(table.select("fit", "error").rows())
@@ -205,3 +207,28 @@ def test_the_matrix_holds_the_curve_and_the_report_draws_and_words_both(reported
     worst = 100 * curve.filter(pl.col("control").is_null())["penalty"].max()
     verdict = f"the pair is connected at a tolerance of 100 points, and the worst cut costs {worst:.1f}"
     assert verdict in (folder / "report.html").read_text()
+
+
+def test_freeze_training_is_drawn_from_the_run_that_learns_every_layer_itself(lab):
+    frozen = {f"k{k}": {"train.frozen_layers": k, "train.start_from": {"train.samples": 6}} for k in (1, 2)}
+    study = lab.write(
+        {"run": {"train": {"samples": 45}}, "grid": {"how": {"own": {}, "few": {"train.samples": 6}, **frozen}}}
+    )
+    lab.run(study)
+    tables = load_tables(lab.folders(study, "tables")[0])
+    (chart,) = freezing_charts(tables)
+    (line,) = chart.figure.axes[0].lines
+    accuracy = dict(
+        tables["layers"].filter(metric="accuracy", layer=3).join(tables["runs"], "run")["how", "value"].rows()
+    )
+    assert list(line.get_xdata()) == [0, 1, 2]
+    assert list(line.get_ydata()) == pytest.approx([100 * (1 - accuracy[how]) for how in ("own", "k1", "k2")])
+
+
+@pytest.mark.slow
+@needs_shared
+def test_the_more_data_study_plans_with_controls_on_the_tops_own_rows(lab):
+    steps = lab.steps(SHARED / "studies/syntax/more-data.yaml", "stitch", preview=True)
+    # Two bottoms and the self control, by two fits and three seeds.
+    assert len(steps) == 18
+    assert all(step.settings["top_rows"] == {"samples": 10000} for step in steps)

@@ -39,7 +39,7 @@ def make_stitcher(start: Affine, *, is_map: bool, kernel: int = 1) -> nn.Module:
 
 @torch.no_grad()
 def _linear(start: Affine) -> nn.Module:
-    linear = nn.Linear(*start.weight.shape, device=start.weight.device)
+    linear = nn.Linear(len(start.mean_x), len(start.mean_y), device=start.weight.device)
     linear.weight.copy_(start.weight.T)
     linear.bias.copy_(start.mean_y - start.mean_x @ start.weight)
     return linear

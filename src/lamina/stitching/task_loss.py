@@ -41,7 +41,7 @@ def _descend(fitting: Fitting, tops: Mapping[Cut, LayeredModel]) -> Fitted:
         for cut, source in pair.sources(batch):
             top, state = tops.get(cut, pair.top), replace(start, hidden=stitchers[cut](source), layer=cut.top)
             # Cut by cut, so that only one pass of the top is held at a time.
-            rows.task.loss(top, top.advance(state, after=cut.top), batch[1]).backward()  # type: ignore[no-untyped-call]
+            rows.task.loss(top, top.advance(state, after=cut.top), batch[1]).backward()
         optimiser.step()
         optimiser.zero_grad()
         fitting.progress(step + 1, steps)
