@@ -87,7 +87,7 @@ def aligned(state: State, own: Layout, wanted: Layout) -> Tensor:
         sides = zip(own.grid, own.view, wanted.grid, wanted.view, strict=True)
         down, across = (_resampling(*side, grid.device) for side in sides)
         grid = down @ grid @ across.T
-    return grid if wanted.is_map else torch.cat([prefix, grid.flatten(2).mT], dim=1)
+    return grid.contiguous() if wanted.is_map else torch.cat([prefix, grid.flatten(2).mT], dim=1)
 
 
 @functools.cache
