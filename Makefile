@@ -2,10 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-full test-gpu lint bench lock
+.PHONY: run cpu-size full-size test test-full test-gpu lint bench lock
 
 run: $(READY)  ## The default study; others with ARGS="my-study.yaml"
 	$(BIN)/lamina run $(ARGS)
+
+cpu-size: $(READY)  ## All shipped studies that suit two CPU cores; hours
+	$(BIN)/lamina run cpu-size $(ARGS)
+
+full-size: $(READY)  ## All of the papers' studies, for a cluster: ARGS="--profile slurm"
+	$(BIN)/lamina run full-size $(ARGS)
 
 test: $(READY)  ## The quick tests, which download no model
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)

@@ -40,3 +40,73 @@ grid:
     - {data: from-aligned, model: vit-6x64, seed: 0}
     - {data: from-aligned, model: vit-6x64, seed: 1}
     - {data: from-aligned, model: vit-6x64, seed: 2}
+analyses:
+  similarity: {measures: [cosine, cka]}
+  selection: {scores: [nc1, nc2, nc3, nc4], max_rows: 5000, probe: false}
+claims:   # The bounds and margins are lamina's, where the paper speaks in words.
+  - &paper
+    claim: Similarity to the last layer rises with every layer
+    source: Jiang et al. 2025
+    each: [data, model]
+    where: {data: [cifar10, fashion], train.objective: standard}
+    figure: {metric: cosine_to_last, over: smallest-rise, layers: [first, last-1]}
+    expect: higher
+    than: 0
+  - <<: *paper
+    claim: Cosine tracks CKA
+    figure: {column: cosine_tracks_cka}
+    than: 0.8
+  - <<: *paper
+    claim: Under aligned training, accuracy rises with every layer
+    where: {data: [cifar10, fashion], train.objective: aligned, train.weighting: linear}
+    figure: {metric: accuracy, over: smallest-rise}
+  - &aligned
+    <<: *paper
+    claim: Aligned training raises shallow accuracy
+    where: {data: [cifar10, fashion], train.weighting: linear}
+    compare: {train.objective: [aligned, standard]}
+    figure: {metric: accuracy, over: mean, layers: [first, middle]}
+  - <<: *aligned
+    claim: Aligned training raises similarity to the last layer
+    figure: {metric: cosine_to_last, over: mean, layers: [first, last-1]}
+  - <<: *aligned
+    claim: Aligned training raises early saturation
+    figure: {metric: saturated_at, over: sum, layers: [first, middle]}
+  - <<: *aligned
+    claim: Aligned training raises neural collapse (lowers NC1)
+    figure: {metric: nc1, over: mean}
+    expect: lower
+  - <<: *aligned
+    claim: Aligned training lowers effective depth
+    published: 12 against about 7, for DeiT-S on CIFAR-10
+    figure: {column: effective_depth_relative}
+    expect: lower
+  - <<: *aligned
+    claim: Aligned training costs the last layer less than one point
+    published: about 0.92 against 0.88, for DeiT-S on CIFAR-10
+    figure: {metric: accuracy, layer: last}
+    than: -0.01
+  - &weights
+    <<: *paper
+    claim: Linear weights beat uniform ones at the last layer
+    where: {data: [cifar10, fashion], train.objective: aligned}
+    compare: {train.weighting: [linear, uniform]}
+    figure: {metric: accuracy, layer: last}
+  - <<: *weights
+    claim: Uniform weights beat linear ones at the first layer
+    compare: {train.weighting: [uniform, linear]}
+    figure: {metric: accuracy, layer: first}
+  - <<: *aligned
+    claim: One classifier matches one for each layer
+    published: 77.96% against 78.32% with early exit, for DeiT-S on ImageNet
+    where: {data: cifar10, model: vit-6x64, train.weighting: linear}
+    compare: {train.objective: [aligned, per-layer]}
+    figure: {metric: accuracy, over: mean}
+    expect: equal
+    margin: 0.01
+  - claim: Transfer from an aligned model loses less than one point
+    source: Jiang et al. 2025
+    compare: {data: [from-aligned, from-standard]}
+    figure: {metric: accuracy, layer: last}
+    expect: higher
+    than: -0.01

@@ -8,7 +8,15 @@ SNAKEFILE = ROOT / "Snakefile"
 PROFILES = ROOT / "profiles"
 DEFAULT_STUDY = ROOT / "config" / "config.yaml"
 TEMPLATE_STUDY = ROOT / "config" / "template.yaml"
+_STUDIES = ROOT / "config" / "studies"
+
+
+def shipped_sets() -> dict[str, list[Path]]:
+    """Names that stand for several studies."""
+    return {"cpu-size": sorted(_STUDIES.glob("*.yaml")), "full-size": sorted(_STUDIES.glob("full/*.yaml"))}
 
 
 def shipped_studies() -> dict[str, Path]:
-    return {"digits": DEFAULT_STUDY} | {path.stem: path for path in sorted((ROOT / "config/studies").glob("*.yaml"))}
+    """Each goes by its path under config/studies, as in `aligned-vit` and `full/ablation`."""
+    paths = (path for paths in shipped_sets().values() for path in paths)
+    return {"digits": DEFAULT_STUDY} | {path.relative_to(_STUDIES).with_suffix("").as_posix(): path for path in paths}

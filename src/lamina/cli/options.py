@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lamina.shipped import DEFAULT_STUDY
-from lamina.study.load import Study, find_study, load_study
+from lamina.study import load
 
 OWN_STUDY = Path("study.yaml")
 DEFAULT_RESULTS = Path("results")
@@ -16,8 +16,8 @@ StudiesArgument = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[STUDY]...",
-        help="A study file, or the name of a shipped study. Without one: study.yaml or config/config.yaml if you have "
-        "it, or else the shipped study `digits`.",
+        help="A study file, the name of a shipped study, or `cpu-size` or `full-size` for all of that size. Without "
+        "one: study.yaml or config/config.yaml if you have it, or else the shipped study `digits`.",
     ),
 ]
 ResultsOption = Annotated[
@@ -35,7 +35,6 @@ OnlyOption = Annotated[
 
 def load_studies(
     names: Sequence[str] | None, overrides: Sequence[str] | None, only: Sequence[str] | None
-) -> list[Study]:
+) -> list[load.Study]:
     default = next((path for path in (OWN_STUDY, Path("config/config.yaml")) if path.is_file()), DEFAULT_STUDY)
-    paths = dict.fromkeys(find_study(name) for name in names or [str(default)])
-    return [load_study(path, overrides or (), only or ()) for path in paths]
+    return load.load_studies(names or [str(default)], overrides or (), only or ())

@@ -1,12 +1,13 @@
 """Reading and checking a study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 from lamina.errors import InputError, suggest
-from lamina.shipped import shipped_studies
+from lamina.shipped import shipped_sets, shipped_studies
 from lamina.study.checkpoints import expand_checkpoints
 from lamina.study.configs import Config, Levels, resolve_cell
 from lamina.study.document import Document, parse_value, read_document
@@ -41,7 +42,27 @@ def find_study(name: str | Path) -> Path:
     if str(name) in shipped:
         return shipped[str(name)]
     beside = [str(other) for other in sorted(path.parent.glob("*.y*ml"))]
-    raise InputError(f"'{name}' is neither a study file nor a shipped study; {suggest(name, [*beside, *shipped])}")
+    hint = suggest(name, [*beside, *shipped_sets(), *shipped])
+    raise InputError(f"'{name}' is neither a study file nor a shipped study; {hint}")
+
+
+def load_studies(names: Sequence[str], overrides: Sequence[str] = (), only: Sequence[str] = ()) -> list[Study]:
+    """A name may stand for a set of shipped studies."""
+    sets = {name: paths for name, paths in shipped_sets().items() if not Path(name).is_file()}
+    paths = list(dict.fromkeys(path for name in names for path in sets.get(name) or [find_study(name)]))
+    own: dict[Path, list[str]] = {path: [] for path in paths}
+    written = {path: read_document(path).values for path in paths} if overrides else {}
+    for override in overrides:
+        # Pointing one data set at local files must not add half a data set to the studies that do not use it.
+        for path in [path for path in paths if _defines(written[path], override)] or paths:
+            own[path].append(override)
+    return [load_study(path, own[path], only) for path in paths]
+
+
+def _defines(values: Mapping[str, Any], override: str) -> bool:
+    section, _, rest = override.partition("=")[0].partition(".")
+    defined = values.get(section) if section in ("datasets", "models") else None
+    return isinstance(defined, dict) and any(f"{rest}.".startswith(f"{name}.") for name in defined)
 
 
 def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Study:
