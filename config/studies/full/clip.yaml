@@ -20,7 +20,7 @@ resources:
 claims:
   - &rises
     claim: Similarity to the last layer rises with depth
-    source: Jiang et al. 2025
+    source: after Jiang et al. 2025
     each: view
     figure: {metric: cosine_to_last, over: trend, layers: [first, last-1]}
     expect: higher

@@ -27,7 +27,7 @@ resources:
 claims:
   - &published
     claim: AP rises with every layer of the published decoder
-    source: Jiang et al. 2025
+    source: after Jiang et al. 2025
     where: {method: published}
     figure: {metric: ap, over: smallest-rise}
     expect: higher
@@ -37,7 +37,7 @@ claims:
     figure: {metric: cosine_to_last, over: smallest-rise}
   - &aligned
     claim: The auxiliary loss raises the inner layers' AP
-    source: Jiang et al. 2025
+    source: after Jiang et al. 2025
     compare: {method: [aligned, standard]}
     figure: {metric: ap, over: mean, layers: [first, last-1]}
     expect: higher

@@ -21,7 +21,7 @@ resources:
 claims:
   - &rises
     claim: Similarity to the last layer rises with depth
-    source: Jiang et al. 2025
+    source: after Jiang et al. 2025
     figure: {metric: cosine_to_last, over: trend, layers: [first, last-1]}
     expect: higher
     than: 0.8

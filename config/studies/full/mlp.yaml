@@ -22,7 +22,7 @@ resources:
 claims:
   - &skips
     claim: Skip connections raise similarity to the last layer
-    source: Jiang et al. 2025
+    source: after Jiang et al. 2025
     each: dataset
     where: {train.objective: standard}
     compare: {model_args.skip: [true, false]}
@@ -32,7 +32,7 @@ claims:
     claim: Skip connections let the last classifier read inner layers
     figure: {metric: accuracy, over: mean, layers: [first, last-1]}
   - claim: Aligned training raises shallow accuracy
-    source: Jiang et al. 2025
+    source: after Jiang et al. 2025
     each: [dataset, model_args.skip]
     compare: {train.objective: [aligned, standard]}
     figure: {metric: accuracy, over: mean, layers: [first, middle]}
