@@ -11,6 +11,7 @@ from scipy import stats
 from lamina.errors import InputError
 from lamina.report.claims.intervals import t_interval
 from lamina.report.claims.verdicts import claims_table
+from lamina.report.claims.wording import claim_rows, claim_sentences
 from lamina.report.tables import COLUMNS
 from lamina.study.document import parse_value
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, needs_shared
@@ -66,6 +67,18 @@ def test_a_true_claim_is_supported_and_a_false_one_contradicted_by_the_paired_in
     assert (true["verdict"], false["verdict"]) == ("supported", "contradicted")
     assert (true["effect"], true["mean_a"], true["mean_b"], true["seeds"]) == pytest.approx((0.05, 0.65, 0.6, 3))
     assert tuple(stats.ttest_rel(ALIGNED, STANDARD).confidence_interval()) == ends(true)
+
+
+def test_the_report_says_what_was_measured_and_names_what_is_contradicted(lab):
+    claims = pl.DataFrame(judged(planned(lab, [HIGHER, HIGHER | {"claim": "Worse", "expect": "lower"}])))
+    assert claims["figure"][0] == (
+        "accuracy at the last layer for train.objective=aligned, less that for train.objective=standard"
+    )
+    assert list(claim_sentences(claims)) == [
+        "The study states 2 claims: 1 supported, 1 contradicted, 0 inconclusive.",
+        "Contradicted: “Worse”.",
+    ]
+    assert claim_rows(claims)[1][1] == ["Worse", "< 0", "0.050", "0.025 to 0.075", "3", "contradicted"]
 
 
 def test_sides_with_other_seeds_get_welchs_interval(lab):

@@ -4,9 +4,11 @@ from html.parser import HTMLParser
 
 import polars as pl
 
+from lamina.report.claims.verdicts import COLUMNS as CLAIM_COLUMNS
 from lamina.report.figures.layers import layer_charts
 from lamina.report.findings import find
 from lamina.report.groups import lay_out
+from lamina.report.latex import latex_table
 from lamina.report.tables import COLUMNS, save_tables
 from tests.lab import TINY_STUDY, TINY_VIT
 
@@ -34,7 +36,7 @@ def made_up_tables(accuracies):
         for cell, row in accuracies.items()
         for at, v in enumerate(row)
     ]
-    tables = {name: pl.DataFrame(schema=columns) for name, columns in COLUMNS.items()}
+    tables = {name: pl.DataFrame(schema=columns) for name, columns in (COLUMNS | {"claims": CLAIM_COLUMNS}).items()}
     return tables | {"runs": pl.DataFrame(runs), "layers": pl.DataFrame(layers, COLUMNS["layers"], orient="row")}
 
 
@@ -42,6 +44,10 @@ def test_labels_stay_text_in_the_page_the_figures_and_the_file_names(lab):
     label = "<script>alert(1)</script> $\\frac{$ ../../x"
     stitching = [{"name": label, "vary": label, "controls": []}]
     changes = {"models": {label: TINY_VIT}, "grid": {label: {label: {"seed": 0}, "_b": {"train.lr": 0.1}}}}
+    figure = {"metric": "accuracy", "layer": "last"}
+    changes["claims"] = [
+        dict.fromkeys(("claim", "source", "each"), label) | {"figure": figure, "expect": "lower", "than": 0}
+    ]
     lab.run(
         lab.write(changes | {"name": "<b>é", "analyses": {"stitching": stitching}}, base=TINY_STUDY | {"models": {}}),
         report=True,
@@ -56,6 +62,39 @@ def test_labels_stay_text_in_the_page_the_figures_and_the_file_names(lab):
     assert all(source.startswith("data:image/png;base64,") for source in images)
     links = [attributes["href"] for tag, attributes in tags if tag == "a" and attributes["href"][0] != "#"]
     assert all((folder / link).is_file() and "script" not in link for link in links)
+    headings = [attributes["id"] for tag, attributes in tags if tag == "h2"]
+    assert [*headings[:3], headings[-1]] == ["findings", "claims", "section-1", "provenance"]
+    for name in ("claims", "overview-1", "runs"):
+        assert (
+            r"$<$script$>$alert(1)$<$/script$>$ \$\textbackslash{}frac\{\$"
+            in (folder / f"tables/{name}.tex").read_text()
+        )
+
+
+def test_latex_keeps_text_as_text_and_aligns_numbers():
+    text = latex_table(["a_b", "50%"], [["[x] & #1 -- ν\n\n^~", "-0.5"], ["*", ""]])
+    assert text.splitlines() == [
+        r"\begin{tabular}{lr}",
+        r"\toprule",
+        r"a\_b & 50\% \\",
+        r"\midrule",
+        r"{[}x{]} \& \#1 -{}- $\nu$ \textasciicircum{}\textasciitilde{} & $-$0.5 \\",
+        r"{*} &  \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    assert latex_table(["a"], [["1"]] * 41).startswith(r"\begin{longtable}")
+
+
+def test_many_panels_share_one_sentence_that_covers_them_all():
+    accuracies = {(f"m{m}", "standard", None, 0): [0.1 + m / 100, 0.9] for m in range(8)}
+    accuracies |= {(f"m{m}", "aligned", None, 0): [0.5 + m / 100, 0.95 if m == 7 else 0.8 + m / 100] for m in range(8)}
+    tables = made_up_tables(accuracies)
+    assert find(tables, lay_out(tables["runs"], METHODS)).sentences == [
+        "Over 8 panels, test accuracy at the first layer ranges from 0.100 (m0, standard) to 0.570 (m7, aligned), "
+        "and is highest for aligned in 8. At the last layer it ranges from 0.800 (m0, aligned) to 0.950 (m7, aligned), "
+        "and is highest for standard in 7 and aligned in 1."
+    ]
 
 
 def test_text_that_looks_like_a_formula_is_inert_in_csv_and_untouched_in_parquet(tmp_path):

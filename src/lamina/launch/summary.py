@@ -121,11 +121,11 @@ def _print_failures(launch: Launch) -> int:
 
 def _print_findings(folder: Path) -> None:
     findings = read_record(folder / "findings.json")
-    for overview in findings["overviews"]:
+    for overview in (table for table in (*findings["overviews"], findings["claims"]) if table["rows"]):
         OUT.print(f"\n{overview['title']}", style="bold")
         print_table(overview["header"], overview["rows"][:MOST_ROWS])
         if len(overview["rows"]) > MOST_ROWS:
-            OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more settings")
+            OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more rows")
     for sentence in findings["sentences"]:
         OUT.print(f"- {sentence}")
     for notice in findings["notices"][:MOST_FAILURES]:

@@ -1,20 +1,22 @@
 """What the tables say, in sentences and in one short table."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from lamina.report.claims.wording import claim_sentences
 from lamina.report.curves import Curve, of_runs, pool
 from lamina.report.exit_findings import exit_overviews, exit_sentences
 from lamina.report.groups import Group, Layout
-from lamina.report.selection_findings import selection_sentences
+from lamina.report.selection_findings import selection_overviews, selection_sentences
 from lamina.report.stitching_findings import stitching_sentences
 from lamina.report.tables import Tables
 
 MOST_PANELS = 6
-"""Sentences are written for this many panels; the table beside them has every setting."""
+"""Up to this many panels get a sentence each. More share one, and the table beside it has every setting."""
 
 _HEADLINES = {
     "accuracy": "accuracy",
@@ -56,10 +58,12 @@ def find(tables: Tables, layout: Layout) -> Findings:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
                 sentences += _layer_sentences(f"{split} {words}", curves, layout)
                 overviews.append(_overview(f"{split} {words}", curves, tables["runs"]))
-    overviews += [Overview(*table) for table in exit_overviews(tables, layout)]
-    sentences += exit_sentences(tables, layout)
-    sentences += selection_sentences(tables, layout)
-    return Findings([*sentences, *_tracking_sentences(tables["runs"]), *stitching_sentences(tables, layout)], overviews)
+    overviews += [Overview(*table) for of in (selection_overviews, exit_overviews) for table in of(tables, layout)]
+    # What the study asked for comes before what every study gets.
+    asked = [text for of in (selection_sentences, stitching_sentences, exit_sentences) for text in of(tables, layout)]
+    return Findings(
+        [*claim_sentences(tables["claims"]), *asked, *sentences, *_tracking_sentences(tables["runs"])], overviews
+    )
 
 
 def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame) -> Overview:
@@ -75,8 +79,12 @@ def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.Data
 
 
 def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout: Layout) -> Iterator[str]:
-    for panel in layout.panels[:MOST_PANELS]:
-        own = [(group, curve) for group, curve in curves if any(group is member for member in panel.groups)]
+    panels = [(panel, [one for one in curves if any(one[0] is g for g in panel.groups)]) for panel in layout.panels]
+    if len(filled := [own for _, own in panels if own]) > MOST_PANELS:
+        first, last = (_across_panels(filled, position) for position in (0, -1))
+        yield f"Over {len(filled)} panels, {subject} at the first layer {first}. At the last layer it {last}."
+        return
+    for panel, own in panels:
         lead = f"For {panel.title}, {subject}" if panel.title else _capitalised(subject)
         if len(own) == 1:
             curve = own[0][1]
@@ -86,8 +94,21 @@ def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout
             yield f"{lead} at the first layer {_spread(own, 0)}; at the last layer it {_spread(own, -1)}."
 
 
+def _across_panels(panels: Sequence[Sequence[tuple[Group, Curve]]], position: int) -> str:
+    ranked = [_ranked(own, position) for own in panels]
+    spread = _spread([(replace(group, label=group.title), curve) for own in panels for group, curve in own], position)
+    leaders = Counter(values[-1][1] for values in ranked if len(values) > 1 and values[-1][0] > values[-2][0])
+    if not leaders:
+        return spread
+    return f"{spread}, and is highest for {' and '.join(f'{label} in {n}' for label, n in leaders.most_common(2))}"
+
+
+def _ranked(curves: Sequence[tuple[Group, Curve]], position: int) -> list[tuple[float, str]]:
+    return sorted((curve.mean[position], g.label) for g, curve in curves if not math.isnan(curve.mean[position]))
+
+
 def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
-    values = sorted((curve.mean[position], g.label) for g, curve in curves if not math.isnan(curve.mean[position]))
+    values = _ranked(curves, position)
     if not values:
         return "is undefined"
     (low, lowest), (high, highest) = values[0], values[-1]

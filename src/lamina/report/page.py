@@ -11,6 +11,7 @@ import jinja2
 import matplotlib
 import polars as pl
 
+from lamina.report.claims.wording import claim_rows, statements
 from lamina.report.figures.canvas import STYLE, Chart
 from lamina.report.figures.exits import exit_charts, generation_charts
 from lamina.report.figures.layers import layer_charts
@@ -20,6 +21,7 @@ from lamina.report.figures.stitching import stitching_charts
 from lamina.report.figures.training import training_charts
 from lamina.report.findings import Findings, find
 from lamina.report.groups import Layout, lay_out
+from lamina.report.latex import MOST_ROWS, cell_text, latex_frame, latex_table
 from lamina.report.tables import Tables
 
 SECTIONS = {
@@ -31,11 +33,20 @@ SECTIONS = {
     "Generated text": generation_charts,
     "Training": training_charts,
 }
+UNFOLDED_PIXELS = 10_000
+"""If the figures are taller than this together, each section shows its first, and the titles of the rest."""
 
 
 def write_report(
-    tables: Tables, folder: Path, *, name: str, axes: Sequence[Mapping[str, Any]], only: Sequence[str]
+    tables: Tables,
+    folder: Path,
+    *,
+    name: str,
+    axes: Sequence[Mapping[str, Any]],
+    only: Sequence[str],
+    outdated: Mapping[str, int] | None = None,
 ) -> Findings:
+    """`outdated` counts, by kind, the steps whose code has changed since they ran."""
     layout = lay_out(tables["runs"], axes)
     findings = find(tables, layout)
     (folder / "figures").mkdir()
@@ -53,9 +64,14 @@ def write_report(
     page = environment.get_template("report.html").render(
         name=name,
         only=only,
+        outdated=outdated,
         findings=findings,
+        statements=statements(tables["claims"]),
+        latex=_save_latex(tables, findings, folder / "tables"),
+        cell_text=cell_text,
         notices=_notices(tables, layout),
         sections={heading: figures for heading, figures in sections.items() if figures},
+        unfolded=sum(figure["height"] for figures in sections.values() for figure in figures) <= UNFOLDED_PIXELS,
         tables=tables,
         data=[row | {"class_counts": json.loads(row["class_counts"])} for row in tables["data"].to_dicts()],
         preprocessing=_preprocessing(tables),
@@ -75,8 +91,20 @@ def _save(chart: Chart, folder: Path) -> dict[str, Any]:
     chart.figure.set_layout_engine("none")
     chart.figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
     image = base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
-    width = round(chart.figure.get_figwidth() * 100)
-    return {"stem": stem, "title": chart.title, "caption": chart.caption, "image": image, "width": width}
+    size = {"width": round(chart.figure.get_figwidth() * 100), "height": round(chart.figure.get_figheight() * 100)}
+    return {"stem": stem, "title": chart.title, "caption": chart.caption, "image": image, **size}
+
+
+def _save_latex(tables: Tables, findings: Findings, folder: Path) -> set[str]:
+    """Returns the files' stems."""
+    texts = {name: latex_frame(table) for name, table in tables.items() if 0 < len(table) <= MOST_ROWS}
+    texts |= {f"overview-{n}": latex_table(one.header, one.rows) for n, one in enumerate(findings.overviews, 1)}
+    if len(tables["claims"]):
+        texts["claims"] = latex_table(*claim_rows(tables["claims"]))
+    folder.mkdir(exist_ok=True)
+    for stem, text in texts.items():
+        (folder / f"{stem}.tex").write_text(text, encoding="utf-8")
+    return set(texts)
 
 
 def _notices(tables: Tables, layout: Layout) -> list[tuple[str, str]]:

@@ -8,16 +8,16 @@ import polars as pl
 
 from lamina.report.claims.intervals import Interval, Sample, effect_of, mean_of, seeds_of, t_interval
 from lamina.report.claims.reading import Reader, Reading, UnreadableError
+from lamina.report.claims.wording import figure_words
 from lamina.report.tables import Tables
 
 Record = Mapping[str, Any]
 
-VERDICTS = ("supported", "contradicted", "inconclusive")
 COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("claim", "setting", "source", "published", "verdict"), pl.String),
     **dict.fromkeys(("effect", "low", "high"), pl.Float64),
     "seeds": pl.Int64,
-    "expected": pl.String,
+    **dict.fromkeys(("figure", "expected"), pl.String),
     **dict.fromkeys(("mean_a", "mean_b"), pl.Float64),
     **dict.fromkeys(("method", "note"), pl.String),
 }
@@ -28,7 +28,7 @@ def claims_table(claims: Sequence[Record], tables: Tables) -> pl.DataFrame:
     words = ("claim", "setting", "source", "published")
     rows = [
         {key: claim[key] for key in words}
-        | {"verdict": "inconclusive", "expected": _expected(claim)}
+        | {"verdict": "inconclusive", "figure": figure_words(claim), "expected": _expected(claim)}
         | _test(claim, reader)
         for claim in claims
     ]

@@ -69,10 +69,11 @@ class _Planner:
         if len({side.roles for side in sides}) > 1:
             raise self._error("compare", problem="a stitched pair can be compared only with another")
         self._check_axes(sides[0].roles)
-        about = claim.model_dump(include={"claim", "source", "published", "expect", "margin"})
+        about = claim.model_dump(include={"claim", "source", "published", "where", "compare", "expect", "margin"})
+        about |= {"figure": claim.figure.identity(), "than": claim.than or 0.0}
         for values in self._each(sides[0]):
             narrowed = [replace(side, conditions=side.conditions | values) for side in sides]
-            record = about | {"than": claim.than or 0.0, "setting": title_of(values, values) or None}
+            record = about | {"setting": title_of(values, values) or None}
             if any(self._left_out(side) for side in narrowed):
                 yield record | {"sides": [], "problem": "--only leaves out runs that it rests on"}
             else:

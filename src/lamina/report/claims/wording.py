@@ -1,0 +1,122 @@
+"""The `claims` table in words, for the page, the terminal and LaTeX."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+VERDICTS = ("supported", "contradicted", "inconclusive")
+HEADER = ["Claim", "Setting", "Expected", "Effect", "95% interval", "Seeds", "Verdict"]
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Test:
+    """One row of the table, as text."""
+
+    setting: str
+    effect: str
+    sides: str
+    interval: str
+    seeds: str
+    verdict: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One claim, with a test for each value of its `each`."""
+
+    claim: str
+    source: str | None
+    published: str | None
+    figure: str
+    expected: str
+    tests: list[Test]
+
+    @property
+    def tally(self) -> dict[str, int]:
+        verdicts = [test.verdict for test in self.tests]
+        return {verdict: verdicts.count(verdict) for verdict in VERDICTS if verdict in verdicts}
+
+
+def figure_words(claim: Mapping[str, Any]) -> str:
+    """What a claim measures, since its own words need not say."""
+    figure = claim["figure"]
+    words = figure.get("column") or figure["metric"]
+    if "layer" in figure:
+        words += (
+            f" at layer {figure['layer']}" if isinstance(figure["layer"], int) else f" at the {figure['layer']} layer"
+        )
+    elif "over" in figure:
+        layers = "layers {} to {}".format(*figure["layers"]) if "layers" in figure else "all layers"
+        words = f"the {figure['over']} of {words} over {layers}"
+    further = {key: figure[key] for key in ("split", "experiment", "fit", "kernel", "control") if key in figure}
+    if conditions := further | claim["where"]:
+        words += f" ({_conditions(conditions)})"
+    if compare := claim["compare"]:
+        first, second = (_conditions({key: values[at] for key, values in compare.items()}) for at in (0, 1))
+        words += f" for {first}, less that for {second}"
+    return str(words)
+
+
+def _conditions(conditions: Mapping[str, Any]) -> str:
+    texts = {key: json.dumps(value, ensure_ascii=False).replace('"', "") for key, value in conditions.items()}
+    return ", ".join(f"{key.removeprefix('figure.')}={text}" for key, text in texts.items())
+
+
+def statements(claims: pl.DataFrame) -> list[Statement]:
+    keys = ("claim", "source", "published", "figure", "expected")
+    groups = itertools.groupby(claims.to_dicts(), key=lambda row: {key: row[key] for key in keys})
+    return [Statement(**about, tests=list(map(_test, rows))) for about, rows in groups]
+
+
+def claim_rows(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, in which a claim's words stand once."""
+    rows = [
+        [one.claim * (not at), test.setting, one.expected, test.effect, test.interval, test.seeds, test.verdict]
+        for one in statements(claims)
+        for at, test in enumerate(one.tests)
+    ]
+    kept = [name != "Setting" or any(row[at] for row in rows) for at, name in enumerate(HEADER)]
+    return list(itertools.compress(HEADER, kept)), [list(itertools.compress(row, kept)) for row in rows]
+
+
+def claim_sentences(claims: pl.DataFrame) -> Iterator[str]:
+    if not (found := statements(claims)):
+        return
+    verdicts = claims["verdict"].to_list()
+    counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS)
+    tests = f", in {len(verdicts)} tests" if len(verdicts) > len(found) else ""
+    yield f"The study states {len(found)} claim{'s' * (len(found) > 1)}{tests}: {counts}."
+    against = [
+        f"“{one.claim}”" + (f" ({count} of {len(one.tests)} settings)" if len(one.tests) > 1 else "")
+        for one in found
+        if (count := one.tally.get("contradicted"))
+    ]
+    if against:
+        more = f"; and {len(against) - _MOST_NAMED} more" if len(against) > _MOST_NAMED else ""
+        yield f"Contradicted: {'; '.join(against[:_MOST_NAMED])}{more}."
+
+
+def _test(row: Mapping[str, Any]) -> Test:
+    # Enough digits to show on which side of zero each end lies, and the same for the whole row.
+    smallest = min((abs(row[key]) for key in ("effect", "low", "high") if row[key]), default=1)
+    digits = min(max(3, -math.floor(math.log10(smallest))), 6)
+
+    def shown(*keys: str) -> list[str]:
+        return [] if any(row[key] is None for key in keys) else [f"{row[key]:z.{digits}f}" for key in keys]
+
+    return Test(
+        row["setting"] or "",
+        "".join(shown("effect")),
+        " against ".join(shown("mean_a", "mean_b")),
+        " to ".join(shown("low", "high")) if row["method"] != "exact" else "exact",
+        "" if row["seeds"] is None else str(row["seeds"]),
+        row["verdict"],
+        row["note"] or "",
+    )

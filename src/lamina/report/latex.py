@@ -1,0 +1,70 @@
+"""Tables as LaTeX, for `\\input` into a document that loads booktabs and longtable."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+MOST_ROWS = 500
+"""A longer table is for a program to read, and gets no LaTeX."""
+_PAGE_ROWS = 40
+_WIDE = 40
+"""A column with a longer text than this wraps."""
+
+_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After a row's end, `[` and `*` would be read as its options.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        **{character: f"${character}$" for character in "<>|"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "`": r"\textasciigrave{}",
+        "−": "$-$",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "≈": r"$\approx$",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
+        "ν": r"$\nu$",
+        "ζ": r"$\zeta$",
+    }
+)
+_NUMBER = re.compile(r"[-+−]?[0-9][0-9.,e+-]*[%×]?|undefined")
+
+
+def escape(text: str) -> str:
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    if text.startswith("-") and _NUMBER.fullmatch(text):
+        text = f"−{text[1:]}"
+    return re.sub(r"-(?=-)", "-{}", text.translate(_ESCAPES))
+
+
+def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A `tabular`, to be put in a float with a caption; or, if it would outgrow a page, a `longtable`."""
+    columns = [[row[at] for row in rows if row[at]] for at in range(len(header))]
+    wide = [any(len(cell) > _WIDE for cell in column) for column in columns]
+    kinds = [
+        f"p{{{0.4 / sum(wide):.2f}\\linewidth}}" if wraps else "r" if all(map(_NUMBER.fullmatch, column)) else "l"
+        for column, wraps in zip(columns, wide, strict=True)
+    ]
+    environment = "longtable" if len(rows) > _PAGE_ROWS else "tabular"
+    first, *lines = (" & ".join(map(escape, row)) + r" \\" for row in (header, *rows))
+    head = [r"\toprule", first, r"\midrule", *[r"\endhead"] * (environment == "longtable")]
+    begin, end = f"\\begin{{{environment}}}{{{''.join(kinds)}}}", f"\\end{{{environment}}}"
+    return "\n".join([begin, *head, *lines, r"\bottomrule", end, ""])
+
+
+def latex_frame(table: pl.DataFrame) -> str:
+    """Without the columns that are empty."""
+    table = table.select(column for column in table if column.null_count() < len(column))
+    return latex_table(table.columns, [[cell_text(cell) for cell in row] for row in table.iter_rows()])
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return "undefined" if math.isnan(cell) else f"{cell:.6g}"
+    return "" if cell is None else str(cell)

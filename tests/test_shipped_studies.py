@@ -1,0 +1,140 @@
+"""Every study under config/studies, found by glob."""
+
+import copy
+
+import polars as pl
+import pytest
+
+from lamina.errors import InputError
+from lamina.launch.folder import freeze
+from lamina.shipped import shipped_sets, shipped_studies
+from lamina.study.document import read_document
+from lamina.study.load import find_study, load_studies
+from tests.lab import ROOT, TINY_VIT
+from tests.tasks.conftest import sentences, write_scenes
+
+FILES = sorted((ROOT / "config/studies").rglob("*.y*ml"))
+FULL = [path for path in FILES if path.parent.name == "full"]
+
+
+def named(path):
+    return path.relative_to(ROOT / "config/studies").with_suffix("").as_posix()
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.mark.usefixtures("offline")
+@pytest.mark.parametrize("path", FILES, ids=named)
+def test_a_shipped_study_is_found_by_name_and_plans_offline(lab, path):
+    assert find_study(named(path)) == path
+    plan = lab.freeze(path, preview=True).plan
+    assert plan.studies[0].runs
+    if path in FULL:
+        costly = [key for key, step in plan.steps.items() if step.kind in ("train", "cache", "stitch")]
+        assert all(plan.needs[key].gpus for key in costly)
+        assert read_document(path).values["claims"]
+
+
+def test_two_names_stand_for_all_shipped_studies_whose_results_have_folders_of_their_own():
+    studies = load_studies(["cpu-size", "full-size", "digits"])
+    assert sorted(study.document.path for study in studies[:-1]) == FILES
+    assert len({study.file.name for study in studies}) == len(shipped_studies())
+    assert shipped_sets()["full-size"] == FULL
+    with pytest.raises(InputError, match="did you mean 'cpu-size'"):
+        load_studies(["cpu-sized"])
+
+
+def test_setting_a_data_set_changes_the_studies_that_have_it_and_no_other():
+    sets = ["datasets.fashion.hub=elsewhere/fashion", "run.train.lr=0.5"]
+    one, other = load_studies(["aligned-vit", "last-layer-cifar10"], sets)
+    assert (one.file.datasets["fashion"].hub, list(other.file.datasets)) == ("elsewhere/fashion", ["cifar10"])
+    assert one.file.run.train.lr == other.file.run.train.lr == 0.5
+    with pytest.raises(InputError, match="fasion"):
+        load_studies(["aligned-vit", "last-layer-cifar10"], ["datasets.fasion.label=1"])
+
+
+@pytest.mark.usefixtures("offline")
+def test_transfer_starts_from_the_ablation_grids_own_trainings(lab):
+    plan = freeze(load_studies(["full/ablation", "full/transfer"]), lab.results, preview=True).plan
+    sources = {plan.steps[key].inputs.get("start") for key in plan.studies[1].steps} - {None}
+    assert len(sources) == 6
+    assert sources <= set(plan.studies[0].steps)
+
+
+TINY_DATA = {
+    "image-classification": {"files": {"train": "train.parquet", "test": "test.parquet"}},
+    "text-classification": {"files": {"train": "train.csv", "test": "test.csv"}},
+    "language-modelling": {"files": {"train": "train.txt", "test": "train.txt"}, "max_length": 16},
+    "detection": {"files": {"train": ["boxes.json", "scenes"], "test": ["boxes.json", "scenes"]}},
+    "image-text": {"files": {"test": ["captions.json", "scenes"]}},
+}
+TINY_HF = {
+    "roberta": "roberta",
+    "bert": "bert-masked",
+    "gpt2": "gpt2",
+    "llama": "llama",
+    "clip": "clip",
+    "detr": "detr",
+}
+SMALLER = {
+    "epochs": 1,
+    "steps": 2,
+    "batch_size": 16,
+    "accumulate": 2,
+    "patch_size": 4,
+    "img_size": 8,
+    "prompts": 2,
+    "prefix": 4,
+    "length": 6,
+    "embedder": None,
+}
+"""What these keys become, wherever a study has them."""
+
+
+def smaller(values):
+    if isinstance(values, list):
+        return [smaller(value) for value in values]
+    if not isinstance(values, dict):
+        return values
+    return {key: SMALLER.get(key.rpartition(".")[2], smaller(value)) for key, value in values.items()}
+
+
+def shrunken(path, lab, zoo):
+    """The study's own grid, analyses and claims, on tiny models and data. Cells that are then alike become one run."""
+    for split, rows in (("train", 45), ("test", 30)):
+        sentences(rows, seed=rows).write_csv(lab.folder / f"{split}.csv")
+    (lab.folder / "train.txt").write_text("\n".join(sentences(45, seed=0)["text"]))
+    (lab.folder / "scenes").mkdir()
+    write_scenes(lab.folder / "scenes")
+    study = copy.deepcopy(read_document(path).values)
+    del study["resources"]
+    if "generation" in study.get("analyses", {}):
+        study["analyses"]["generation"]["embedder"] = None
+    for name, dataset in study["datasets"].items():
+        study["datasets"][name] = {"task": dataset["task"], **TINY_DATA[dataset["task"]]}
+    for name, model in study["models"].items():
+        if "hf" in model:
+            family = next(family for family in TINY_HF if family in model["hf"].lower())
+            study["models"][name] = {"hf": str(zoo.folder(TINY_HF[family]))}
+        elif "timm" in model:
+            study["models"][name] = TINY_VIT | {"args": TINY_VIT["args"] | {"depth": 4}}
+        else:
+            model["args"] = {"depth": 4, "width": 16}
+    if "seed" in study.get("grid", {}):
+        study["grid"]["seed"] = [0]
+    return lab.write(base=smaller(study))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", FULL, ids=named)
+def test_a_shrunken_full_size_study_runs_and_has_a_figure_for_every_claim(lab, zoo, path):
+    study = shrunken(path, lab, zoo)
+    lab.run(study)
+    claims = lab.table(study, "claims")
+    assert len(claims) >= len(read_document(path).values["claims"])
+    assert claims.filter(pl.col("effect").is_null()).select("claim", "note").rows() == []
