@@ -1,7 +1,5 @@
 """Every study under config/studies, found by glob."""
 
-import copy
-
 import polars as pl
 import pytest
 
@@ -88,33 +86,41 @@ SMALLER = {
     "accumulate": 2,
     "patch_size": 4,
     "img_size": 8,
-    "prompts": 2,
-    "prefix": 4,
-    "length": 6,
-    "embedder": None,
+    "generation": {"prompts": 2, "prefix": 4, "length": 6, "embedder": None},
+    "speculation": {"prompts": 2, "prefix": 4, "length": 6},
 }
 """What these keys become, wherever a study has them."""
 
 
-def smaller(values):
+def replaced(values, by):
     if isinstance(values, list):
-        return [smaller(value) for value in values]
+        return [replaced(value, by) for value in values]
     if not isinstance(values, dict):
         return values
-    return {key: SMALLER.get(key.rpartition(".")[2], smaller(value)) for key, value in values.items()}
+    return {key: by.get(key.rpartition(".")[2], replaced(value, by)) for key, value in values.items()}
+
+
+@pytest.fixture
+def zoo(tmp_path, monkeypatch):
+    """Four layers, since a trend over the inner ones needs three."""
+    from tests.zoo import SAVED, Zoo
+
+    for name, (kind, sizes) in list(SAVED.items()):
+        monkeypatch.setitem(SAVED, name, (kind, replaced(sizes, {"num_hidden_layers": 4, "n_layer": 4})))
+    return Zoo(tmp_path / "zoo")
 
 
 def shrunken(path, lab, zoo):
     """The study's own grid, analyses and claims, on tiny models and data. Cells that are then alike become one run."""
     for split, rows in (("train", 45), ("test", 30)):
         sentences(rows, seed=rows).write_csv(lab.folder / f"{split}.csv")
+        images = pl.read_parquet(lab.folder / f"{split}.parquet")
+        images.with_columns(sentences(len(images), seed=0)["label"]).write_parquet(lab.folder / f"{split}.parquet")
     (lab.folder / "train.txt").write_text("\n".join(sentences(45, seed=0)["text"]))
     (lab.folder / "scenes").mkdir()
     write_scenes(lab.folder / "scenes")
-    study = copy.deepcopy(read_document(path).values)
+    study = read_document(path).values
     del study["resources"]
-    if "generation" in study.get("analyses", {}):
-        study["analyses"]["generation"]["embedder"] = None
     for name, dataset in study["datasets"].items():
         study["datasets"][name] = {"task": dataset["task"], **TINY_DATA[dataset["task"]]}
     for name, model in study["models"].items():
@@ -127,7 +133,7 @@ def shrunken(path, lab, zoo):
             model["args"] = {"depth": 4, "width": 16}
     if "seed" in study.get("grid", {}):
         study["grid"]["seed"] = [0]
-    return lab.write(base=smaller(study))
+    return lab.write(base=replaced(study, SMALLER))
 
 
 @pytest.mark.slow

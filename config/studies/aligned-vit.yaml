@@ -31,9 +31,9 @@ grid:
   exclude:
     - {data: [from-standard, from-aligned]}
   include:
-    - {data: cifar10, model: vit-6x64, train.objective: per-layer, seed: 0}
-    - {data: cifar10, model: vit-6x64, train.objective: per-layer, seed: 1}
-    - {data: cifar10, model: vit-6x64, train.objective: per-layer, seed: 2}
+    - {data: cifar10, model: vit-4x32, train.objective: per-layer, seed: 0}
+    - {data: cifar10, model: vit-4x32, train.objective: per-layer, seed: 1}
+    - {data: cifar10, model: vit-4x32, train.objective: per-layer, seed: 2}
     - {data: from-standard, model: vit-6x64, seed: 0}
     - {data: from-standard, model: vit-6x64, seed: 1}
     - {data: from-standard, model: vit-6x64, seed: 2}
@@ -99,7 +99,7 @@ claims:   # The bounds and margins are lamina's, where the paper speaks in words
   - <<: *aligned
     claim: One classifier matches one for each layer
     published: 77.96% against 78.32% with early exit, for DeiT-S on ImageNet
-    where: {data: cifar10, model: vit-6x64, train.weighting: linear}
+    where: {data: cifar10, model: vit-4x32, train.weighting: linear}
     compare: {train.objective: [aligned, per-layer]}
     figure: {metric: accuracy, over: mean}
     expect: equal

@@ -37,7 +37,10 @@ def made_up_tables(accuracies):
         for at, v in enumerate(row)
     ]
     tables = {name: pl.DataFrame(schema=columns) for name, columns in (COLUMNS | {"claims": CLAIM_COLUMNS}).items()}
-    return tables | {"runs": pl.DataFrame(runs), "layers": pl.DataFrame(layers, COLUMNS["layers"], orient="row")}
+    return tables | {
+        "runs": pl.DataFrame(runs).with_columns(train_seconds=1.0),
+        "layers": pl.DataFrame(layers, COLUMNS["layers"], orient="row"),
+    }
 
 
 def test_labels_stay_text_in_the_page_the_figures_and_the_file_names(lab):
