@@ -38,6 +38,7 @@ def test_labels_reach_only_the_head_which_then_predicts(lab, monkeypatch):
     lab.run(study)
     true, random = (load_file(folder / "model.safetensors") for folder in lab.folders(study, "train"))
     assert {name for name in true if not torch.equal(true[name], random[name])} == {"head.weight", "head.bias"}
+    assert (true["norm.weight"] != 1).all()
     assert len(views[0]) == 54
     assert not any(torch.equal(*pair) for pair in zip(*views[0].chunk(2), strict=True))
     accuracy = lab.table(study, "layers").filter(metric="accuracy", layer=3)["value"]

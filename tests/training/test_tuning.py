@@ -19,6 +19,7 @@ from lamina.study.schema.tuning import span_of
 from lamina.tasks.task import Batch
 from lamina.training.batches import Pass
 from lamina.training.host import Host
+from lamina.training.memory import peak_bytes, reset_peak
 from lamina.training.selective import prepare
 from lamina.training.update import Update
 from tests.lab import TINY_VIT, write_images
@@ -103,7 +104,9 @@ def test_frozen_weights_stay_bit_for_bit_and_cost_neither_a_backward_pass_nor_op
     assert elsewhere
     assert all(name.startswith((*model.head, *model.final_norms)) for name in elsewhere)
     assert not any("embed" in name or "wte" in name for name in elsewhere)
-    assert all(parameter.requires_grad for parameter in update.optimiser.state)
+    held = {parameter for group in update.optimiser.param_groups for parameter in group["params"]}
+    assert held >= set(model.blocks[1].parameters())
+    assert not held & {*model.blocks[0].parameters(), *model.blocks[2].parameters()}
 
 
 @pytest.mark.parametrize("name", [*TRANSFORMERS, "timm"])
@@ -169,12 +172,28 @@ def test_one_study_finds_the_best_layer_once_tunes_around_it_and_skips_what_fall
     assert (cut["tuning"], cut["layers_tuned"], full["tuning"], full["layers_tuned"]) == ("layers", 1, "full", 3)
     assert 0 < cut["trainable_parameters"] < full["trainable_parameters"] == full["parameters"]
     assert cut["step_seconds"] == pytest.approx(cut["train_seconds"] / 3)
-    assert cut["peak_memory_mb"] > 50
+    assert cut["peak_memory_mb"] is not None
     assert f"comes to ({best + 3}, 3, 3)" in outside["skipped"]
     assert cut["skipped"] is None
     accuracy = lab.table(study, "layers").filter(metric="accuracy")
     assert [accuracy.filter(run=run["run"])["layer"].max() for run in (cut, outside, full)] == [best, None, 3]
     assert not lab.table(study, "notices").filter(pl.col("notice").str.contains("no trained head")).height
+
+
+def test_peak_memory_counts_what_is_held_after_the_reset_and_not_before():
+    cpu = torch.device("cpu")
+    np.ones(400_000_000, np.uint8)
+    before = peak_bytes(cpu)
+    reset_peak(cpu)
+    idle = peak_bytes(cpu)
+    np.ones(100_000_000, np.uint8)
+    assert peak_bytes(cpu) - idle == pytest.approx(1e8, rel=0.1)
+    assert before - idle > 3e8
+
+
+def test_a_run_whose_source_was_skipped_says_why(lab):
+    lab.run(study := lab.write({"run": {"train": {"start_from": {"train.layers": [4, "last", "last"]}}}}))
+    assert "comes to (4, 3, 3)" in lab.table(study, "runs")["skipped"].item()
 
 
 def test_full_tuning_is_the_run_without_layers_and_select_counts_only_beside_best(lab):

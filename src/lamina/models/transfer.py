@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import nn
 
 from lamina.errors import InputError
@@ -12,7 +11,6 @@ from lamina.models.head import reordered
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Network, Origin, Shape
 from lamina.models.state_dicts import is_under
-from lamina.models.tuning import readout_weights
 from lamina.study.schema.model import Model
 
 
@@ -38,13 +36,12 @@ def for_training(
     return network
 
 
-@torch.no_grad()
-def restart_above(model: LayeredModel, fresh: LayeredModel, layer: int) -> None:
-    """Give the blocks above `layer`, and the readout, the weights of `fresh`."""
-    for block, new in zip(model.blocks[layer:], fresh.blocks[layer:], strict=True):
-        block.load_state_dict(new.state_dict())
-    for parameter, weights in zip(readout_weights(model), readout_weights(fresh), strict=True):
-        parameter.copy_(weights)
+def take_below(model: LayeredModel, source: LayeredModel, layer: int) -> None:
+    """Give the embedding, and the blocks up to `layer`, the weights of `source`."""
+    upper = set(source.blocks[layer:])
+    own = [*source.head, *source.final_norms, *(name for name, part in source.network.named_modules() if part in upper)]
+    weights = {name: value for name, value in source.network.state_dict().items() if not is_under(name, own)}
+    model.network.load_state_dict(weights, strict=False)
 
 
 def for_testing(network: Network, classes: list[str]) -> Network:

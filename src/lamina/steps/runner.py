@@ -22,6 +22,7 @@ from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_
 from lamina.store.publish import publish
 from lamina.store.records import read_record, write_record
 from lamina.store.refresh import last_request
+from lamina.store.rows import write_rows
 from lamina.store.skipped import mark_skipped, why_skipped
 from lamina.study.dotted import flatten
 from lamina.study.frozen import FrozenPlan
@@ -76,6 +77,7 @@ def _build(job: Job) -> Manifest:
         reasons = [why_skipped(job.input(role)) for role in job.step.inputs] if kind != "tables" else []
         if reason := next(filter(None, reasons), None):
             mark_skipped(job.out, reason)
+            write_rows(job.out, "runs", [{"skipped": reason}] if kind == "train" else [])
         else:
             resolve(f"lamina.steps.{kind}:run")(job)
     if job.input_digests() != inputs:

@@ -10,7 +10,7 @@ import torch
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.models.build import Network, Origin, Shape, build_network, load_trained
-from lamina.models.transfer import for_testing, for_training, restart_above
+from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.job import Job
 from lamina.store.skipped import why_skipped
 from lamina.study.schema.model import Model
@@ -82,10 +82,11 @@ class _Loader:
         steps = self.job.frozen.plan.steps
         same_files = not source or _files(steps, steps[source]) == _files(steps, training)
         network = self.adapted(source, shape, seed, same_files=same_files)
-        if (frozen := training.settings["train"].get("frozen_layers")) is not None:
-            fresh = build_network(self.model, network.shape, seed, self.origin, trains=True)
-            restart_above(network.model, fresh.model, frozen)
-        return network
+        if (frozen := training.settings["train"].get("frozen_layers")) is None:
+            return network
+        fresh = self.adapted(None, network.shape, seed)
+        take_below(fresh.model, network.model, frozen)
+        return fresh
 
     def adapted(self, source: str | None, shape: Shape, seed: int, *, same_files: bool = True) -> Network:
         """The weights of the training `source`, or else the model's own, with a head for this data."""

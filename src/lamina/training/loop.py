@@ -47,7 +47,7 @@ class Trainer:
         if max(settings.snapshots, default=0) > (epochs := self._feed.steps // self._feed.epoch):
             raise InputError(f"`train.snapshots` asks for more than the {epochs} whole epochs; raise `train.steps`")
         if settings.objective == "simclr":
-            simclr.add_projector(model, examples, seed)
+            simclr.add_projector(model, seed)
         self._update = Update(model, task, settings, self._feed.steps, host)
         self._progress = host.checkpoint.restore(model, self._update.optimiser) if host.checkpoint else Progress()
         self._recorder = host.recorder if host.team.leads else None

@@ -21,8 +21,18 @@ def simclr(
     model: LayeredModel, task: Task, batch: Batch, weights: Sequence[float], *, temperature: float = 0.5
 ) -> Tensor:
     """The batch holds each row's first view, and then each row's second."""
-    features = model.feature(model.advance(model.embed(batch.inputs)))
-    return contrastive_loss(model.scaffolding["projector"](features), temperature)
+    return contrastive_loss(model.scaffolding["projector"](_features(model, batch)[0]), temperature)
+
+
+def _features(model: LayeredModel, batch: Batch) -> list[Tensor]:
+    """What reaches each classifier: after pooling and any final norm, so that those train too."""
+    reaching: dict[nn.Module, Tensor] = {}
+    linears = [model.network.get_submodule(name) for name in model.classifiers]
+    with contextlib.ExitStack() as hooks:
+        for linear in linears:
+            hooks.enter_context(linear.register_forward_pre_hook(lambda to, given: reaching.update({to: given[0]})))
+        model(batch.inputs)
+    return [reaching[linear] for linear in linears]
 
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
@@ -33,34 +43,30 @@ def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
         return cross_entropy(logits, torch.arange(len(views), device=views.device).roll(len(views) // 2))
 
 
-@torch.no_grad()
-def add_projector(model: LayeredModel, examples: Examples, seed: int) -> None:
+def add_projector(model: LayeredModel, seed: int) -> None:
     if not model.classifiers:
         raise InputError("`simclr` fits the model's `classifiers`, and it names none; use another objective")
-    device = next(model.parameters()).device
-    model.eval()
-    width = model.feature(model.advance(model.embed(examples.batch(np.arange(1)).to(device).inputs))).shape[-1]
-    hidden = max(width, PROJECTION)
+    classifier = model.network.get_submodule(model.classifiers[0])
+    width, hidden = classifier.in_features, max(classifier.in_features, PROJECTION)
     torch.manual_seed(seed)
     layers = nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, PROJECTION)
-    model.scaffolding["projector"] = nn.Sequential(*layers).to(device)
+    model.scaffolding["projector"] = nn.Sequential(*layers).to(classifier.weight.device)
 
 
 def fit_head(model: LayeredModel, examples: Examples, batch_size: int) -> None:
     """Each classifier, by logistic regression on what reaches it from the training rows as they are."""
     device = next(model.parameters()).device
-    reaching: dict[nn.Linear, list[Tensor]] = {model.network.get_submodule(name): [] for name in model.classifiers}
-    rows, labels = np.linspace(0, len(examples) - 1, min(len(examples), HEAD_ROWS)).round().astype(np.int64), []
+    rows = np.linspace(0, len(examples) - 1, min(len(examples), HEAD_ROWS)).round().astype(np.int64)
+    features, labels = [], []
     model.eval()
-    with torch.no_grad(), contextlib.ExitStack() as hooks:
-        for linear in reaching:
-            hooks.enter_context(linear.register_forward_pre_hook(lambda to, x: reaching[to].append(x[0].clone())))
+    with torch.no_grad():
         for batch in in_order(examples, batch_size, rows):
-            model(batch.to(device).inputs)
+            # A class token is a view, which would keep all tokens alive.
+            features.append([part.clone() for part in _features(model, batch.to(device))])
             labels.append(batch.labels)
     model.train()
-    for linear, features in reaching.items():
-        _regress(linear, torch.cat(features), torch.cat(labels).to(device))
+    for name, parts in zip(model.classifiers, zip(*features, strict=True), strict=True):
+        _regress(model.network.get_submodule(name), torch.cat(parts), torch.cat(labels).to(device))
 
 
 def _regress(linear: nn.Linear, features: Tensor, labels: Tensor) -> None:

@@ -18,12 +18,15 @@ def plan_comparisons(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]
     for position, experiment in enumerate(similarity.pairs):
         where = ("analyses", "similarity", "pairs", position)
         for a, b in find_pairs(study, runs, experiment, where):
-            if not experiment.top and order[a.id] > order[b.id]:
+            if (
+                not (experiment.top or experiment.bottom or experiment.bottom_seed == "next")
+                and order[a.id] > order[b.id]
+            ):
                 continue
             splits = [name for name in a.caches if name in b.caches and same_rows(a.splits[name], b.splits[name])]
             rows = [run.config.run.cache.model_dump(include={"max_rows", "skip_first"}) for run in (a, b)]
             if not splits or rows[0] != rows[1]:
-                problem = f"runs that differ on '{experiment.vary}' are not reported on the same rows"
+                problem = f"the runs of '{experiment.name}' are not reported on the same rows"
                 raise study.document.error(where, f"{problem}, so their features cannot be compared")
             for split in splits:
                 inputs = confounder(a, split, similarity, "inputs")

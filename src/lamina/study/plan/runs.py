@@ -13,6 +13,11 @@ from lamina.study.plan.subjects import Subject, plan_subject
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_id, make_step
 
+_WHOLE_SPLIT = (
+    "figures on the train split are of all its rows with their true labels, whatever `train.samples` and "
+    "`train.label_noise` say; the loss on what a run saw is `train/loss` in the training table"
+)
+
 
 @dataclass(frozen=True)
 class PlannedRun:
@@ -63,6 +68,9 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
             raise config.document.error(config.place("cache", "splits"), problem)
     if "validation" in reported and "test" not in reported:
         _check_not_chosen_on(config, subject, splits["validation"])
+    train = config.run.train
+    if "train" in reported and train and (train.samples or train.label_noise) and _WHOLE_SPLIT not in sources.notices:
+        sources.notices.append(_WHOLE_SPLIT)
     caches: dict[str, Step] = {name: plan_cache(config, subject, splits[name]) for name in reported}
     if config.shifted:
         splits["shifted"] = plan_shifted(config, config.shifted, sources)

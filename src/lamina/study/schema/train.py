@@ -142,6 +142,8 @@ class Train(Settings):
             raise ValueError("`simclr` compares the rows of a batch; give it several, and remove `accumulate`")
         if self.epochs and max(self.snapshots, default=0) > self.epochs:
             raise ValueError(f"`snapshots` asks for epoch {max(self.snapshots)} of {self.epochs}; raise `epochs`")
+        if self.snapshots and self.keep == "best":
+            raise ValueError("`snapshots` and `keep: best` both choose an epoch; remove one")
         if self.subset and not self.samples:
             raise ValueError("`subset` numbers the subsets of `samples` rows; set `samples`")
         return self
