@@ -137,6 +137,12 @@ def test_a_run_with_its_head_on_an_inner_block_is_exported_without_the_blocks_ab
     assert torch.nn.functional.cross_entropy(logits, torch.from_numpy(LABELS)).item() == pytest.approx(expected, 1e-4)
 
 
+def test_a_run_that_was_skipped_is_not_exported(lab, tmp_path):
+    lab.run(study := lab.write({"run": {"train": {"layers": ["best+3", "last", "last"]}}}))
+    with pytest.raises(InputError, match="the run was skipped, since"):
+        save(lab, study, tmp_path / "out")
+
+
 def test_timing_keeps_to_the_cache_s_rows(done):
     lab, study = done
     options = {"sets": ["run.cache.max_rows=20", "analyses.exits={rules: patience}"], "only": PER_LAYER}

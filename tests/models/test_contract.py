@@ -166,6 +166,18 @@ def test_a_cnn_for_cifar_has_the_published_shape_times_its_width(settings, maps,
     assert not millions or sum(map(torch.numel, model.parameters())) / 1e6 == pytest.approx(millions, rel=0.003)
 
 
+@pytest.mark.parametrize(
+    "settings", [resnet("resnet18", width=0.0625), {"family": "resnet164", "args": {"width": 0.0625}}]
+)
+def test_a_narrow_cnn_on_grey_images_avoids_the_layout_that_crashes_torch_s_backward_pass(settings):
+    network, layouts = build_network(Model(**settings), Shape(CLASSES, 1, [8, 8]), seed=0), []
+    for module in network.model.modules():
+        if getattr(module, "kernel_size", 0) == (1, 1) and module.stride == (2, 2) and module.in_channels < 8:
+            module.register_forward_pre_hook(lambda _, given: layouts.append(given[0].is_contiguous()))
+    network.model(network.example())
+    assert layouts == [True]
+
+
 def test_a_model_whose_blocks_do_not_add_up_is_refused_by_name(zoo):
     network = zoo.network("gpt2", LANGUAGE)
     ordinary = network.model.readout

@@ -1,8 +1,22 @@
 """What the families of CNNs share."""
 
 from lamina.errors import InputError
+from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Blueprint
 from lamina.models.preprocess import ImagePreprocess
+
+_NARROW = 8
+
+
+class Cnn(LayeredModel):
+    shared_readout = False
+
+    def block(self, layer: int, state: State) -> State:
+        # With AVX2, torch 2.14 corrupts memory in the backward pass of a strided 1 × 1 convolution of 2 to 7 channels
+        # that are stored last, as they are after a grey image.
+        if state.hidden.is_cpu and state.hidden.shape[1] < _NARROW:
+            state = state.holding(state.hidden.contiguous())
+        return super().block(layer, state)
 
 
 def check_width(width: object) -> float:

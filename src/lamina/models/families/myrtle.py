@@ -9,17 +9,16 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import check_width, from_scratch
-from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.convolutional import Cnn, check_width, from_scratch
+from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 
 SMALLEST_SIDE = 8
 """Three blocks each halve the map."""
 
 
-class Myrtle(LayeredModel):
+class Myrtle(Cnn):
     head = classifiers = ("head",)
-    shared_readout = False
 
     def embed(self, inputs: Inputs) -> State:
         return State(self.network.embed(inputs["pixels"]))

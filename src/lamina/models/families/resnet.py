@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from lamina.models.convolutional import Cnn
 from lamina.models.hf import HfModel, configured, load_network, load_preprocess
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 
 
-class ResNet(HfModel):
+class ResNet(Cnn, HfModel):
     auto_class = "AutoModelForImageClassification"
     head = classifiers = ("classifier.1",)
-    shared_readout = False
 
     @property
     def blocks(self) -> Sequence[nn.Module]:

@@ -9,8 +9,8 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import check_width, from_scratch
-from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.convolutional import Cnn, check_width, from_scratch
+from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 
 EXPANSION = 4
@@ -38,10 +38,9 @@ class Bottleneck(nn.Module):
         return update + (hidden if self.projection is None else self.projection(active))
 
 
-class PreActivationResNet(LayeredModel):
+class PreActivationResNet(Cnn):
     head = classifiers = ("head",)
     final_norms = ("norm",)
-    shared_readout = False
 
     def embed(self, inputs: Inputs) -> State:
         return State(self.network.embed(inputs["pixels"]))

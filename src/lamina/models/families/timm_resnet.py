@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import check_width
-from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.convolutional import Cnn, check_width
+from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.timm_library import as_network, create
 
@@ -20,9 +20,8 @@ SMALL_IMAGE = 64
 """From scratch, images of up to this side get the CIFAR stem."""
 
 
-class TimmResNet(LayeredModel):
+class TimmResNet(Cnn):
     head = classifiers = ("fc",)
-    shared_readout = False
 
     @property
     def blocks(self) -> Sequence[nn.Module]:
