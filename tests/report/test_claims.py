@@ -42,7 +42,15 @@ def judged(settings, accuracy=by_seed, penalty=None, columns=lambda run: {}, ban
         for at, value in enumerate(accuracy(levels), 1)
     ]
     stitching = [
-        labels | {"fit": "least-squares", "layer_bottom": at, "layer_top": at, "penalty": value}
+        labels
+        | {
+            "tolerance": None,
+            "fit": "least-squares",
+            "layer_bottom": at,
+            "layer_top": at,
+            "penalty": value,
+            "matched": True,
+        }
         for labels in (part["labels"] for part in settings["parts"] if part["step"].startswith("stitch/"))
         for at, value in enumerate(penalty(runs[labels["bottom"]], runs[labels["top"]], labels["control"]), 1)
     ]
@@ -279,6 +287,7 @@ STITCHED = {"experiment": "seeds", "metric": "penalty", "over": "max"}
         (BOUND | {"figure": LAST | {"split": "shifted"}}, "no shifted split"),
         (BOUND | {"figure": STITCHED | {"experiment": "seed"}}, "did you mean 'seeds'"),
         (BOUND | {"figure": STITCHED | {"fit": "task"}}, "experiment's fits: least-squares"),
+        (BOUND | {"figure": STITCHED | {"kernel": 3}}, "that fit's kernels: 1"),
         (BOUND | {"figure": STITCHED | {"control": "random"}}, "no such control"),
         (BOUND | {"figure": STITCHED, "where": {"seed": 0}}, "no pair of 'seeds' has seed=0"),
     ],

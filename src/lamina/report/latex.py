@@ -38,8 +38,7 @@ _NUMBER = re.compile(r"[-+−]?[0-9][0-9.,e+-]*[%×]?|undefined")
 
 def escape(text: str) -> str:
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    if text.startswith("-") and _NUMBER.fullmatch(text):
-        text = f"−{text[1:]}"
+    text = re.sub(r"(?<!\S)-(?=[0-9])", "−", text)
     return re.sub(r"-(?=-)", "-{}", text.translate(_ESCAPES))
 
 
@@ -48,7 +47,7 @@ def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     columns = [[row[at] for row in rows if row[at]] for at in range(len(header))]
     wide = [any(len(cell) > _WIDE for cell in column) for column in columns]
     kinds = [
-        f"p{{{0.4 / sum(wide):.2f}\\linewidth}}" if wraps else "r" if all(map(_NUMBER.fullmatch, column)) else "l"
+        f"p{{{0.3 / sum(wide):.2f}\\linewidth}}" if wraps else "r" if all(map(_NUMBER.fullmatch, column)) else "l"
         for column, wraps in zip(columns, wide, strict=True)
     ]
     environment = "longtable" if len(rows) > _PAGE_ROWS else "tabular"

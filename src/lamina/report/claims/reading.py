@@ -81,11 +81,9 @@ class Reader:
             raise UnreadableError("a pair has no stitching results")
         if metric not in (known := _numeric(rows.row(0, named=True))):
             raise UnreadableError(f"a pair has no '{metric}'; {suggest(metric, known)}")
-        rows = rows.filter(pl.col("matched").fill_null(True))
+        rows = rows.filter("matched")
         if "kernel" in figure and (rows := rows.filter(kernel=figure["kernel"])).is_empty():
             raise UnreadableError(f"a pair has no {figure['fit']} fit with kernel {figure['kernel']}")
-        if rows["layer_top"].is_duplicated().any():
-            raise UnreadableError("the experiment has several kernels; name one in the figure")
         return rows.select(layer="layer_top", value=pl.col(metric).cast(pl.Float64), low=None, high=None).sort("layer")
 
 

@@ -13,6 +13,7 @@ from lamina.study.plan.parts import Part
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.schema.base import validate
 from lamina.study.schema.claims import Claim, Figure
+from lamina.study.schema.stitching import CLOSED_FORM
 from lamina.study.titles import title_of
 
 _FIGURE = "figure."
@@ -101,6 +102,9 @@ class _Planner:
                 figure = figure.model_copy(update={"fit": experiment.fit[0]})
             if figure.fit not in experiment.fit:
                 raise refuse(("fit",), f"name one of the experiment's fits: {', '.join(experiment.fit)}")
+            kernels = [1] if figure.fit == CLOSED_FORM else experiment.kernel
+            if figure.kernel not in kernels and (figure.kernel or len(kernels) > 1):
+                raise refuse(("kernel",), f"name one of that fit's kernels: {', '.join(map(str, kernels))}")
             if figure.control and figure.control not in experiment.controls:
                 raise refuse(("control",), f"the experiment has no such control; add '{figure.control}' to it")
         return _Side(figure, self.claim.where | {key: v for key, v in own.items() if not key.startswith(_FIGURE)})
