@@ -90,7 +90,7 @@ SMALLER = {
     "patch_size": 4,
     "img_size": 8,
     "max_length": 16,
-    "width": lambda width: width / 16,
+    "width": lambda width: width / 8,
     "samples": lambda rows: 10 + rows // 2000,
     "rows": lambda rows: 30 + rows // 1000,
     "snapshots": [1, 2],
@@ -139,7 +139,8 @@ def shrunken(path, lab, zoo):
     for name, model in study["models"].items():
         if "hf" in model:
             family = next(family for family in TINY_HF if family in model["hf"].lower())
-            study["models"][name] = {"hf": str(zoo.folder(TINY_HF[family]))}
+            headless = {"head": "new"} if "dino" in model["hf"] else {}
+            study["models"][name] = {"hf": str(zoo.folder(TINY_HF[family]))} | headless
         elif args := TINY_ARGS.get(model.get("family") or model["timm"]):
             model["args"] = args
         else:

@@ -23,7 +23,7 @@ from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 from lamina.study.titles import title_of
 
-ANALYSES = (plan_analyses, plan_comparisons, plan_skipping, plan_stitching)
+ANALYSES = (plan_analyses, plan_comparisons, plan_skipping)
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
         [
             *(part for run in runs for part in _first_steps(run)),
             *(p for stage in ANALYSES for p in stage(study, runs)),
+            *plan_stitching(study, runs, sources),
             *plan_exits(study, runs, sources),
         ]
     )

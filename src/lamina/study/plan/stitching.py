@@ -10,13 +10,14 @@ from lamina.study.plan.runs import PlannedRun
 from lamina.study.plan.stitchable import held_out_rows, obstacles
 from lamina.study.schema.run import SEED_LIMIT
 from lamina.study.schema.stitching import CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions
+from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
 RANDOM_BOTTOM_SEED = SEED_LIMIT
 """Beyond any seed that a study can give, so the control never shares its first weights with a trained run."""
 
 
-def plan_stitching(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
+def plan_stitching(study: Study, runs: Sequence[PlannedRun], sources: Sources) -> Iterator[Part]:
     for position, experiment in enumerate(study.file.analyses.stitching):
         where = ("analyses", "stitching", position)
         pairs = find_pairs(study, runs, experiment, where)
