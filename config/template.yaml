@@ -34,5 +34,11 @@ analyses:                          # accuracy, loss, saturation and similarity t
   # stitching:
   #   - {name: seeds, vary: seed, top: {seed: 0}, controls: [self, random]}
 
+# claims:                          # the report gives each an effect, an interval over seeds and a verdict
+#   - claim: Aligned training raises accuracy at half depth
+#     figure: {metric: accuracy, layer: middle}
+#     compare: {train.objective: [aligned, standard]}
+#     expect: higher
+
 # resources:                       # changing these reruns nothing
 #   train: {threads: 4, memory: 8GB, time: 2h}

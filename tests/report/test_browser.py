@@ -18,7 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs c
 
 
 def test_the_report_works_alone_and_the_ui_shows_the_runs_their_curves_and_the_figures(lab):
-    tracked = run_and_track(lab, lab.write(GRID))
+    figure = {"metric": "accuracy", "layer": "last"}
+    claim = {"claim": "It learns", "figure": figure, "expect": "higher", "than": 0.5}
+    tracked = run_and_track(lab, lab.write(GRID | {"claims": [claim]}))
     alone, port = shutil.copy(lab.results.study("study") / "report.html", lab.folder), free_port()
     with started(lab, lab.command("ui", "--port", port)) as server, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE).new_page(
@@ -30,6 +32,7 @@ def test_the_report_works_alone_and_the_ui_shows_the_runs_their_curves_and_the_f
 
         page.goto((lab.folder / alone).as_uri())
         expect(page.get_by_text("accuracy at the first layer")).to_be_visible()
+        expect(page.locator(".claim").get_by_text("one seed gives no interval")).to_be_visible()
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
         assert len(widths) >= 6
         assert min(widths) > 0

@@ -187,6 +187,16 @@ def test_only_makes_inconclusive_the_claims_whose_runs_it_leaves_out_and_no_othe
     assert "--only" in row["note"]
 
 
+def test_a_grid_that_is_cut_down_by_set_runs_and_its_claim_says_why_it_is_inconclusive(lab):
+    study = lab.write({"grid": GRID, "claims": [HIGHER]})
+    (tables,) = lab.steps(study, "tables", sets=["grid.train.objective=[standard]"])
+    (row,) = judged(tables.settings)
+    assert row["verdict"] == "inconclusive"
+    assert "--set leaves it untestable (no run has the value 'aligned'" in row["note"]
+    with pytest.raises(InputError, match="not an axis"):
+        lab.freeze(study, sets=["grid.seed=[0]", "claims.0.each=sead"])
+
+
 def test_a_model_as_it_comes_is_judged_by_its_interval_over_samples_or_else_as_exact(lab):
     (lab.folder / "w.safetensors").write_bytes(b"")
     claims = [BOUND | {"than": than} for than in (0.6, 0.68, 0.8)]

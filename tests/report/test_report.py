@@ -3,6 +3,7 @@ import html
 from html.parser import HTMLParser
 
 import polars as pl
+import pytest
 
 from lamina.report.claims.verdicts import COLUMNS as CLAIM_COLUMNS
 from lamina.report.figures.layers import layer_charts
@@ -139,3 +140,14 @@ def test_a_large_grid_is_spread_over_figures_and_loses_no_setting():
     charts = list(layer_charts(tables, lay_out(tables["runs"], METHODS)))
     assert [len(chart.figure.axes) for chart in charts] == [12, 8]
     assert {len(axes.lines) for chart in charts for axes in chart.figure.axes} == {5}
+
+
+@pytest.mark.parametrize("layers", [[[1, 2, 2], [4, "last", "last"]], [[4, "last", "last"]]], ids=["some", "all"])
+def test_skipped_runs_leave_a_report_that_says_so(lab, monkeypatch, layers):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **options: path.touch())
+    claim = {"claim": "c", "figure": {"metric": "accuracy", "layer": "last"}, "expect": "higher", "than": 0}
+    changes = {"grid": {"train.layers": layers}, "analyses": {"similarity": {}, "exits": {"timing": False}}}
+    lab.run(lab.write(changes | {"claims": [claim]}), report=True)
+    page = (lab.results.study("study") / "report.html").read_text()
+    assert "a run was skipped" in page
+    assert ("Accuracy by layer" in page) == (len(layers) == 2)

@@ -21,6 +21,12 @@ _PAIR = ("bottom.", "top.")
 
 Subject = tuple[PlannedRun, ...]
 """What has a figure: one run, or a bottom and a top."""
+_Settings = dict[tuple[Any, ...], list[Subject]]
+"""Subjects by their values of the free axes."""
+
+
+class _UntestableError(InputError):
+    """Its arguments are the place in the study, and the problem."""
 
 
 @dataclass(frozen=True)
@@ -64,24 +70,35 @@ class _Planner:
     subjects: Mapping[str | None, Mapping[tuple[str, ...], Subject]]
     """By experiment, and the single runs under None."""
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def records(self) -> list[dict[str, Any]]:
         claim = self.claim
-        sides = [self._side(position) for position in range(2 if claim.compare else 1)]
+        about = claim.model_dump(include={"claim", "source", "published", "where", "compare", "expect", "margin"})
+        about |= {"figure": claim.figure.identity(), "than": claim.than or 0.0}
+        try:
+            tests = list(self._tests())
+        except _UntestableError as error:
+            # Cutting a study down from the command line should not need its claims rewritten.
+            changed = {where[0] for where in self.study.document.overridden}
+            if "claims" in changed or not changed & {"grid", "analyses"}:
+                raise self.study.document.error(*error.args) from None
+            tests = [{"setting": None, "sides": [], "problem": f"--set leaves it untestable ({error.args[1]})"}]
+        return [about | test for test in tests]
+
+    def _tests(self) -> Iterator[dict[str, Any]]:
+        sides = [self._side(position) for position in range(2 if self.claim.compare else 1)]
         if len({side.roles for side in sides}) > 1:
             raise self._error("compare", problem="a stitched pair can be compared only with another")
         self._check_axes(sides[0].roles)
-        about = claim.model_dump(include={"claim", "source", "published", "where", "compare", "expect", "margin"})
-        about |= {"figure": claim.figure.identity(), "than": claim.than or 0.0}
         for values in self._each(sides[0]):
             narrowed = [replace(side, conditions=side.conditions | values) for side in sides]
-            record = about | {"setting": title_of(values, values) or None}
+            record = {"setting": title_of(values, values) or None}
             if any(self._left_out(side) for side in narrowed):
                 yield record | {"sides": [], "problem": "--only leaves out runs that it rests on"}
             else:
                 yield record | {"sides": self._groups(narrowed), "problem": None}
 
     def _error(self, *keys: str | int, problem: str) -> InputError:
-        return self.study.document.error((*self.where, *keys), problem)
+        return _UntestableError((*self.where, *keys), problem)
 
     def _side(self, position: int) -> _Side:
         own = {key: values[position] for key, values in self.claim.compare.items()}
@@ -182,9 +199,7 @@ class _Planner:
             if not any(name in fixed or f"{role}{name}" in fixed for name in (axis.name, *_chosen_by(axis.keys)))
         ]
 
-    def _replicates(
-        self, own: "_Settings", other: "_Settings | None", free: Sequence[str]
-    ) -> list[dict[str, list[Any]]]:
+    def _replicates(self, own: _Settings, other: _Settings | None, free: Sequence[str]) -> list[dict[str, list[Any]]]:
         """A subject counts once for each counterpart on the other side, so both sides average the same settings."""
         by_seeds: dict[tuple[int, ...], list[list[str]]] = {}
         drawn: dict[frozenset[tuple[int, ...]], str] = {}
@@ -207,9 +222,6 @@ class _Planner:
             {"seeds": list(seeds), "subjects": [*members, *constant]}
             for seeds, members in (sorted(by_seeds.items()) or [((), [])])
         ]
-
-
-_Settings = dict[tuple[Any, ...], list[Subject]]
 
 
 def _chosen_by(keys: set[str]) -> set[str]:
