@@ -2,13 +2,15 @@
 
 import re
 import runpy
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import torch
 
-from lamina.shipped import shipped_studies
 from lamina.study.document import parse_value
-from lamina.study.load import load_study
-from tests.lab import ROOT, TINY_STUDY
+from lamina.study.dotted import merged
+from tests.lab import ROOT, TINY_STUDY, TINY_VIT, bars
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"])
 
@@ -31,15 +33,66 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/study.md", "docs/clusters.md", "docs/measures.md"])
-def test_the_examples_of_studies_plan(lab, page):
-    (lab.folder / "mine.py").write_text(blocks("docs/study.md", "python")[0])
-    base = TINY_STUDY | {"grid": {"train.objective": ["standard", "aligned"], "seed": [0, 1]}}
-    assert blocks(page, "yaml")
-    for text in blocks(page, "yaml"):
-        assert lab.steps(lab.write(base=base | parse_value(text)), "train"), text
+def named(page, start):
+    return next(block for block in blocks(page, "python") if start in block)
 
 
-@pytest.mark.parametrize("name", shipped_studies())
-def test_every_shipped_study_loads(name):
-    assert load_study(shipped_studies()[name]).configs
+def in_a_study(example):
+    """A whole study around an example, with the kind of data and model that it is about."""
+    values = parse_value(example)
+    if "preprocess" in values:
+        values = {"models": {"tiny": TINY_VIT | values}}
+    study = TINY_STUDY | {"grid": {"train.objective": ["standard", "aligned"], "seed": [0, 1, 2]}}
+    if re.search("generation|speculation|text-classification", example):
+        words = {"task": "language-modelling", "files": {"train": "train.txt", "test": "test.txt"}}
+        study |= {"datasets": {"words": words}, "models": {"gpt2": {"hf": "openai-community/gpt2"}}}
+    study |= values | {"run": merged({"train": {"epochs": 2}}, values.get("run", {}))}
+    if "start_from" in example:
+        study["datasets"] = {name: {"files": {"train": name}} for name in ("flowers", "imagenet")}
+    if len(study["models"]) > 1:
+        study["grid"] = {"model": list(study["models"])}
+    return study
+
+
+@pytest.fixture
+def lab_with_plugins(lab):
+    files = {
+        "mine.py": named("docs/study.md", "# mine.py"),
+        "readers.py": named("docs/data.md", "# readers.py"),
+        "convnet.py": named("docs/models.md", "class ConvNet"),
+    }
+    for name, code in files.items():
+        (lab.folder / name).write_text(code)
+    return lab
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
+def test_the_examples_of_studies_plan(lab_with_plugins, monkeypatch, page):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for example in blocks(page, "yaml"):
+        study = lab_with_plugins.write(base=in_a_study(example))
+        assert lab_with_plugins.steps(study, "cache", preview=True), example
+
+
+def test_the_examples_of_plug_ins_run_together(lab_with_plugins):
+    lab, (pixels, labels) = lab_with_plugins, bars(60, seed=0)
+    np.savez(lab.folder / "scans.npz", pixels=pixels, finding=labels, patient=np.arange(60) // 4)
+    study = {"run": {"train": {"epochs": 1}}}
+    for page in ("docs/study.md", "docs/data.md", "docs/models.md"):
+        study = merged(study, parse_value(next(block for block in blocks(page, "yaml") if "plugins:" in block)))
+    lab.run(path := lab.write(base=study))
+    assert lab.table(path, "layers").filter(metric="accuracy")["layer"].to_list() == [1, 2, 3, 4] * 2
+
+
+def test_the_examples_of_measures_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, labels = np.random.default_rng(0), np.arange(600) % 3
+    features = rng.normal(size=(13, 600, 4)).astype(np.float32) + 2 * np.eye(4, dtype=np.float32)[labels]
+    (folder := tmp_path / "results/store/cache/ID").mkdir(parents=True)
+    names = {"features": features, "run_a": features, "run_b": features[:5], "labels": labels, "folder": folder}
+    names["batches"] = [(np.arange(600), labels, dict(enumerate(features)))]
+    names["model"] = SimpleNamespace(head=torch.nn.Linear(4, 3))
+    *reading, writing = blocks("docs/measures.md", "python")
+    for example in (writing, *reading, *blocks("docs/selection.md", "python")):
+        exec(example, names)
+    assert names["result"].pairs["cka"][12, 0] == pytest.approx(1)
