@@ -86,7 +86,7 @@ def test_the_report_says_what_was_measured_and_names_what_is_contradicted(lab):
         "The study states 2 claims: 1 supported, 1 contradicted, 0 inconclusive.",
         "Contradicted: “Worse”.",
     ]
-    assert claim_rows(claims)[1][1] == ["Worse", "< 0", "0.050", "0.025 to 0.075", "3", "contradicted"]
+    assert claim_rows(claims)[1][2:] == [["Worse (effect < 0)"], ["", "0.050", "0.025 to 0.075", "3", "contradicted"]]
 
 
 def test_sides_with_other_seeds_get_welchs_interval(lab):

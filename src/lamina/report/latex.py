@@ -43,18 +43,28 @@ def escape(text: str) -> str:
 
 
 def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A `tabular`, to be put in a float with a caption; or, if it would outgrow a page, a `longtable`."""
-    columns = [[row[at] for row in rows if row[at]] for at in range(len(header))]
+    """A `tabular`, to be put in a float with a caption; or, if it would outgrow a page, a `longtable`.
+
+    A row with fewer cells than the header is a heading across all columns.
+    """
+    columns = [[row[at] for row in rows if len(row) == len(header) and row[at]] for at in range(len(header))]
     wide = [any(len(cell) > _WIDE for cell in column) for column in columns]
     kinds = [
         f"p{{{0.3 / sum(wide):.2f}\\linewidth}}" if wraps else "r" if all(map(_NUMBER.fullmatch, column)) else "l"
         for column, wraps in zip(columns, wide, strict=True)
     ]
     environment = "longtable" if len(rows) > _PAGE_ROWS else "tabular"
-    first, *lines = (" & ".join(map(escape, row)) + r" \\" for row in (header, *rows))
+    first, *lines = (_line(row, len(header)) for row in (header, *rows))
     head = [r"\toprule", first, r"\midrule", *[r"\endhead"] * (environment == "longtable")]
     begin, end = f"\\begin{{{environment}}}{{{''.join(kinds)}}}", f"\\end{{{environment}}}"
     return "\n".join([begin, *head, *lines, r"\bottomrule", end, ""])
+
+
+def _line(row: Sequence[str], columns: int) -> str:
+    cells = " & ".join(map(escape, row))
+    if len(row) < columns:
+        cells = rf"\addlinespace\multicolumn{{{columns}}}{{p{{0.9\linewidth}}}}{{\emph{{{cells}}}}}"
+    return rf"{cells} \\"
 
 
 def latex_frame(table: pl.DataFrame) -> str:

@@ -38,15 +38,8 @@ UNFOLDED_PIXELS = 10_000
 
 
 def write_report(
-    tables: Tables,
-    folder: Path,
-    *,
-    name: str,
-    axes: Sequence[Mapping[str, Any]],
-    only: Sequence[str],
-    outdated: Mapping[str, int] | None = None,
+    tables: Tables, folder: Path, *, name: str, axes: Sequence[Mapping[str, Any]], only: Sequence[str]
 ) -> Findings:
-    """`outdated` counts, by kind, the steps whose code has changed since they ran."""
     layout = lay_out(tables["runs"], axes)
     findings = find(tables, layout)
     (folder / "figures").mkdir()
@@ -64,7 +57,6 @@ def write_report(
     page = environment.get_template("report.html").render(
         name=name,
         only=only,
-        outdated=outdated,
         findings=findings,
         statements=statements(tables["claims"]),
         latex=_save_latex(tables, findings, folder / "tables"),

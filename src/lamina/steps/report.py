@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import asdict
 
-from lamina.report.claims.wording import claim_rows
+from lamina.report.claims.wording import claim_tallies
 from lamina.report.findings import Overview
 from lamina.report.page import write_report
 from lamina.report.tables import load_tables
@@ -16,7 +16,7 @@ def run(job: Job) -> None:
     tables = load_tables(source)
     findings = write_report(tables, job.out, **job.settings)
     notices = tables["notices"]["notice"].unique(maintain_order=True).to_list()
-    claims = asdict(Overview("Claims", *claim_rows(tables["claims"])))
+    claims = asdict(Overview("Claims", *claim_tallies(tables["claims"])))
     write_record(job.out / "findings.json", asdict(findings) | {"claims": claims, "notices": notices})
     for name in (f"{table}.{suffix}" for table in tables for suffix in ("parquet", "csv")):
         shutil.copyfile(source / name, job.out / "tables" / name)

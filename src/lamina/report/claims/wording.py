@@ -10,7 +10,6 @@ from typing import Any
 import polars as pl
 
 VERDICTS = ("supported", "contradicted", "inconclusive")
-HEADER = ["Claim", "Setting", "Expected", "Effect", "95% interval", "Seeds", "Verdict"]
 _MOST_NAMED = 3
 
 
@@ -76,14 +75,23 @@ def statements(claims: pl.DataFrame) -> list[Statement]:
 
 
 def claim_rows(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, in which a claim's words stand once."""
+    """A header and rows: each claim on a line of its own, with its tests below it."""
+    rows = []
+    for one in statements(claims):
+        rows.append([f"{one.claim} (effect {one.expected})"])
+        rows += [[test.setting, test.effect, test.interval, test.seeds, test.verdict] for test in one.tests]
+    return ["Claim", "Effect", "95% interval", "Seeds", "Verdict"], rows
+
+
+def claim_tallies(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
+    """A header, and one row for each claim."""
     rows = [
-        [one.claim * (not at), test.setting, one.expected, test.effect, test.interval, test.seeds, test.verdict]
+        [one.claim, ", ".join(f"{count} {verdict}" for verdict, count in one.tally.items())]
+        if len(one.tests) > 1
+        else [one.claim, one.tests[0].verdict]
         for one in statements(claims)
-        for at, test in enumerate(one.tests)
     ]
-    kept = [name != "Setting" or any(row[at] for row in rows) for at, name in enumerate(HEADER)]
-    return list(itertools.compress(HEADER, kept)), [list(itertools.compress(row, kept)) for row in rows]
+    return ["Claim", "Verdict"], rows
 
 
 def claim_sentences(claims: pl.DataFrame) -> Iterator[str]:

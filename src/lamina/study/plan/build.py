@@ -1,8 +1,7 @@
 """Putting the stages of one or more studies together."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from lamina.errors import InputError
@@ -88,18 +87,6 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
     if not preview:
         sources.digests.save()
     return plan
-
-
-def flag_outdated(plan: Plan, outdated: Collection[str]) -> None:
-    """A report that rests on outdated steps says so. That is in its id, so the flag comes and goes with their state."""
-    for position, study in enumerate(plan.studies):
-        if counts := Counter(plan.steps[key].kind for key in dict.fromkeys(study.steps) if key in outdated):
-            plain, need = plan.steps.pop(study.report), plan.needs.pop(study.report)
-            inputs = {role: plan.steps[key] for role, key in plain.inputs.items()}
-            flagged = make_step("report", "report", plain.settings | {"outdated": dict(counts)}, inputs)
-            plan.add(flagged, need)
-            shared = [flagged.key if key == plain.key else key for key in study.shared_steps]
-            plan.studies[position] = replace(study, report=flagged.key, shared_steps=shared)
 
 
 def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Sources) -> StudyPlan:
