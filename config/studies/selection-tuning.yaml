@@ -9,20 +9,22 @@ datasets:
     max_length: 14
     split: {validation: 200}
 models:
-  minilm: {hf: sentence-transformers/all-MiniLM-L12-v2}
+  # A reranker, whose top layers serve another task. In sentence encoders of this size l* is the last layer, which
+  # would leave nothing to compare.
+  minilm: {hf: cross-encoder/ms-marco-MiniLM-L6-v2, head: new}
 run:
   train:
-    steps: 70
+    steps: 120
     batch_size: 16
     schedule: linear
-    validate_every: 70
+    validate_every: 120
     select: {score: variability, pooling: mean, rows: 2000}
   cache: {layers: [1]}   # the readout is scored at every layer, and nothing here needs the features
 grid:
   train.layers: [down-3, down-3-cut, top-3, mid-3, full]
   method:
-    fine-tuning: {train.lr: 3e-4}
-    adapters: {train.lr: 2e-3, train.adapters: {width: 96}}   # a quarter of the width, as in the paper
+    fine-tuning: {train.lr: 2e-4}
+    adapters: {train.lr: 1e-3, train.adapters: {width: 96}}   # a quarter of the width, as in the paper
   seed: [0, 1, 2]
 claims:
   - claim: Three layers at l* beat the top three
