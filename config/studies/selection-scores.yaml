@@ -72,3 +72,19 @@ claims:
     where: {task: sst2, variant: minority 10%}
     expect: lower
     than: -0.85
+  - claim: With a minority class of 10%, l* stays within one layer
+    source: *paper
+    published: Stable down to 10%
+    figure: {column: variability_best_layer}
+    compare: {variant: [minority 10%, all rows]}
+    where: {task: sst2}
+    expect: equal
+    margin: 1
+  - claim: On 200 rows, variability no longer predicts the probe
+    source: *paper
+    published: Unreliable at 200 rows
+    figure: {column: variability_tracks_probe}
+    where: {task: sst2, variant: [rows 200, another 200]}
+    each: variant
+    expect: higher
+    than: -0.85

@@ -55,6 +55,25 @@ def test_a_cheap_strategy_more_than_one_standard_error_below_the_best_is_passed_
     assert advice.startswith("Tune layers 1 to 6 with the head on layer 6 (full): it has the best validation accuracy")
 
 
+def crossed(axis, values):
+    """The same tables for each value of a further axis, which comes first."""
+    tables, _ = made_up()
+    for name in ("runs", "layers", "training"):
+        copies = [tables[name].with_columns(run=pl.col("run") + str(value)) for value in values]
+        if name == "runs":
+            copies = [copy.with_columns(pl.lit(value).alias(axis)) for copy, value in zip(copies, values, strict=True)]
+        tables[name] = pl.concat(copies)
+    tables["settings"] = tables["runs"].select("run", setting=pl.lit(axis), value=pl.col(axis).cast(pl.String))
+    return tables, lay_out(tables["runs"], [{"name": axis, "sets": [axis]}, *AXES])
+
+
+def test_strategies_are_rivals_across_rates_and_never_across_data_sets():
+    advice, _ = selection_sentences(*crossed("train.lr", [0.1, 0.2, 0.3]))
+    assert advice.startswith("Tune layers 2 to 4")
+    *advice, _ = selection_sentences(*crossed("dataset", ["cola", "sst2"]))
+    assert [text[:28] for text in advice] == ["For cola, tune layers 2 to 4", "For sst2, tune layers 2 to 4"]
+
+
 def test_validation_is_read_where_the_kept_weights_are_from():
     tables, layout = made_up()
     tables["runs"] = tables["runs"].with_columns(kept_step=5)

@@ -11,6 +11,9 @@ from lamina.activations.classifier import read_classifiers
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.errors import InputError, Notice
+from lamina.report.groups import lay_out
+from lamina.report.selection_findings import selection_sentences
+from lamina.report.tables import load_tables
 from lamina.steps.selection import scored_rows
 from lamina.study.schema.run import ScoredRows
 from tests.lab import TINY_VIT
@@ -85,6 +88,15 @@ def test_no_layer_is_named_best_from_test_rows(lab, study):
     lab.run(path)
     assert lab.table(path, "layers").filter(metric="variability", split="test").height == 3
     assert [name for name in lab.table(path, "runs").columns if "best" in name] == []
+
+
+def test_no_layer_is_named_best_where_some_are_not_cached(lab, study):
+    path = study("texts", "bert-masked", run={"cache": {"layers": [1]}}, analyses={"selection": {"probe": False}})
+    lab.run(path)
+    tables = load_tables(lab.folders(path, "tables")[0])
+    assert tables["layers"].filter(metric="variability")["layer"].to_list() == [1, 3]
+    assert "variability_best_layer" not in tables["runs"].columns
+    assert list(selection_sentences(tables, lay_out(tables["runs"], []))) == []
 
 
 def test_rows_to_score_need_the_analysis(lab, study):

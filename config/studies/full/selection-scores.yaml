@@ -78,3 +78,27 @@ claims:
     where: {dataset: sst2, variant: minority 10%}
     expect: lower
     than: -0.85
+  - claim: With a minority class of 10%, l* stays within one layer
+    source: *paper
+    published: Stable down to 10%
+    figure: &best {column: variability_best_layer}
+    compare: {variant: [minority 10%, all rows]}
+    where: {dataset: sst2}
+    expect: equal
+    margin: 1
+  - claim: On 200 rows, variability no longer predicts the probe
+    source: *paper
+    published: Unreliable at 200 rows
+    figure: {column: variability_tracks_probe}
+    where: {dataset: sst2, variant: rows 200}
+    expect: higher
+    than: -0.85
+  - claim: On 5,000 rows, l* stays within one layer
+    source: *paper
+    published: Stable from 5,000 rows
+    figure: *best
+    compare: {variant: [rows 5000, all rows]}
+    where: {dataset: [mnli, qnli, qqp, sst2]}
+    each: dataset
+    expect: equal
+    margin: 1

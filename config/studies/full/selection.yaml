@@ -43,28 +43,28 @@ resources:
   cache: {gpus: 1, threads: 4, memory: 16GB, time: 1h}
   analyse: {threads: 4, memory: 8GB, time: 1h}
 claims:
-  - claim: Three layers at l* beat the top three
+  - claim: Three layers at l* beat the top three in accuracy
     source: &paper Xie et al. 2022
     published: Better
     figure: &score {metric: accuracy, layer: last}
     compare: {train.layers: [down-3, top-3]}
     each: [dataset, method]
     expect: higher
-  - claim: Three layers at l* beat the middle three
+  - claim: Three layers at l* beat the middle three in accuracy
     source: *paper
     published: Better
     figure: *score
     compare: {train.layers: [down-3, mid-3]}
     each: [dataset, method]
     expect: higher
-  - claim: The head does better on the last layer than on l*
+  - claim: The head is more accurate on the last layer than on l*
     source: *paper
     published: Better
     figure: *score
     compare: {train.layers: [down-3, down-3-cut]}
     each: [dataset, method]
     expect: higher
-  - claim: On QQP, tuning up to l* and dropping the rest comes within a point of full tuning
+  - claim: On QQP, tuning up to l* and dropping the rest comes within a point of full tuning's accuracy
     source: *paper
     published: (1, 14, 14) matches full tuning at over 40% less cost
     figure: *score

@@ -142,5 +142,5 @@ def _print_advice(layers: list[int], variability: list[float]) -> None:
     from lamina.measures.selection import preferred
     from lamina.report.selection_findings import advised_layers
 
-    if best := preferred("variability", layers, variability):
+    if len(layers) == max(layers) and (best := preferred("variability", layers, variability)):
         summary.OUT.print(f"If these rows are for training and not for testing, {advised_layers(best)}.")

@@ -7,8 +7,8 @@ import polars as pl
 
 from lamina.registry import CHOOSING_SCORES, SELECTION_SCORES
 from lamina.report.curves import of_runs, pool
-from lamina.report.groups import Group, Layout, Panel
-from lamina.report.strategies import Estimate, Strategy, recommended, setting_of, skipped_runs, strategies_by_panel
+from lamina.report.groups import Group, Layout
+from lamina.report.strategies import Estimate, Strategy, recommended, rival_strategies, setting_of, skipped_runs
 from lamina.report.tables import Tables
 
 SCORE_WORDS = {"variability": "variability ν", "cca": "the CCA score", "rank": "the rank score", "nc1": "NC1"}
@@ -20,13 +20,14 @@ Table = tuple[str, list[str], list[list[str]]]
 
 
 def selection_sentences(tables: Tables, layout: Layout) -> Iterator[str]:
-    tuned = strategies_by_panel(tables, layout)
-    for panel, strategies in tuned[:_MOST_PANELS]:
+    tuned = rival_strategies(tables, layout)
+    for title, strategies in tuned[:_MOST_PANELS]:
         if len(strategies) > 1:
-            yield _lead(panel, _strategy_advice(strategies))
-    for panel in layout.panels[:_MOST_PANELS]:
-        if not any(panel is other for other, _ in tuned) and (advice := _score_advice(panel, tables)):
-            yield _lead(panel, advice)
+            yield _lead(title, _strategy_advice(strategies))
+    subjects = _subjects(tables["runs"], layout)
+    for title, groups in list(subjects.items())[:_MOST_PANELS]:
+        if advice := _score_advice(groups, tables):
+            yield _lead(title if len(subjects) > 1 else "", advice)
     yield from _tracking_sentence(tables["runs"])
     yield from _skipped_sentence(tables["runs"], layout)
 
@@ -43,29 +44,46 @@ def advised_layers(best: int) -> str:
     return f"tune {_span(bottom, best)} with the head on the last (`train.layers: [{bottom}, {best}, last]`)"
 
 
-def _score_advice(panel: Panel, tables: Tables) -> str | None:
+def _subjects(runs: pl.DataFrame, layout: Layout) -> dict[str, list[Group]]:
+    """The groups of each model and data set. Once a run has trained, its scores are no advice on what to tune."""
+    found: dict[str, list[Group]] = {}
+    if "scored_rows" in runs.columns:
+        scored = runs.filter(pl.col("train_seconds").is_null(), pl.col("scored_rows").is_not_null())
+        for group in layout.groups:
+            for model, dataset in of_runs(scored, group.runs[:1]).select("model", "dataset").rows():
+                found.setdefault(f"{model} on {dataset}", []).append(group)
+    return found
+
+
+def _score_advice(groups: Sequence[Group], tables: Tables) -> str | None:
     """From the first score that has a value; of several settings, from the one nearest to the paper's."""
 
     def trust(group: Group) -> tuple[bool, float]:
-        runs = of_runs(tables["runs"], group.runs)
-        rows = runs["scored_rows"][0] if "scored_rows" in runs.columns else None
-        return setting_of(tables, group.runs[0], "cache.pooling") == "mean", rows or 0
+        rows = of_runs(tables["runs"], group.runs)["scored_rows"][0]
+        return setting_of(tables, group.runs[0], "cache.pooling") == "mean", rows
 
+    groups = [group for group in groups if not _cached_in_part(group, tables)]
     for name in CHOOSING_SCORES.entries:
         rows = tables["layers"].filter(pl.col("metric") == name, pl.col("value").is_not_nan())
-        # Once a run has trained, its scores describe the result, and are no advice on what to tune.
-        rows = of_runs(rows, tables["runs"].filter(pl.col("train_seconds").is_null())["run"])
-        if not (curves := [(g, curve) for g in panel.groups if (curve := pool(of_runs(rows, g.runs), "layer"))]):
+        if not (curves := [(g, curve) for g in groups if (curve := pool(of_runs(rows, g.runs), "layer"))]):
             continue
         group, curve = max(curves, key=lambda pair: trust(pair[0]))
         lowest, split = SELECTION_SCORES.load(name).lower_is_better, of_runs(rows, group.runs)["split"][0]
         best = int(curve.x[curve.mean.argmin() if lowest else curve.mean.argmax()])
-        setting = f" ({group.label})" if len(curves) > 1 else ""
+        setting = f" ({group.title})" if len(curves) > 1 else ""
         found = f"{SCORE_WORDS[name]} is {'lowest' if lowest else 'highest'} at layer {best} of {curve.x[-1]}"
         if split != "train":
             return f"{found} on the {split} rows{setting}; layers to tune are chosen only from training rows."
         return f"{advised_layers(best)}: {found} on {trust(group)[1]:,} training rows{setting}."
     return None
+
+
+def _cached_in_part(group: Group, tables: Tables) -> bool:
+    """With `cache.layers`, the best layer may be among those left out."""
+    layers = of_runs(tables["layers"], group.runs).filter(pl.col("metric").is_in(list(CHOOSING_SCORES.entries)))[
+        "layer"
+    ]
+    return layers.n_unique() != layers.max()
 
 
 def _strategy_advice(strategies: Sequence[Strategy]) -> str:
@@ -77,12 +95,12 @@ def _strategy_advice(strategies: Sequence[Strategy]) -> str:
     if chosen is not best:
         why = f"it trains the fewest parameters within one standard error of the best {chosen.validation.words}"
     layers = " or ".join(f"{_span(bottom, top)} with the head on layer {head}" for bottom, top, head in chosen.layers)
-    sentence = f"tune {layers} ({chosen.group.label}): {why}"
+    sentence = f"tune {layers} ({chosen.label}): {why}"
     if chosen.reported:
         sentence += f", and its {chosen.reported.words} is {_shown(chosen.reported.value)}"
     dearest = max(strategies, key=lambda one: _mean(one.costs["trainable_parameters"]))
     if dearest is not chosen and chosen.reported and dearest.reported:
-        sentence += f" against {_shown(dearest.reported.value)} for {dearest.group.label}"
+        sentence += f" against {_shown(dearest.reported.value)} for {dearest.label}"
         costs = {"trainable_parameters": "trainable parameters", "step_seconds": "step time"}
         ratios = {words: _mean(chosen.costs[name]) / _mean(dearest.costs[name]) for name, words in costs.items()}
         if shares := [f"{ratio:.0%} of the {words}" for words, ratio in ratios.items() if not math.isnan(ratio)]:
@@ -128,7 +146,7 @@ def _score_table(runs: pl.DataFrame, layout: Layout) -> Iterator[Table]:
 
 
 def _strategy_table(tables: Tables, layout: Layout) -> Iterator[Table]:
-    found = {id(one.group): one for _, strategies in strategies_by_panel(tables, layout) for one in strategies}
+    found = {id(one.group): one for _, strategies in rival_strategies(tables, layout) for one in strategies}
     skipped, rows = skipped_runs(tables["runs"]), []
     for group in layout.groups:
         if one := found.get(id(group)):
@@ -144,8 +162,8 @@ def _strategy_table(tables: Tables, layout: Layout) -> Iterator[Table]:
         yield "Tuning strategies, mean over seeds ± its standard error", header, rows
 
 
-def _lead(panel: Panel, sentence: str) -> str:
-    return f"For {panel.title}, {sentence}" if panel.title else sentence[:1].upper() + sentence[1:]
+def _lead(title: str, sentence: str) -> str:
+    return f"For {title}, {sentence}" if title else sentence[:1].upper() + sentence[1:]
 
 
 def _span(bottom: int, top: int) -> str:

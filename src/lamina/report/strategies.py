@@ -2,15 +2,19 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from lamina.report.curves import of_runs
-from lamina.report.groups import Group, Layout, Panel
+from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
+from lamina.study.grid import RUN_COLUMNS
+from lamina.study.titles import title_of
 
 COSTS = ("layers_tuned", "trainable_parameters", "step_seconds", "peak_memory_mb")
 """Columns of `runs`."""
@@ -24,6 +28,7 @@ METRICS = {
     "f1": "F1",
 }
 """A task's score is one that its data set asks for under `metrics`, or else the first of these that it has."""
+_PROBLEM = re.compile(r"(dataset|data|model|model_args|train\.(samples|subset|label_noise|sample_seed|start_from))\b")
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Outcome:
 @dataclass(frozen=True)
 class Strategy:
     group: Group
+    label: str
+    """What sets it apart from its rivals."""
     seeds: int
     layers: list[tuple[int, int, int]]
     """Bottom, top and head. There are several only if the seeds start from different networks."""
@@ -70,18 +77,29 @@ class Strategy:
     costs: dict[str, Estimate | None]
 
 
-def strategies_by_panel(tables: Tables, layout: Layout) -> list[tuple[Panel, list[Strategy]]]:
-    """The groups that trained, in the panels where some tune less than the whole model."""
+def rival_strategies(tables: Tables, layout: Layout) -> list[tuple[str, list[Strategy]]]:
+    """Sets of groups that tune one model on the same rows, and not all of it in every one, each with a title.
+
+    The layout's panels will not do: they follow the order of the axes and the number of colours.
+    """
     runs = tables["runs"]
-    if "tuning" not in runs.columns:
+    if "tuning" not in runs.columns or not (runs["tuning"] != "full").any():
         return []
-    trained = runs.filter(pl.col("tuning").is_not_null())
-    selective = set(trained.filter(pl.col("tuning") != "full")["run"])
-    return [
-        (panel, [_strategy(g, own, tables) for g in panel.groups if len(own := of_runs(trained, g.runs))])
-        for panel in layout.panels
-        if any(selective.intersection(group.runs) for group in panel.groups)
-    ]
+    trained, problems = runs.filter(pl.col("tuning").is_not_null()), _problems(tables["settings"])
+    sets: dict[Any, list[tuple[Group, pl.DataFrame]]] = {}
+    for group in layout.groups:
+        if len(own := of_runs(trained, group.runs)):
+            sets.setdefault(problems.get(own["run"][0]), []).append((group, own))
+    pooled = [own for members in sets.values() for _, own in members]
+    axes = [name for name in runs.columns if name not in RUN_COLUMNS and name != "seed" and _varies(name, pooled)]
+    axes = [name for name in axes if not any(_varies(name, [own]) for own in pooled)]
+    found = []
+    for members in sets.values():
+        if any((own["tuning"] != "full").any() for _, own in members):
+            inner = [name for name in axes if _varies(name, [own for _, own in members])]
+            title = _words(members[0][1], [name for name in axes if name not in inner])
+            found.append((title, [_strategy(g, _words(own, inner) or g.label, own, tables) for g, own in members]))
+    return found
 
 
 def skipped_runs(runs: pl.DataFrame) -> dict[str, str]:
@@ -112,7 +130,26 @@ def recommended(strategies: Sequence[Strategy]) -> tuple[Strategy, Strategy] | N
     return min(close, key=cost)[0], best
 
 
-def _strategy(group: Group, runs: pl.DataFrame, tables: Tables) -> Strategy:
+def _problems(settings: pl.DataFrame) -> dict[str, frozenset[tuple[str, str]]]:
+    """For each run, the settings that say what is learnt, and not how."""
+    found: dict[str, set[tuple[str, str]]] = {}
+    for run, setting, value in settings.select("run", "setting", "value").iter_rows():
+        if _PROBLEM.match(setting):
+            found.setdefault(run, set()).add((setting, value))
+    return {run: frozenset(own) for run, own in found.items()}
+
+
+def _varies(column: str, parts: Sequence[pl.DataFrame]) -> bool:
+    return len({level for part in parts for level in part[column]}) > 1
+
+
+def _words(runs: pl.DataFrame, axes: Sequence[str]) -> str:
+    """A named axis may repeat the name of the data set that it sets."""
+    levels = runs.row(0, named=True)
+    return ", ".join(filter(None, dict.fromkeys(title_of(levels, [axis]) for axis in axes)))
+
+
+def _strategy(group: Group, label: str, runs: pl.DataFrame, tables: Tables) -> Strategy:
     metrics = [*reversed(json.loads(setting_of(tables, runs["run"][0], "data.metrics") or "[]")), *METRICS]
     rows = of_runs(tables["layers"], runs["run"])
     at_head = rows.filter(pl.col("layer") == pl.col("layer").max().over("run"))
@@ -123,6 +160,7 @@ def _strategy(group: Group, runs: pl.DataFrame, tables: Tables) -> Strategy:
     validation = outcomes["validation"] or _outcome(_validated(runs, tables), "validation", metrics, len(runs))
     return Strategy(
         group,
+        label,
         len(runs),
         runs.select("layer_bottom", "layer_top", "layer_head").unique(maintain_order=True).rows(),
         next(filter(None, outcomes.values()), None),

@@ -90,7 +90,9 @@ def _summary(name: str, curve: Mapping[int, float], probe: Mapping[int, float], 
     """A layer is named as the best only from training rows, so that no figure is reported on the rows that chose it."""
     layers, values = list(curve), list(curve.values())
     summary: dict[str, float] = {}
-    if chooses and (best := preferred(name, layers, values)):
+    if chooses and len(layers) < layers[-1]:
+        warnings.warn("no layer is named the best, since `cache.layers` leaves some out", Notice, 1)
+    elif chooses and (best := preferred(name, layers, values)):
         summary[f"{name}_best_layer"] = best
     if len(layers) >= 3 and layers[-1] - layers[0] == len(layers) - 1:
         summary[f"{name}_roughness"] = roughness(values, f"the roughness of {name}")

@@ -160,7 +160,7 @@ def layer_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
 
 def _with_best(line: Line, score: str) -> Line:
     values = dict(zip(line.curve.x.tolist(), line.curve.mean.tolist(), strict=True))
-    best = preferred(score, values, values.values())
+    best = preferred(score, values, values.values()) if len(values) == max(values) else None
     return replace(line, marks=[(best, values[best])] if best else [])
 
 

@@ -16,7 +16,7 @@ from lamina.report.curves import of_runs
 from lamina.report.figures.canvas import Chart, pages, panel_grid
 from lamina.report.figures.layers import WORDING
 from lamina.report.groups import Group, Layout
-from lamina.report.strategies import Strategy, skipped_runs, strategies_by_panel
+from lamina.report.strategies import Strategy, rival_strategies, skipped_runs
 from lamina.report.tables import Tables
 
 _COSTS = {
@@ -35,8 +35,8 @@ def selection_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
     for score in CHOOSING_SCORES.entries:
         yield from _against_probe(score, tables, layout)
     panels = [
-        (panel.title, drawn)
-        for panel, strategies in strategies_by_panel(tables, layout)
+        (title, drawn)
+        for title, strategies in rival_strategies(tables, layout)
         if len(drawn := [one for one in strategies if one.reported]) > 1
     ]
     groups = layout.by_run()
@@ -84,7 +84,7 @@ def _layers_as_points(axes: Axes, group: Group, rows: pl.DataFrame, *, numbered:
 
 def _against_cost(cost: str, panels: Sequence[tuple[str, Sequence[Strategy]]], note: str) -> Iterator[Chart]:
     words, axis, unit = _COSTS[cost]
-    labels = dict.fromkeys(one.group.label for _, strategies in panels for one in strategies)
+    labels = dict.fromkeys(one.label for _, strategies in panels for one in strategies)
     markers = dict(zip(labels, itertools.cycle(_MARKERS)))
     caption = "Each point is a strategy, at its head: the mean over seeds, with bars of one standard error."
     if cost == "layers_tuned":
@@ -99,9 +99,9 @@ def _against_cost(cost: str, panels: Sequence[tuple[str, Sequence[Strategy]]], n
                 x, y, group = one.costs[cost], one.reported, one.group
                 assert x
                 assert y
-                style: dict[str, Any] = {"fmt": markers[group.label], "color": group.colour, "markersize": 5}
+                style: dict[str, Any] = {"fmt": markers[one.label], "color": group.colour, "markersize": 5}
                 bars = axes.errorbar(x.mean / unit + shift, y.value.mean, y.value.error, x.error / unit, **style)
-                legend[group.label] = bars.lines[0]
+                legend[one.label] = bars.lines[0]
                 axes.set(xlabel=axis, ylabel=y.words[:1].upper() + y.words[1:])
             axes.set_xlim(left=0)
             if cost == "layers_tuned":
