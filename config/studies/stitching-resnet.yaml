@@ -16,15 +16,13 @@ grid:
     coarse:
       data.coarse: {animal: [bird, cat, deer, dog, frog, horse], object: [airplane, automobile, ship, truck]}
     noise-50: {train.label_noise: 0.5}
-    noise-10: {train.label_noise: 0.1}
     noise-100: {train.label_noise: 1.0}
     disjoint: {train.subset: 1}
-    frozen-2: {train.frozen_layers: 2, train.start_from: {train.samples: 1000}}
-    frozen-4: {train.frozen_layers: 4, train.start_from: {train.samples: 1000}}
+    frozen-3: {train.frozen_layers: 3, train.start_from: {train.samples: 1000}}
     frozen-6: {train.frozen_layers: 6, train.start_from: {train.samples: 1000}}
   seed: [0, 1, 2]
   exclude:
-    - {variant: [noise-10, noise-100, disjoint, frozen-2, frozen-4, frozen-6], seed: [0, 2]}
+    - {variant: [noise-100, disjoint, frozen-3, frozen-6], seed: [0, 2]}
 analyses:
   probe: {max_rows: 500}
   stitching:
@@ -45,13 +43,13 @@ analyses:
       top: {variant: base}
     - {<<: *into-base, name: self-supervision, where: {variant: [base, simclr]}}
     - {<<: *into-base, name: coarse-labels, where: {variant: [base, coarse]}}
-    - {<<: *into-base, name: label-noise, where: {variant: [base, noise-10, noise-50, noise-100]}}
+    - {<<: *into-base, name: label-noise, where: {variant: [base, noise-50, noise-100]}}
     - {<<: *shared, name: data-size, vary: variant, where: {variant: [base, few]}, controls: [self]}
     - {<<: *shared, name: width, vary: variant, where: {variant: [base, narrow]}, controls: [self]}
     - {<<: *shared, name: training-time, vary: variant, where: {variant: [base, early]}, controls: [self]}
-    - {<<: *shared, name: kernel-size, top: {seed: 0}, fit: task, kernel: [1, 3, 5, 9], controls: []}
+    - {<<: *shared, name: kernel-size, top: {seed: 0}, fit: task, kernel: [1, 3, 9], controls: []}
     - {<<: *shared, name: fine-tuning, top: {seed: 0}, fit: [task, fine-tune]}
-    - {<<: *shared, name: all-layers, top: {seed: 0}, cuts: all, layers: [2, 4, 6, 8], controls: []}
+    - {<<: *shared, name: all-layers, top: {seed: 0}, cuts: all, layers: [2, 5, 8], controls: []}
 claims:
   - &connected
     claim: Networks from different seeds are stitching-connected

@@ -9,7 +9,7 @@ models:
     args: {patch_size: 8, embed_dim: 64, depth: 6, num_heads: 4, mlp_ratio: 2}
 run:
   seed: 1
-  train: {lr: 2e-3, weight_decay: 0.05, steps: 600, samples: 10000, augment: [crop, flip]}
+  train: {lr: 2e-3, weight_decay: 0.05, steps: 400, samples: 10000, augment: [crop, flip]}
 grid:
   variant:
     base: {train.snapshots: [1]}
