@@ -232,3 +232,19 @@ def test_the_more_data_study_plans_with_controls_on_the_tops_own_rows(lab):
     # Two bottoms and the self control, by two fits and three seeds.
     assert len(steps) == 18
     assert all(step.settings["top_rows"] == {"samples": 10000} for step in steps)
+
+
+@pytest.mark.slow
+@needs_shared
+def test_dinov2_small_feeds_the_head_of_vit_base(lab):
+    """They differ in width, patch grid, crop and normalisation, and DINOv2 has no head. Guessing errs on 99.9%."""
+    data = {"files": {"train": str(SHARED / "data/imagenet-val-500/validation.parquet")}, "split": {"test": 20}}
+    models = {"dinov2": {"hf": "facebook/dinov2-small"}, "vit": {"hf": "google/vit-base-patch16-224"}}
+    experiment = {"name": "x", "bottom": {"model": "dinov2"}, "top": {"model": "vit"}, "controls": []}
+    experiment |= {"layers": 12, "max_rows": 30}
+    sections = {"datasets": {"imagenet": data}, "models": models, "grid": {"model": list(models)}}
+    study = lab.write(base=sections | {"analyses": {"stitching": experiment, "probe": {"max_rows": 20}}})
+    lab.run(study)
+    table = lab.table(study, "stitching")
+    assert table["top_error"][0] < 0.4
+    assert table["error"][0] < 0.6
