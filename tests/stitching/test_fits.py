@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from lamina.data.prepared import PreparedSplit
+from lamina.errors import Notice
 from lamina.models.build import Shape, build_network
 from lamina.models.layered import State
 from lamina.models.preprocess import ImagePreprocess
@@ -19,13 +20,16 @@ from lamina.stitching.alignment import WHOLE, Layout, aligned, views_of
 from lamina.stitching.evaluation import evaluate
 from lamina.stitching.fitting import Fitting
 from lamina.stitching.least_squares import least_squares
-from lamina.stitching.pair import Cut, Pair, all_cuts, matched_cuts
+from lamina.stitching.pair import Cut, Pair, all_cuts, matched_cuts, reads_ahead
 from lamina.stitching.rows import PairedRows
+from lamina.stitching.stitchers import Fitted
 from lamina.study.schema.model import Model
 from lamina.study.schema.stitching import StitchOptions
 from lamina.tasks.task import Batch
-from tests.lab import TINY_VIT, Lab
+from tests.lab import TINY_VIT, Lab, bars
 from tests.zoo import scramble
+
+pytestmark = pytest.mark.filterwarnings("ignore:a stitcher is fitted on only")
 
 TASK = TASKS.load("image-classification")
 MODELS = {
@@ -61,6 +65,12 @@ def outcomes(job, fit="least-squares"):
     return evaluate(job.pair, STITCH_FITS.load(fit)(job), TASK, job.rows.in_order())
 
 
+def on_new_images(job):
+    pixels, labels = bars(30, seed=5)
+    batch = Batch(job.rows.above.preprocess(list(pixels[..., None])), torch.tensor(labels), np.arange(30))
+    return evaluate(job.pair, STITCH_FITS.load("least-squares")(job), TASK, [(batch, batch)])
+
+
 def everything(job):
     return job.rows.above.batch(job.rows.above.rows)
 
@@ -71,8 +81,10 @@ def at(model, batch, layer):
 
 @pytest.mark.parametrize("name", ["vit", "cnn", "mlp"])
 def test_a_network_stitched_to_itself_has_no_penalty_and_no_distance(split, name):
-    for outcome in outcomes(fitting(split, network(name, 0), network(name, 0))).values():
-        assert (outcome.penalty, outcome.distance, outcome.cka) == pytest.approx((0, 0, 1), abs=1e-3)
+    for outcome in on_new_images(fitting(split, network(name, 0), network(name, 0))).values():
+        assert (outcome.penalty, outcome.cka) == pytest.approx((0, 1), abs=1e-6)
+        # A channel that no fitting row woke is lost.
+        assert outcome.distance < (0.05 if name == "cnn" else 1e-3)
 
 
 def test_a_copy_with_permuted_channels_has_no_penalty(split):
@@ -84,10 +96,11 @@ def test_a_copy_with_permuted_channels_has_no_penalty(split):
         for tensor in (*convolution.parameters(), *norm.parameters(), norm.running_mean, norm.running_var):
             tensor.data = tensor[order]
     job = fitting(split, bottom, top)
-    for cut, outcome in outcomes(job).items():
+    for cut, outcome in on_new_images(job).items():
         below, above = (at(one.model, everything(job), cut.top).hidden for one in (bottom, top))
         assert not torch.allclose(below, above, atol=0.1)
-        assert (outcome.penalty, outcome.distance, outcome.cka) == pytest.approx((0, 0, 1), abs=1e-3)
+        assert (outcome.penalty, outcome.cka) == pytest.approx((0, 1), abs=1e-6)
+        assert outcome.distance < 0.05
 
 
 @pytest.mark.parametrize("fit", ["task", "fine-tune"])
@@ -121,7 +134,9 @@ def test_each_cut_of_the_matrix_has_the_error_distance_and_cka_of_a_plain_comput
         assert outcome.cka == pytest.approx(grams[0] @ grams[1] / np.prod(np.linalg.norm(grams, axis=1)), abs=1e-4)
 
 
-def test_the_task_fit_is_adam_with_cosine_decay_from_least_squares(split):
+@pytest.mark.parametrize("pass_size", [16, 5])
+def test_the_task_fit_is_adam_with_cosine_decay_from_least_squares(split, pass_size, monkeypatch):
+    monkeypatch.setattr(PairedRows, "pass_size", lambda _: pass_size)
     bottom, top = network("vit", 0), network("vit", 1)
     job, cut = fitting(split, bottom, top, steps=5, lr=0.01), Cut(2, 2)
     linear = least_squares(job.pair, job.rows.in_order())[cut]
@@ -151,7 +166,7 @@ def test_a_cut_is_fitted_alike_alone_and_among_the_others_which_share_the_bottom
 def test_a_larger_kernel_starts_as_the_same_map_and_learns_to_use_its_neighbours(split):
     job = fitting(split, network("cnn", 0), network("cnn", 1), kernel=3, steps=2)
     small, large = (least_squares(job.pair, job.rows.in_order(), kernel)[Cut(1, 1)] for kernel in (1, 3))
-    assert [type(part) for part in large] == [nn.BatchNorm2d, nn.Conv2d, nn.BatchNorm2d]
+    assert all(map(isinstance, large, [nn.BatchNorm2d, nn.Conv2d, nn.BatchNorm2d]))
     source = at(job.pair.bottom, everything(job), 1).hidden
     torch.testing.assert_close(large(source), small(source), atol=1e-4, rtol=1e-4)
     assert STITCH_FITS.load("task")(job).stitchers[Cut(1, 1)][1].weight[:, :, 0, 0].abs().max() > 0
@@ -215,3 +230,32 @@ def test_padding_takes_no_part_in_a_stitcher(zoo):
 def test_a_fit_that_diverges_fails_and_gives_no_error_rate(split):
     with pytest.raises(FloatingPointError, match="lower the stitching experiment's `lr`"):
         outcomes(fitting(split, network("vit", 0), network("vit", 1), steps=3, lr=1e30), "task")
+
+
+def test_few_samples_for_the_width_are_pointed_out(split):
+    job = fitting(split, network("mlp", 0), network("mlp", 1))
+    with pytest.warns(Notice, match="only 12 samples for the 8 columns"):
+        least_squares(job.pair, job.rows.at_most(12).in_order())
+
+
+def test_an_encoder_reads_ahead_and_a_decoder_does_not(zoo):
+    networks = zoo.network("bert", "text-classification"), zoo.network("llama", "language-modelling", classes=[])
+    assert [reads_ahead(one.model, one.tokenizer(["a cat sat on the mat"])) for one in networks] == [True, False]
+
+
+def test_a_language_models_penalty_is_the_rise_in_its_mean_loss_over_tokens(zoo):
+    bottom, top = (zoo.network(name, "language-modelling", classes=[]).model for name in ("llama", "gpt2"))
+    text = torch.randint(4, 20, (7, 17), generator=torch.Generator().manual_seed(0))
+    tokens, following = text[:, :-1], text[:, 1:]
+    batches = [
+        Batch({"tokens": tokens[part], "mask": tokens[part] > 0}, following[part], np.arange(7)[part])
+        for part in (slice(0, 5), slice(5, 7))
+    ]
+    pair, paired = Pair(bottom, top, [Cut(2, 2)]), list(zip(batches, batches, strict=True))
+    fitted = Fitted(least_squares(pair, paired))
+    (outcome,) = evaluate(pair, fitted, TASKS.load("language-modelling"), paired).values()
+    own = cross_entropy(top.network(tokens).logits.mT, following)
+    source = bottom.network(tokens, output_hidden_states=True).hidden_states[2]
+    top.network.transformer.h[1].register_forward_hook(lambda *_: fitted.stitchers[Cut(2, 2)](source))
+    stitched = cross_entropy(top.network(tokens).logits.mT, following).item()
+    assert (outcome.top_error, outcome.penalty) == pytest.approx((own.item(), stitched - own.item()), abs=1e-5)

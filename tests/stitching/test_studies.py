@@ -6,6 +6,9 @@ import torch
 
 from lamina.errors import InputError
 from lamina.report.figures.freezing import freezing_charts
+from lamina.report.figures.stitching import stitching_charts
+from lamina.report.groups import lay_out
+from lamina.report.stitching_findings import stitching_sentences
 from lamina.report.tables import load_tables
 from lamina.stitching import task_loss
 from lamina.tasks.classification import Classification
@@ -70,6 +73,7 @@ def test_settings_that_a_fit_does_not_read_and_the_tolerance_rerun_nothing(lab):
         ({"vary": "seed", "kernel": 3}, "for a larger `kernel`, add `task`"),
         ({"vary": "seed", "kernel": 3, "fit": "task"}, "'tiny' is no CNN"),
         ({"vary": "seed", "steps": 3, "epochs": 1}, "`epochs` or `steps`, not both"),
+        ({"vary": "seed", "tolerance": 5}, "for five points, write 0.05"),
         ({"vary": "model"}, "an MLP has one vector for an image"),
         ({"bottom": {"model": "mpl"}, "top": {"model": "tiny"}}, "bottom.model: no run has the value 'mpl'"),
         ({"bottom": {"seed": 0}, "top": {"seed": 0}}, r"no two runs fit .* the other axes \(model\)"),
@@ -108,11 +112,20 @@ def test_a_bottom_that_is_trained_on_the_tops_test_rows_is_refused(lab):
 
     rows = pl.read_parquet(lab.folder / "train.parquet")
     rows.with_columns(other=pl.int_range(60) // 6).write_parquet(lab.folder / "both.parquet")
-    with pytest.raises(InputError, match="the bottom is trained on rows that are among the top's test rows"):
-        lab.freeze(study(5))
-    # Other labels stratify the same cut in another way, which only the rows can show.
-    with pytest.raises(InputError, match=r"\d+ of the top's 15 test rows are in the bottom's training split"):
-        lab.run(study(15, **{"data.label": "other"}))
+    # Other labels stratify the same cut in another way. Coarse ones do not, and a larger cut holds a smaller one.
+    for leaking in (study(5).read_text(), study(15, **{"data.label": "other"}).read_text()):
+        with pytest.raises(InputError, match="the bottom's weights come from rows that may include the top's test"):
+            lab.freeze(lab.write(leaking))
+    assert lab.steps(study(20, **{"data.coarse": COARSE}), "stitch")
+
+
+def test_copies_of_the_tops_test_rows_in_the_bottoms_own_file_are_pointed_out(lab):
+    write_images(lab.folder / "copies.parquet", 21, seed=1)
+    grid = {"role": {"below": {"data.files.train": "copies.parquet", "data.split.validation": 0}, "above": {}}}
+    study = lab.write(stitching({"name": "x", "vary": "role", "top": {"role": "above"}, "controls": []}, grid=grid))
+    lab.run(study)
+    notices = lab.table(study, "notices").filter(step="stitch")["notice"]
+    assert notices[0].startswith("21 of the top's 45 test rows are also in the bottom's training split")
 
 
 @pytest.fixture
@@ -195,6 +208,34 @@ def test_a_pair_is_connected_if_no_matched_cut_is_over_the_tolerance(reported):
         assert set(rows["connected"]) == {worst <= tolerance}
     assert set(table["connected"]) == {True, False}
     assert table.filter("connected", ~pl.col("matched"), experiment="seeds")["penalty"].max() > 0.1
+
+
+def test_the_random_control_is_the_same_however_the_bottom_was_trained(lab):
+    def controls(lr):
+        grid = {"role": {"below": {"train.lr": lr}, "above": {}}}
+        study = lab.write(stitching({"name": "x", "vary": "role", "top": {"role": "above"}, "layers": 2}, grid=grid))
+        lab.run(study)
+        return dict(lab.table(study, "stitching").select("control", "cka").rows())
+
+    one, other = controls(0.02), controls(0.05)
+    assert one["random"] == other["random"]
+    assert len({one[None], other[None], one["random"], one["self"]}) == 4
+    tables = load_tables(lab.folders(lab.folder / "study.yaml", "tables")[0])
+    (sentence,) = stitching_sentences(tables, lay_out(tables["runs"], [{"name": "role", "sets": ["train.lr"]}]))
+    assert sentence.endswith("(cut only after layer 2 of 3).")
+
+
+def test_each_kernel_is_drawn_beside_its_own_control(lab):
+    experiment = SEEDS | {"fit": "task", "kernel": [1, 3], "controls": "random", "steps": 6, "lr": 0.05}
+    study = lab.write(stitching(experiment, grid={"seed": [0, 1]}, models={"cnn": CNN}, run={"model": "cnn"}))
+    lab.run(study)
+    tables = load_tables(lab.folders(study, "tables")[0])
+    (chart,) = stitching_charts(tables, lay_out(tables["runs"], []))
+    distances = chart.figure.axes[2].lines
+    for kernel, solid in zip((1, 3), distances, strict=False):
+        (dashed,) = [line for line in distances[2:] if line.get_color() == solid.get_color()]
+        expected = tables["stitching"].filter(control="random", kernel=kernel)["distance"]
+        assert list(dashed.get_ydata()) == pytest.approx(expected.to_list())
 
 
 def test_the_matrix_holds_the_curve_and_the_report_draws_and_words_both(reported):

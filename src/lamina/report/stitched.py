@@ -21,6 +21,16 @@ class Case:
     top: Group
     bottoms: list[Group]
     rows: pl.DataFrame
+    depth: int
+    """The top's."""
+
+    @property
+    def scope(self) -> str:
+        """What a verdict must add if some of the top's layers were not cut."""
+        layers = sorted(set(self.rows["layer_top"]))
+        if len(layers) >= self.depth:
+            return ""
+        return f" (cut only after layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))} of {self.depth})"
 
     @property
     def unit(self) -> str:
@@ -45,7 +55,9 @@ def experiments_of(tables: Tables, layout: Layout) -> Iterator[list[Case]]:
             own = of_runs(rows, top.runs, "top")
             # A skipped bottom leaves controls without a pair.
             if runs := set(own.filter(IS_PAIR)["bottom"]):
-                cases.append(Case(str(experiment), top, [g for g in layout.groups if runs & set(g.runs)], own))
+                bottoms = [group for group in layout.groups if runs & set(group.runs)]
+                depth = max(of_runs(tables["layers"], top.runs)["layer"], default=0)
+                cases.append(Case(str(experiment), top, bottoms, own, depth))
         if cases:
             yield cases
 

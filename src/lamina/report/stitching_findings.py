@@ -23,7 +23,7 @@ def stitching_sentences(tables: Tables, layout: Layout) -> Iterator[str]:
                 _verdict(pl.concat(_curves(case, fit).filter(IS_PAIR) for case in cases if case.unit == unit), unit)
                 for unit in dict.fromkeys(case.unit for case in cases)
             )
-            yield f"{lead}: {verdicts}."
+            yield f"{lead}: {verdicts}{max(case.scope for case in cases)}."
         else:
             yield " ".join([f"{lead}.", *(_sentence(case, bottom, fit) for case in cases for bottom in case.bottoms)])
 
@@ -42,7 +42,8 @@ def _sentence(case: Case, bottom: Group, fit: str) -> str:
     notes.append(f"CKA {_range(pairs, 'cka')}")
     return (
         f"From {name_of(bottom, case.top)} into {case.top.title}, the mean penalty by layer is "
-        f"{_range(pairs, 'penalty', case.unit)} {case.unit} ({'; '.join(notes)}); {_verdict(pairs, case.unit)}."
+        f"{_range(pairs, 'penalty', case.unit)} {case.unit} ({'; '.join(notes)}); "
+        f"{_verdict(pairs, case.unit)}{case.scope}."
     )
 
 

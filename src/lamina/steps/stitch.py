@@ -4,8 +4,6 @@ import math
 import warnings
 from dataclasses import asdict
 
-import numpy as np
-
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, Notice
 from lamina.models.network import Network
@@ -15,7 +13,7 @@ from lamina.steps.subject import device_of, load_subject
 from lamina.stitching.alignment import WHOLE, views_of
 from lamina.stitching.evaluation import evaluate
 from lamina.stitching.fitting import Fitting
-from lamina.stitching.pair import Pair, all_cuts, matched_cuts
+from lamina.stitching.pair import Pair, all_cuts, matched_cuts, reads_ahead
 from lamina.stitching.rows import PairedRows
 from lamina.store.rows import write_rows
 from lamina.study.schema.stitching import StitchOptions
@@ -34,6 +32,8 @@ def run(job: Job) -> None:
         raise InputError("the top of a stitched pair needs a trained head; choose trained runs with `top`")
     pair = _pair(bottom, top, options, training)
     rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
+    if training.summary.task == "language-modelling" and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
+        raise InputError("the bottom reads ahead, and would show the top the token it is to predict; use a causal one")
     if "top_rows" in job.settings:
         rows = rows.among(training_rows(rows.above.strata(), len(rows), Train.model_validate(job.settings["top_rows"])))
     rows = rows.at_most(options.max_rows)
@@ -62,16 +62,11 @@ def _pair(bottom: Network, top: Network, options: StitchOptions, split: Prepared
 
 
 def _bottom_rows(job: Job, training: PreparedSplit, held_out: PreparedSplit) -> PreparedSplit:
-    """The split that gives the bottom its shape. Other labels can cut one file in another way, and so leak rows."""
+    """The split that gives the bottom its shape. The plan refuses shared files; only their rows can show copies."""
     if "bottom_rows" not in job.step.inputs:
         return training
     own = PreparedSplit(job.input("bottom_rows"))
-    if "bottom" not in job.step.inputs:
-        return own
-    rows = f"of the top's {len(held_out)} {held_out.summary.split} rows"
-    sources = [job.frozen.plan.steps[job.step.inputs[role]].settings["source"] for role in ("bottom_rows", "test_rows")]
-    if sources[0] == sources[1] and (seen := np.isin(held_out.column("sample_id"), own.column("sample_id")).sum()):
-        raise InputError(f"{seen} {rows} are in the bottom's training split; give the data a test file of its own")
-    if (seen := held_out.rows_also_in(own)) > held_out.rows_also_in(training):
-        warnings.warn(f"{seen} {rows} are also in the bottom's training split, so penalties may be too low", Notice, 1)
+    if "bottom" in job.step.inputs and (seen := held_out.rows_also_in(own)) > held_out.rows_also_in(training):
+        rows = f"{seen} of the top's {len(held_out)} {held_out.summary.split} rows"
+        warnings.warn(f"{rows} are also in the bottom's training split, so penalties may be too low", Notice, 1)
     return own

@@ -1,10 +1,12 @@
 """The affine map that best turns the bottom's activations into the top's (Csiszárik et al. 2021)."""
 
+import warnings
 from collections.abc import Iterable
 
 import torch
 from torch import nn
 
+from lamina.errors import Notice
 from lamina.stitching.fitting import Fitting
 from lamina.stitching.moments import Moments, Scatter
 from lamina.stitching.pair import Cut, Pair, PairedBatch
@@ -12,6 +14,8 @@ from lamina.stitching.stitchers import Affine, Fitted, make_stitcher
 
 # A direction with under a millionth of the largest one's spread holds little but float32 rounding.
 _RELATIVE_VARIANCE_FLOOR = 1e-12
+# The error on new rows grows by about width / (samples - width), which is a third here.
+_SAMPLES_PER_COLUMN = 4
 
 
 def fit_least_squares(fitting: Fitting) -> Fitted:
@@ -25,10 +29,16 @@ def least_squares(pair: Pair, batches: Iterable[PairedBatch], kernel: int = 1) -
     for batch in batches:
         for meeting in pair.meetings(batch):
             moments.add(meeting)
-    return {
-        cut: make_stitcher(_solve(moments.scatter(cut)), is_map=pair.layouts(cut)[1].is_map, kernel=kernel)
-        for cut in pair.cuts
-    }
+    stitchers, scarce = {}, []
+    for cut in pair.cuts:
+        scatter = moments.scatter(cut)
+        stitchers[cut] = make_stitcher(_solve(scatter), is_map=pair.layouts(cut)[1].is_map, kernel=kernel)
+        if scatter.count < _SAMPLES_PER_COLUMN * len(scatter.xx):
+            scarce.append(f"{scatter.count} samples for the {len(scatter.xx)} columns of layer {cut.bottom}")
+    if scarce:
+        problem = f"a stitcher is fitted on only {scarce[-1]}, so much of its penalty may be noise"
+        warnings.warn(f"{problem}; give it more rows with `max_rows` or `fit_rows`", Notice, 1)
+    return stitchers
 
 
 def _solve(scatter: Scatter) -> Affine:

@@ -100,6 +100,16 @@ class Pair:
             yield Meeting(cut, source, target)
 
 
+@torch.no_grad()
+def reads_ahead(model: LayeredModel, inputs: Inputs) -> bool:
+    """Whether the first text's last token changes what the model holds at the positions before it."""
+    one = {name: value[:1] for name, value in inputs.items()}
+    last, tokens = int(one["mask"].sum()) - 1, one["tokens"].clone()
+    tokens[0, last] = int(tokens[0, last] == 0)
+    own, other = (model.advance(model.embed(given)).hidden[0, :last] for given in (one, one | {"tokens": tokens}))
+    return not torch.allclose(own, other, rtol=1e-5, atol=1e-6)
+
+
 def samples_of(hidden: Tensor, like: State) -> Tensor:
     """`[rows, positions, width]` without the padding of `like`. Texts differ in length, so they come as one row."""
     positions = State(hidden).positions

@@ -40,7 +40,7 @@ class PairedRows:
             return cls(task, above, above, device, threads)
         below = task.examples(split, replace(bottom, shape=replace(bottom.shape, classes=split.summary.classes)))
         if below.name != above.name:
-            raise InputError(OTHER_TOKENS)
+            raise InputError(f"{OTHER_TOKENS}, and set the data's `max_length` if their windows differ in length")
         return cls(task, below, above, device, threads)
 
     def __len__(self) -> int:
@@ -58,10 +58,16 @@ class PairedRows:
 
     def in_order(self) -> Iterator[PairedBatch]:
         """Each row once, in batches half as large as suits the network with the larger input, since two run at once."""
+        return self._read(half for rows in self._batches() for half in np.array_split(rows, min(2, len(rows))))
+
+    def pass_size(self) -> int:
+        """How many rows suit one pass through the networks, whichever rows they are."""
+        return len(self._batches()[0])
+
+    def _batches(self) -> list[Indices]:
         scale, below = GPU_BATCH_SCALE if self.device.type == "cuda" else 1, copy.copy(self.below)
         below.rows = self.above.rows
-        batches = max((list(chain.from_iterable(one.groups(scale))) for one in (self.above, below)), key=len)
-        return self._read(half for rows in batches for half in np.array_split(rows, min(2, len(rows))))
+        return max((list(chain.from_iterable(one.groups(scale))) for one in (self.above, below)), key=len)
 
     def steps_in(self, epochs: int, batch_size: int) -> int:
         return math.ceil(epochs * len(self) / min(batch_size, len(self)))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,13 @@ class Fitted:
     """Where the top was trained too, each cut's own copy of it."""
 
 
+class _SettledNorm(nn.BatchNorm2d):
+    """The bottom is frozen, so the statistics of all the rows hold throughout, and a batch's would only add noise."""
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
 def make_stitcher(start: Affine, *, is_map: bool, kernel: int = 1) -> nn.Module:
     """Before a CNN, BatchNorm, a convolution and BatchNorm; else one linear map on every token. Both equal `start`."""
     return (_convolution(start, kernel) if is_map else _linear(start)).eval()
@@ -49,8 +57,7 @@ def _linear(start: Affine) -> nn.Module:
 def _convolution(start: Affine, kernel: int) -> nn.Module:
     """The convolution works between unit variances, so one learning rate suits activations of any size."""
     (inputs, outputs), device = start.weight.shape, start.weight.device
-    # The bottom is frozen, so the statistics of all its rows are better than a running mean over the last batches.
-    before, after = nn.BatchNorm2d(inputs, momentum=0, device=device), nn.BatchNorm2d(outputs, device=device)
+    before, after = _SettledNorm(inputs, device=device), nn.BatchNorm2d(outputs, device=device)
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False, device=device)
     spread_x, spread_y = (start.variance_x + before.eps).sqrt(), (start.variance_y + after.eps).sqrt()
     convolution.weight.zero_()

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from lamina.report.curves import pool
+from lamina.report.curves import of_runs, pool
 from lamina.report.figures.canvas import Chart, Line, pages, panel_grid
 from lamina.report.figures.freezing import freezing_charts
 from lamina.report.groups import PALETTE, Layout, colours_for
@@ -29,7 +30,7 @@ _CURVES = (
     "tolerance, the bottom can stand in for the top's own layers; below the self control, it does better than they do. "
     "Below: how far the stitched activations lie from the top's own, where 1 is as far as their mean. A low penalty at "
     "a large distance means that the stitcher found other inputs that work. Lines are means over pairs, and bands span "
-    "the lowest to the highest."
+    "the lowest to the highest. A control in colour belongs to the line of that colour."
 )
 _MAPS = (
     "Each square is the penalty, averaged over pairs, when that layer of the bottom stands in for that layer of the "
@@ -71,7 +72,8 @@ def _curves(case: Case) -> Figure:
         grid[1, column].set_xlabel("Cut after the top's layer")
     # CKA does not depend on the stitcher, and is 1 for the self control.
     unfitted = case.curves.filter(pl.col("control").ne_missing("self"), fit=fits[0])
-    _draw(grid[0, -1], _lines(case, unfitted.with_columns(kernel=None), "cka", colours, labelled=False))
+    smallest = unfitted.filter(pl.col("kernel").eq_missing(pl.col("kernel").min()))
+    _draw(grid[0, -1], _lines(case, smallest, "cka", colours))
     grid[0, -1].set(title="before the stitcher", ylabel="CKA", ylim=(0, 1.02))
     grid[0, -1].tick_params(labelbottom=True)
     grid[0, 0].set_ylabel(f"Penalty ({case.unit})")
@@ -79,6 +81,9 @@ def _curves(case: Case) -> Figure:
     grid[1, 0].autoscale_view()
     grid[1, 0].set_ylim(0, max(grid[1, 0].get_ylim()[1], 0.1))
     grid[1, -1].set_axis_off()
+    legend |= {
+        label: Line2D([], [], color=_GREY, linestyle=dashes) for label, dashes in _CONTROLS.values() if label in legend
+    }
     labels = sorted(legend, key=lambda label: label.endswith("(control)"))
     texts = [textwrap.fill(label, 34, max_lines=2, placeholder="…") for label in labels]
     grid[1, -1].legend([legend[label] for label in labels], texts, loc="upper left", fontsize=8)
@@ -94,19 +99,20 @@ def _colours(case: Case) -> dict[tuple[int, int | None], str]:
     return dict(zip(keys, own if usable else colours_for(len(keys)), strict=True))
 
 
-def _lines(
-    case: Case, rows: pl.DataFrame, y: str, colours: dict[tuple[int, int | None], str], *, labelled: bool = True
-) -> Iterator[Line]:
-    several = len({kernel for _, kernel in colours}) > 1
-    first = next(iter(colours))[1]
+def _lines(case: Case, rows: pl.DataFrame, y: str, colours: dict[tuple[int, int | None], str]) -> Iterator[Line]:
+    """A control is grey if all lines share it, and otherwise in the colour of the line that it belongs to."""
+    first, several = next(iter(colours))[1], len({kernel for _, kernel in colours}) > 1
+    controls: dict[str, dict[bytes, Line]] = {control: {} for control in _CONTROLS}
     for (place, kernel), colour in colours.items():
-        own = pairs_of(rows, case.bottoms[place]).filter(pl.col("kernel").fill_null(first or 0) == (kernel or 0))
-        if curve := pool(own, "layer_top", y):
-            words = f", {kernel} × {kernel}" if several and labelled else ""
-            yield Line(f"bottom: {name_of(case.bottoms[place], case.top)}{words}", colour, curve)
-    for control, (label, dashes) in _CONTROLS.items():
-        if curve := pool(rows.filter(control=control), "layer_top", y):
-            yield Line(label, _GREY, curve, dashes)
+        bottom, own = case.bottoms[place], rows.filter(pl.col("kernel").fill_null(first or 0) == (kernel or 0))
+        if curve := pool(pairs_of(own, bottom), "layer_top", y):
+            yield Line(f"bottom: {name_of(bottom, case.top)}{f', {kernel} × {kernel}' * several}", colour, curve)
+        for control, among in (("self", own), ("random", of_runs(own, bottom.runs, "bottom"))):
+            if curve := pool(among.filter(control=control), "layer_top", y):
+                label, dashes = _CONTROLS[control]
+                controls[control].setdefault(curve.mean.round(9).tobytes(), Line(label, colour, curve, dashes))
+    for lines in controls.values():
+        yield from (replace(line, colour=_GREY) if len(lines) == 1 else line for line in lines.values())
 
 
 def _draw(axes: Axes, lines: Iterator[Line]) -> dict[str, Line2D]:

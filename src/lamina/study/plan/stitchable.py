@@ -8,19 +8,22 @@ from pathlib import Path
 from lamina.store.records import digest_of
 from lamina.study.architectures import TRAITS
 from lamina.study.hub import split_revision
+from lamina.study.plan.leakage import chose_weights, trainings
 from lamina.study.plan.runs import PlannedRun
+from lamina.study.plan.splits import portions_of
 from lamina.study.schema.stitching import Stitching
-from lamina.study.sources import find_paths
+from lamina.study.sources import Sources
 from lamina.study.step import Step
 
 WITH_A_PENALTY = ("image-classification", "text-classification", "language-modelling")
 
 
-def obstacles(bottom: PlannedRun, top: PlannedRun, experiment: Stitching) -> Iterator[str]:
+def obstacles(bottom: PlannedRun, top: PlannedRun, experiment: Stitching, sources: Sources) -> Iterator[str]:
     """Each with its cure. The first is the most basic, and later ones may rest on its absence."""
     yield from _of_tasks(bottom, top)
     yield from _of_models(bottom, top, experiment)
-    yield from _of_rows(bottom, top)
+    yield from _of_tokens(bottom, top, sources)
+    yield from _of_rows(bottom, top, sources)
 
 
 def held_out_rows(run: PlannedRun) -> Step:
@@ -49,48 +52,53 @@ def _of_models(bottom: PlannedRun, top: PlannedRun, experiment: Stitching) -> It
         yield f"{problem}; choose trained runs with `top`"
     if below and above and (below is TRAITS["mlp"]) != (above is TRAITS["mlp"]):
         yield f"{names} cannot be stitched: an MLP has one vector for an image, and the other one for each place in it"
+    if "random" in experiment.controls and (train := bottom.config.run.train) and train.layers[-1] != "last":
+        yield "the bottom's `train.layers` may drop blocks that an untrained one has; take `random` out of `controls`"
+    if experiment.tolerance > 1 and top.config.dataset.task != "language-modelling":
+        yield "`tolerance` is a share of the rows, from 0 to 1; for five points, write 0.05"
     # A shared readout comes with equal widths, which no CNN has.
     if above and above.shared_readout and experiment.kernel != [1]:
         yield f"`kernel` is that of a convolution, and '{top.config.model_name}' is no CNN; remove it"
     if below and top.config.dataset.task == "language-modelling" and "language-modelling" not in below.tasks:
         yield f"'{bottom.config.model_name}' reads ahead, and would show a language model the token it is to predict"
-    if _input_of(top) == "text" and bottom.config.model.hf != top.config.model.hf:
-        vocabularies = {_vocabulary_of(bottom), _vocabulary_of(top)}
-        if len(vocabularies - {None}) > 1:
-            yield f"{names} tokenise text differently, so their tokens do not match; pair models with one tokenizer"
 
 
-def _vocabulary_of(run: PlannedRun) -> str | None:
-    """A digest. None if it cannot be read here, which leaves the check to the job."""
+def _of_tokens(bottom: PlannedRun, top: PlannedRun, sources: Sources) -> Iterator[str]:
+    if _input_of(top) != "text" or bottom.config.model.hf == top.config.model.hf:
+        return
+    if len({_vocabulary_of(run, sources) for run in (bottom, top)} - {""}) > 1:
+        names = f"'{bottom.config.model_name}' and '{top.config.model_name}'"
+        yield f"{names} tokenise text differently, so their tokens do not match; pair models with one tokenizer"
+
+
+def _vocabulary_of(run: PlannedRun, sources: Sources) -> str:
+    """A digest. Empty if it cannot be read here, which leaves the check to the job."""
     name, commit, config = run.config.model.hf, run.subject.model.commit, run.config
     if not name or (commit or "").startswith("provisional"):
-        return None
-    return _vocabulary(name, commit, tuple(config.document.bases(("models", config.model_name, "hf"))))
+        return ""
+
+    def read() -> str:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            if commit:
+                path = Path(hf_hub_download(split_revision(name)[0], "tokenizer.json", revision=commit))
+            else:
+                path = sources.paths(config.document, ("models", config.model_name, "hf"), [name])[0] / "tokenizer.json"
+            return digest_of(json.loads(path.read_bytes())["model"]["vocab"])
+        except Exception:  # The HTTP client's errors share no base with the Hub's own.
+            return ""
+
+    return sources.once(("vocabulary", run.subject.settings["model"]["hf"], commit), read)
 
 
-@functools.cache
-def _vocabulary(name: str, commit: str | None, bases: tuple[Path, ...]) -> str | None:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        if commit:
-            path = Path(hf_hub_download(split_revision(name)[0], "tokenizer.json", revision=commit))
-        else:
-            path = find_paths(name, bases)[0] / "tokenizer.json"
-        return digest_of(json.loads(path.read_bytes())["model"]["vocab"])
-    except Exception:  # The HTTP client's errors share no base with the Hub's own.
-        return None
-
-
-def _of_rows(bottom: PlannedRun, top: PlannedRun) -> Iterator[str]:
+def _of_rows(bottom: PlannedRun, top: PlannedRun, sources: Sources) -> Iterator[str]:
     if "train" not in top.splits or not {"test", "validation"} & set(top.splits):
         problem = f"stitching needs training rows and held-out rows, and '{top.config.dataset_name}' lacks one of them"
         yield f"{problem}; add the file, or cut it with `split`"
-    held_out = held_out_rows(top).settings
-    learnt = [*bottom.subject.earlier, *([bottom.splits["train"]] if bottom.subject.training else [])]
-    for rows in (step.settings for step in learnt if step.kind == "prepare" and step.settings["split"] == "train"):
-        cuts = rows.get("cuts", {})
-        withheld = all(cuts.get(split) == size for split, size in held_out.get("cuts", {"whole": True}).items())
-        if rows["source"] == held_out["source"] and not withheld:
-            problem = f"the bottom is trained on rows that are among the top's {held_out['split']} rows"
-            yield f"{problem}; give both the same `split`"
+    split, portions = held_out_rows(top).settings["split"], functools.partial(portions_of, sources=sources)
+    held_out = portions(top.config)[split]
+    learns = any(held_out.may_overlap(portions(training)["train"]) for training in trainings(bottom.config))
+    if learns or chose_weights(held_out, bottom.config, portions):
+        problem = f"the bottom's weights come from rows that may include the top's {split} rows"
+        yield f"{problem}; give both the same `files`, `label` and `split`, or files that share no row"

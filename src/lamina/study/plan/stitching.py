@@ -1,5 +1,6 @@
 """The `stitch` steps: one for each pair, fit and kernel; and those of controls, which pairs with one top share."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from lamina.study.load import Study
 from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part
 from lamina.study.plan.runs import PlannedRun
+from lamina.study.plan.splits import same_rows
 from lamina.study.plan.stitchable import held_out_rows, obstacles
 from lamina.study.schema.run import SEED_LIMIT
 from lamina.study.schema.stitching import CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions
@@ -22,7 +24,7 @@ def plan_stitching(study: Study, runs: Sequence[PlannedRun], sources: Sources) -
         where = ("analyses", "stitching", position)
         pairs = find_pairs(study, runs, experiment, where)
         for bottom, top in [*pairs, *((top, bottom) for bottom, top in pairs if experiment.both_directions)]:
-            if problem := next(obstacles(bottom, top, experiment), None):
+            if problem := next(obstacles(bottom, top, experiment, sources), None):
                 raise study.document.error(where, problem)
             for control in (None, *experiment.controls):
                 yield from _parts(experiment, top if control == "self" else bottom, top, control)
@@ -32,7 +34,9 @@ def _parts(experiment: Stitching, bottom: PlannedRun, top: PlannedRun, control: 
     """Whatever the bottom was trained on, it is given the top's rows."""
     subject = bottom.subject.untrained(RANDOM_BOTTOM_SEED) if control == "random" else bottom.subject
     rows = {"fit_rows": top.splits["train"], "test_rows": held_out_rows(top)}
-    if control is None and (own := _own_rows(bottom)) != rows["fit_rows"]:
+    # An untrained bottom needs only the images' size, so it is the same for any labels.
+    own, alike = _own_rows(bottom), same_rows if control == "random" else operator.eq
+    if not alike(own, rows["fit_rows"]):
         rows["bottom_rows"] = own
     inputs = rows | subject.inputs("bottom") | top.subject.inputs("top")
     labels = {"experiment": experiment.name, "bottom": bottom.id, "top": top.id, "control": control}

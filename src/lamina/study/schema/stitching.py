@@ -27,7 +27,7 @@ class StitchOptions(Settings):
     layers: Annotated[Unordered[Count], Field(min_length=1)] | None = None
     """Cut only after these layers of the top, and the bottom's that match them."""
     max_rows: Count | None = 10_000
-    """The stitcher is fitted on at most this many of the `fit_rows`, the same for every pair; null for all."""
+    """The stitcher is fitted on at most this many `fit_rows`, which for a language model are windows; null for all."""
     epochs: Count = 3
     """Passes over those rows by the `task` and `fine-tune` fits."""
     steps: Count | None = None
