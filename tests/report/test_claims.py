@@ -40,19 +40,14 @@ def judged(settings, accuracy=by_seed, penalty=None, columns=lambda run: {}, ban
         | ({"low": value - band, "high": value + band} if band else {})
         for run, levels in runs.items()
         for at, value in enumerate(accuracy(levels), 1)
+        if value is not None
     ]
+    stitches = (part["labels"] for part in settings["parts"] if part["step"].startswith("stitch/"))
     stitching = [
-        labels
-        | {
-            "tolerance": None,
-            "fit": "least-squares",
-            "layer_bottom": at,
-            "layer_top": at,
-            "penalty": value,
-            "matched": True,
-        }
-        for labels in (part["labels"] for part in settings["parts"] if part["step"].startswith("stitch/"))
+        labels | {"tolerance": None, "fit": fit, "layer_top": at, "penalty": value, "matched": True}
+        for labels in {str(labels): labels for labels in stitches}.values()
         for at, value in enumerate(penalty(runs[labels["bottom"]], runs[labels["top"]], labels["control"]), 1)
+        for fit in ("least-squares", "task")
     ]
     tables = {
         "runs": pl.DataFrame([{"run": run} | columns(levels) for run, levels in runs.items()]),
@@ -86,7 +81,9 @@ def test_the_report_says_what_was_measured_and_names_what_is_contradicted(lab):
         "The study states 2 claims: 1 supported, 1 contradicted, 0 inconclusive.",
         "Contradicted: “Worse”.",
     ]
-    assert claim_rows(claims)[1][2:] == [["Worse (effect < 0)"], ["", "0.050", "0.025 to 0.075", "3", "contradicted"]]
+    heading, row = claim_rows(claims)[1][2:]
+    assert heading == [f"Worse. The effect is {claims['figure'][0]}; expected < 0."]
+    assert row == ["", "0.050", "0.025 to 0.075", "3", "contradicted"]
 
 
 def test_sides_with_other_seeds_get_welchs_interval(lab):
@@ -136,8 +133,10 @@ def test_both_sides_weigh_the_settings_alike(lab):
     [([0, 1], 1, "inconclusive"), ([0, 1, 2], 1, "supported"), ([0, 1, 2], 0, "contradicted")],
 )
 def test_seeds_that_agree_exactly_need_to_be_three(lab, seeds, gain, verdict):
-    settings = planned(lab, HIGHER | {"figure": {"column": "depth"}}, GRID | {"seed": seeds})
-    (row,) = judged(settings, columns=lambda run: {"depth": run["seed"] + gain * (run["train.objective"] == "aligned")})
+    settings = planned(lab, HIGHER | {"figure": {"column": "effective_depth"}}, GRID | {"seed": seeds})
+    (row,) = judged(
+        settings, columns=lambda run: {"effective_depth": run["seed"] + gain * (run["train.objective"] == "aligned")}
+    )
     assert (row["verdict"], row["effect"]) == (verdict, gain)
     assert "agree exactly" in row["note"]
 
@@ -161,15 +160,20 @@ def test_each_figure_is_what_its_name_says(lab):
 @pytest.mark.parametrize(
     ("figure", "made_up", "reason"),
     [
-        (LAST | {"metric": "acuracy"}, {}, "did you mean 'accuracy'"),
+        (LAST | {"metric": "f1"}, {}, "no metric 'f1'"),
+        ({"metric": "accuracy", "over": "mean"}, {"accuracy": lambda run: [0.1, None, 0.9]}, "at layer 2"),
         (LAST | {"layer": 7}, {}, "no 'accuracy' at layer 7"),
         (LAST | {"split": "train"}, {}, "on the train split"),
         ({"metric": "accuracy", "over": "mean", "layers": [2, 9]}, {}, "at layer 9"),
         ({"metric": "accuracy", "over": "max"}, {"accuracy": lambda run: [math.nan, 1]}, "undefined at layer 1"),
         ({"metric": "accuracy", "over": "trend"}, {"accuracy": lambda run: [1, 1, 1]}, "no trend"),
         ({"metric": "accuracy", "over": "trend"}, {"accuracy": lambda run: [1, 2]}, "3 or more"),
-        ({"column": "depth"}, {}, "no column 'depth'"),
-        ({"column": "depth"}, {"columns": lambda run: {"depth": run["seed"] or None}}, "no number for 'depth'"),
+        ({"column": "effective_depth"}, {}, "no column 'effective_depth'"),
+        (
+            {"column": "effective_depth"},
+            {"columns": lambda run: {"effective_depth": run["seed"] or None}},
+            "no number for 'effective_depth'",
+        ),
         (LAST, {"columns": lambda run: {"skipped": "too deep" if run["seed"] == 2 else None}}, "skipped: too deep"),
     ],
 )
@@ -207,6 +211,35 @@ def test_a_model_as_it_comes_is_judged_by_its_interval_over_samples_or_else_as_e
     assert [row["verdict"] for row in rows[:4]] == ["supported", "inconclusive", "contradicted", "supported"]
     assert ends(rows[4]) == (0.3, 0.5)
     assert {row["seeds"] for row in rows} == {0}
+
+
+def test_a_model_as_it_comes_is_never_averaged_into_trained_runs(lab):
+    (lab.folder / "w.safetensors").write_bytes(b"")
+    grid = GRID | {"include": [{"train": None}]}
+    claim = BOUND | {"where": {"train.objective": "aligned"}}
+    with pytest.raises(InputError, match="as it comes would be averaged"):
+        planned(lab, claim, grid, models={"tiny": TINY_VIT | {"weights": "w.safetensors"}})
+
+
+def test_a_trained_stitcher_between_models_as_they_come_is_one_seed(lab):
+    for name in "ab":
+        (lab.folder / f"{name}.safetensors").write_text(name)
+    stitching = {"name": "e", "vary": "weights", "fit": ["least-squares", "task"]}
+    figure = {"experiment": "e", "metric": "penalty", "over": "max"}
+    claims = [BOUND | {"figure": figure | {"fit": fit}} for fit in stitching["fit"]]
+    models = {"tiny": TINY_VIT | {"weights": "*.safetensors"}}
+    settings = planned(lab, claims, {}, run={"train": None}, models=models, analyses={"stitching": stitching})
+    rows = judged(settings, lambda run: [0.5], penalty=lambda bottom, top, control: [0.1])
+    assert [(row["verdict"], row["effect"]) for row in rows] == [("supported", 0.1), ("inconclusive", 0.1)]
+
+
+@pytest.mark.parametrize(("best", "verdict"), [(3, "inconclusive"), (2, "contradicted")])
+def test_two_strategies_that_come_to_the_same_layers_test_nothing(lab, best, verdict):
+    grid = {"train.layers": ["down-1", "top-1"], "seed": [0, 1, 2]}
+    settings = planned(lab, HIGHER | {"compare": {"train.layers": grid["train.layers"]}}, grid)
+    tops = {"down-1": best, "top-1": 3}
+    (row,) = judged(settings, lambda run: [0.5], columns=lambda run: {"layer_top": tops[run["train.layers"]]})
+    assert row["verdict"] == verdict
 
 
 def test_a_constant_against_seeds_is_a_one_sample_interval():
@@ -291,6 +324,11 @@ STITCHED = {"experiment": "seeds", "metric": "penalty", "over": "max"}
         (HIGHER | {"where": {"train.lr": 0.5}}, "no run has train.lr=0.5 and train.objective=standard"),
         (HIGHER, "'lr=0.5' is on one side only"),
         (BOUND, "their seeds differ"),
+        (BOUND | {"figure": LAST | {"metric": "acuracy"}}, "did you mean 'accuracy'"),
+        (BOUND | {"figure": LAST | {"metric": "nc1"}}, "ask for it under `analyses`"),
+        (BOUND | {"figure": {"column": "efective_depth"}}, "did you mean 'effective_depth'"),
+        (BOUND | {"figure": LAST | {"layer": "last+1"}}, "is not a layer"),
+        (BOUND | {"figure": {"metric": "loss", "over": "max", "layers": ["last", "first"]}}, "the lower first"),
         (BOUND | {"than": None}, "or `than`"),
         (BOUND | {"figure": {"metric": "accuracy"}}, "exactly one of `layer`"),
         (BOUND | {"figure": LAST | {"layer": "best"}}, "'best' is not a layer"),

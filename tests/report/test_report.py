@@ -9,7 +9,7 @@ from lamina.report.claims.verdicts import COLUMNS as CLAIM_COLUMNS
 from lamina.report.figures.layers import layer_charts
 from lamina.report.findings import find
 from lamina.report.groups import lay_out
-from lamina.report.latex import latex_table
+from lamina.report.latex import escape, latex_table
 from lamina.report.tables import COLUMNS, save_tables
 from tests.lab import TINY_STUDY, TINY_VIT
 
@@ -87,6 +87,7 @@ def test_latex_keeps_text_as_text_and_aligns_numbers():
         r"\bottomrule",
         r"\end{tabular}",
     ]
+    assert escape("λΣ→") == r"$\lambda$$\Sigma$$\to$"
     assert latex_table(["a"], [["1"]] * 41).startswith(r"\begin{longtable}")
 
 

@@ -24,8 +24,16 @@ grid:
       dataset: cifar10
       train: {epochs: 20, lr: 1e-4, schedule: cosine, start_from: {dataset: imagenet, train: *source}}
     cifar100: {<<: *tuned, dataset: cifar100}
-  train.objective: [standard, aligned]   # of both trainings
+  method:
+    standard: {train.objective: standard}
+    aligned: {train.objective: aligned}
+    # Only the source's objective differs: both are tuned with the standard one.
+    from-standard: {train.start_from.train.objective: standard}
+    from-aligned: {train.start_from.train.objective: aligned}
   seed: [0, 1, 2]
+  exclude:
+    - {target: sketch, method: [from-standard, from-aligned]}
+    - {target: [cifar10, cifar100], method: [standard, aligned]}
 resources:
   prepare: {threads: 16, memory: 32GB, time: 12h}
   train: {gpus: 4, threads: 48, memory: 192GB, time: 7d}
@@ -36,12 +44,13 @@ claims:
     claim: On shifted data, aligned training loses less than one point
     source: Jiang et al. 2025
     where: {target: sketch}
-    compare: {train.objective: [aligned, standard]}
+    compare: {method: [aligned, standard]}
     figure: {metric: accuracy, layer: last, split: shifted}
     expect: higher
     than: -0.01
   - <<: *kept
-    claim: On a new task, aligned training loses less than one point
+    claim: On a new task, an aligned source loses less than one point
     where: {target: [cifar10, cifar100]}
     each: target
+    compare: {method: [from-aligned, from-standard]}
     figure: {metric: accuracy, layer: last}

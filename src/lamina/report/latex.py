@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,11 @@ _PAGE_ROWS = 40
 _WIDE = 40
 """A column with a longer text than this wraps."""
 
+_GREEK = {
+    letter: (str.lower if letter.islower() else str.title)(unicodedata.name(letter).split()[-1].replace("MD", "MBD"))
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+}
+"""Those that LaTeX has a command for. Unicode spells λ "lamda"."""
 _ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -29,8 +35,9 @@ _ESCAPES = str.maketrans(
         "≈": r"$\approx$",
         "≤": r"$\le$",
         "≥": r"$\ge$",
-        "ν": r"$\nu$",
-        "ζ": r"$\zeta$",
+        "→": r"$\to$",
+        "←": r"$\leftarrow$",
+        **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
     }
 )
 _NUMBER = re.compile(r"[-+−]?[0-9][0-9.,e+-]*[%×]?|undefined")

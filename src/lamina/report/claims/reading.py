@@ -66,6 +66,9 @@ class Reader:
             raise UnreadableError("a run has no figures by layer")
         return _reduced(figure, _layer_curve(figure, rows), range(1, max(rows["layer"]) + 1))
 
+    def strategy(self, run: str) -> tuple[Any, ...]:
+        return tuple(self._runs[run].get(key) for key in ("tuning", "layer_bottom", "layer_top", "layer_head"))
+
     def _column(self, name: str, run: str) -> float:
         row = self._runs[run]
         if name not in row:
@@ -107,7 +110,8 @@ def _reduced(figure: Figure, curve: pl.DataFrame, layers: Sequence[int]) -> Read
     metric = figure["metric"]
     named = [figure["layer"]] * 2 if "layer" in figure else figure.get("layers", ["first", "last"])
     low, high = (_number(name, layers) for name in named)
-    if absent := [end for end in (low, high) if end not in curve["layer"]]:
+    present = set(curve["layer"])
+    if absent := [at for at in (low, high, *(at for at in layers if low < at < high)) if at not in present]:
         # Whatever part of a range is there would pass for the whole of it.
         raise UnreadableError(f"a run has no '{metric}' at layer {absent[0]}")
     curve = curve.filter(pl.col("layer").is_between(low, high))

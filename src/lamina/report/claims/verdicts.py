@@ -46,12 +46,19 @@ def _test(claim: Record, reader: Reader) -> dict[str, Any]:
     seeds = min((len(seeds_of(side)) for side in sides if seeds_of(side)), default=0)
     means = dict(zip(("mean_a", "mean_b"), map(mean_of, sides), strict=False))
     found: dict[str, Any] = {"effect": effect_of(sides), "seeds": seeds, **means}
+    if any(side["drawn"] and not seeds_of(sample) for side, sample in zip(claim["sides"], sides, strict=True)):
+        return found | {"seeds": 1, "note": "the stitcher or the control is one random draw, which gives no interval"}
+    if claim["compares_strategies"] and _strategies(claim["sides"][0], reader) == _strategies(
+        claim["sides"][1], reader
+    ):
+        return found | {"note": "both sides come to the same layers, so nothing was compared"}
     interval = t_interval(sides) if seeds else _over_samples([side[()] for side in readings])
     if interval is None:
         note = "one seed gives no interval" if seeds == 1 else "one seed has a part in every pair"
         return found | {"note": note}
     if not seeds:
-        found["note"] = "nothing is random, so this speaks only of these weights and this data"
+        over = "" if interval.method == "exact" else ", and the interval is over samples"
+        found["note"] = f"nothing is random, so this speaks only of these weights and this data{over}"
     elif interval.low == interval.high:
         # A figure that moves in steps ties by chance: with no effect, up to 1 in 16 at two seeds, 1 in 64 at three.
         if seeds == 2:
@@ -68,6 +75,11 @@ def _read(side: Record, reader: Reader) -> dict[tuple[int, ...], Reading]:
         )
         for replicate in side["replicates"]
     }
+
+
+def _strategies(side: Record, reader: Reader) -> list[tuple[Any, ...]]:
+    """`down-3` is `top-3` where the best layer turns out to be the last, which no plan can know."""
+    return [reader.strategy(run) for replicate in side["replicates"] for runs in replicate["subjects"] for run in runs]
 
 
 def _over_samples(sides: Sequence[Reading]) -> Interval:

@@ -75,11 +75,14 @@ def statements(claims: pl.DataFrame) -> list[Statement]:
 
 
 def claim_rows(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
-    """A header and rows: each claim on a line of its own, with its tests below it."""
+    """A header and rows: each claim on a line of its own, with its tests and their notes below it."""
     rows = []
     for one in statements(claims):
-        rows.append([f"{one.claim} (effect {one.expected})"])
+        rows.append([f"{one.claim.rstrip('.')}. The effect is {one.figure}; expected {one.expected}."])
         rows += [[test.setting, test.effect, test.interval, test.seeds, test.verdict] for test in one.tests]
+        for note in dict.fromkeys(test.note for test in one.tests if test.note):
+            about = "; ".join(test.setting for test in one.tests if test.note == note)
+            rows.append([f"Note{f' ({about})' if about else ''}: {note}."])
     return ["Claim", "Effect", "95% interval", "Seeds", "Verdict"], rows
 
 

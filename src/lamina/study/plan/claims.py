@@ -7,6 +7,7 @@ from typing import Any
 from lamina.errors import InputError, suggest
 from lamina.study.configs import Levels
 from lamina.study.document import KeyPath
+from lamina.study.figures import STITCHING_METRICS, layer_metrics, run_columns
 from lamina.study.load import Study
 from lamina.study.matching import check_conditions, satisfies
 from lamina.study.plan.parts import Part
@@ -38,6 +39,11 @@ class _Side:
     def roles(self) -> tuple[str, ...]:
         """What a key starts with to be about one of a subject's runs alone."""
         return _PAIR if self.figure.experiment else ("",)
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the figure rests on a random draw of its own: a stitcher's batches, or a control's weights."""
+        return self.figure.fit not in (None, CLOSED_FORM) or self.figure.control == "random"
 
     def conditions_on(self, role: str) -> dict[str, Any]:
         shared = {key: value for key, value in self.conditions.items() if not key.startswith(self.roles)}
@@ -74,6 +80,10 @@ class _Planner:
         claim = self.claim
         about = claim.model_dump(include={"claim", "source", "published", "where", "compare", "expect", "margin"})
         about |= {"figure": claim.figure.identity(), "than": claim.than or 0.0}
+        sets = {axis.name: axis.keys for axis in self.study.axes}
+        about["compares_strategies"] = bool(claim.compare) and all(
+            sets.get(key) == {"train.layers"} for key in claim.compare
+        )
         try:
             tests = list(self._tests())
         except _UntestableError as error:
@@ -110,6 +120,12 @@ class _Planner:
             return self._error(*keys, problem=problem)
 
         figure = validate(Figure, self.claim.figure.model_dump() | changes, refuse, {})
+        if figure.column and figure.column not in run_columns():
+            raise refuse(("column",), f"not a figure in the runs table; {suggest(figure.column, run_columns())}")
+        metrics = STITCHING_METRICS if figure.experiment else layer_metrics(self.study)
+        if figure.metric and figure.metric not in metrics:
+            problem = "not a metric that this study computes; correct it, or ask for it under `analyses`"
+            raise refuse(("metric",), f"{problem}; {suggest(figure.metric, metrics)}")
         if figure.experiment:
             experiments = {experiment.name: experiment for experiment in self.study.file.analyses.stitching}
             if (experiment := experiments.get(figure.experiment)) is None:
@@ -185,7 +201,7 @@ class _Planner:
         settings = [_by_setting(list(own.values()), sides[0].roles, free) for own in chosen]
         others = settings[::-1] if len(sides) == 2 else [None]
         return [
-            {"figure": side.figure.identity(), "replicates": self._replicates(own, other, free)}
+            {"figure": side.figure.identity(), "drawn": side.is_drawn, "replicates": self._replicates(own, other, free)}
             for side, own, other in zip(sides, settings, others, strict=True)
         ]
 
@@ -211,17 +227,15 @@ class _Planner:
                 raise self._error("compare", problem=f"the setting '{title}' is on one side only; {cure}")
             for subject in subjects:
                 by_seeds.setdefault(_seeds(subject), []).extend([[run.id for run in subject]] * weight)
-            if seeds := frozenset(filter(None, map(_seeds, subjects))):
-                drawn[seeds] = title
+            drawn[frozenset(map(_seeds, subjects))] = title
+        if () in by_seeds and len(by_seeds) > 1:
+            cure = "narrow the claim with `where`; an axis with no effect on that model matches any value"
+            raise self._error(problem=f"a model as it comes would be averaged with runs that have seeds; {cure}")
         if len(drawn) > 1:
             one, another, *_ = drawn.values()
             cure = "narrow the claim with `where`, or test them apart with `each`"
             raise self._error(problem=f"'{one}' and '{another}' would be averaged, but their seeds differ; {cure}")
-        constant = by_seeds.pop((), [])
-        return [
-            {"seeds": list(seeds), "subjects": [*members, *constant]}
-            for seeds, members in (sorted(by_seeds.items()) or [((), [])])
-        ]
+        return [{"seeds": list(seeds), "subjects": members} for seeds, members in sorted(by_seeds.items())]
 
 
 def _chosen_by(keys: set[str]) -> set[str]:

@@ -7,16 +7,24 @@ from pydantic import AfterValidator, BeforeValidator, field_validator, model_val
 
 from lamina.study.schema.base import Count, Label, Positive, Settings, Several, SplitName
 
+_NAMED_LAYER = r"first([-+][0-9]+)?|middle([-+][0-9]+)?|last(-[0-9]+)?"
+
 
 def _check_layer(layer: Any) -> Any:
     is_number = type(layer) is int and layer >= 0
-    if not is_number and not (isinstance(layer, str) and re.fullmatch(r"(first|middle|last)([-+][0-9]+)?", layer)):
+    if not is_number and not (isinstance(layer, str) and re.fullmatch(_NAMED_LAYER, layer)):
         raise ValueError(f"{layer!r} is not a layer; give a number, or first, middle or last, as in last-1")
     return layer
 
 
+def _place(layer: int | str, depth: int) -> int:
+    name, offset = re.findall(r"([a-z]*)(.*)", str(layer))[0]
+    return {"": 0, "first": 1, "middle": (depth + 1) // 2, "last": depth}[name] + int(offset or 0)
+
+
 def _check_ends(ends: list[int | str]) -> list[int | str]:
-    if len(ends) != 2 or (isinstance(ends[0], int) and isinstance(ends[1], int) and ends[0] > ends[1]):
+    # Where a name falls depends on the depth, so only a range that is backwards at any depth is refused.
+    if len(ends) != 2 or all(_place(ends[0], depth) > _place(ends[1], depth) for depth in (3, 10_000)):
         raise ValueError("give the two ends of a range, the lower first, as in [first, middle]")
     return ends
 
