@@ -26,7 +26,7 @@ grid:
 analyses:
   probe: {max_rows: 500}
   stitching:
-    - &shared
+    - &seeds
       name: seeds
       vary: seed
       where: {variant: base}
@@ -36,20 +36,21 @@ analyses:
       max_rows: 1000
       controls: [self, random]
     - &into-base
-      <<: *shared
+      <<: *seeds
       name: disjoint-data
+      layers: &stages [2, 4, 6, 8]    # the end of each stage, at half the cost
       vary: variant
       where: {variant: [base, disjoint]}
       top: {variant: base}
     - {<<: *into-base, name: self-supervision, where: {variant: [base, simclr]}}
     - {<<: *into-base, name: coarse-labels, where: {variant: [base, coarse]}}
     - {<<: *into-base, name: label-noise, where: {variant: [base, noise-50, noise-100]}}
-    - {<<: *shared, name: data-size, vary: variant, where: {variant: [base, few]}, controls: [self]}
-    - {<<: *shared, name: width, vary: variant, where: {variant: [base, narrow]}, controls: [self]}
-    - {<<: *shared, name: training-time, vary: variant, where: {variant: [base, early]}, controls: [self]}
-    - {<<: *shared, name: kernel-size, top: {seed: 0}, fit: task, kernel: [1, 3, 9], controls: []}
-    - {<<: *shared, name: fine-tuning, top: {seed: 0}, fit: [task, fine-tune]}
-    - {<<: *shared, name: all-layers, top: {seed: 0}, cuts: all, layers: [2, 5, 8], controls: []}
+    - {<<: *into-base, name: data-size, where: {variant: [base, few]}, top: {}, controls: [self]}
+    - {<<: *into-base, name: width, where: {variant: [base, narrow]}, top: {}, controls: [self]}
+    - {<<: *into-base, name: training-time, where: {variant: [base, early]}, top: {}, controls: [self]}
+    - {<<: *seeds, name: kernel-size, top: {seed: 0}, layers: *stages, fit: task, kernel: [1, 3, 9], controls: []}
+    - {<<: *seeds, name: fine-tuning, top: {seed: 0}, layers: *stages, fit: [task, fine-tune]}
+    - {<<: *seeds, name: all-layers, top: {seed: 0}, cuts: all, layers: [2, 5, 8], controls: []}
 claims:
   - &connected
     claim: Networks from different seeds are stitching-connected

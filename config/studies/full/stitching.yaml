@@ -109,13 +109,14 @@ claims:
     published: about 0 to 3 points
     figure: {experiment: self-supervision, fit: task, metric: penalty, over: max}
   - <<: *stitches
+    # Two published models give one fit and no interval, so this shows its effect and stays inconclusive.
     claim: DINO stitches into a supervised ResNet-50
     published: about 0 to 3 points
     figure: {experiment: dino, fit: task, metric: penalty, over: max}
   - <<: *stitches
     claim: CKA calls the layers of those two different
     published: about 0.35 to 0.9
-    figure: {experiment: dino, fit: task, metric: cka, over: mean}
+    figure: {experiment: dino, fit: least-squares, metric: cka, over: mean}
     than: 0.9
   - <<: *stitches
     claim: A bottom trained on coarse labels stitches in up to half depth
