@@ -81,9 +81,8 @@ def _curves(case: Case) -> Figure:
     grid[1, 0].autoscale_view()
     grid[1, 0].set_ylim(0, max(grid[1, 0].get_ylim()[1], 0.1))
     grid[1, -1].set_axis_off()
-    legend |= {
-        label: Line2D([], [], color=_GREY, linestyle=dashes) for label, dashes in _CONTROLS.values() if label in legend
-    }
+    for label in legend.keys() & {label for label, _ in _CONTROLS.values()}:
+        legend[label] = Line2D([], [], color=_GREY, linestyle=legend[label].get_linestyle())
     labels = sorted(legend, key=lambda label: label.endswith("(control)"))
     texts = [textwrap.fill(label, 34, max_lines=2, placeholder="…") for label in labels]
     grid[1, -1].legend([legend[label] for label in labels], texts, loc="upper left", fontsize=8)
