@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lamina.activations.about import about_cache
 from lamina.activations.scores import read_sample_ids, read_scores
 from lamina.errors import InputError
 from lamina.exits.rules import Policy, Scores
-from lamina.store.records import read_record
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def read_scored(cache: Path) -> Scored:
     if (stored := read_scores(cache)) is None:
         raise InputError("early exit needs a trained head, and the model has none; train it, or leave this run out")
     scored = Scored(*stored)
-    if scored.depth != read_record(cache / "cache.json")["depth"]:
+    if scored.depth != about_cache(cache)["depth"]:
         raise InputError("early exit needs a readout at every layer, and this model's fits the last alone")
     return scored
 
@@ -59,7 +59,7 @@ def read_scored(cache: Path) -> Scored:
 def read_independent(cache: Path) -> Scored:
     """The samples that may count as independent: every row, or one token of each of a language model's windows."""
     scored = read_scored(cache)
-    if read_record(cache / "cache.json")["task"] != "language-modelling":
+    if about_cache(cache)["task"] != "language-modelling":
         return scored
     return scored.take(one_of_each_window(read_sample_ids(cache)))
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lamina.errors import InputError
 from lamina.models.layered import Inputs, LayeredModel
-from lamina.models.preprocess import Preprocess
+from lamina.models.preprocess import ImagePreprocess, Preprocess
 from lamina.models.tokens import Tokenizer
 from lamina.study.schema.model import Model
 
@@ -83,3 +84,11 @@ class Network:
 
     def _parts(self) -> list[Preprocess | Tokenizer]:
         return [part for part in (self.preprocess, self.tokenizer) if part is not None]
+
+
+def from_scratch(blueprint: Blueprint) -> ImagePreprocess:
+    """For a family with no published weights, and so with no size of its own."""
+    shape, settings = blueprint.shape, blueprint.settings.preprocess
+    if not (size := settings.height_and_width or shape.image_size):
+        raise InputError("the images differ in size, and a batch takes only one; set `preprocess.size`")
+    return ImagePreprocess((size[0], size[1]), shape.channels).overridden(settings)

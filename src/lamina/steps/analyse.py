@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lamina.activations.about import about_cache
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.data.cuts import stratified_order
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import Notice
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
 from lamina.registry import LAYER_MEASURES, TASKS
-from lamina.steps.geometry import Curves, Rows, about_cache, all_pairs, as_curves, blocks_of, by_name, engine_options
+from lamina.steps.geometry import Curves, Rows, all_pairs, as_curves, blocks_of, by_name, engine_options
 from lamina.steps.job import Job
 from lamina.steps.selection import score_run
 from lamina.store.rows import write_rows
-from lamina.study.plan.analyses import CLASSIFICATION, PROBED
+from lamina.study.plan.analyses import PROBED
 from lamina.study.schema.analyses import Analyses, Depth, Probe
+from lamina.tasks.positive import positive_class
 
 
 def run(job: Job) -> None:
@@ -67,7 +69,7 @@ def _readout(cache: Path, asked: Sequence[str], positive: str | None) -> Curves:
     (scores, labels), about = stored, about_cache(cache)
     task = TASKS.load(about["task"])
     classes = len(about["classes"]) if "classes" in about else int(labels.max()) + 1
-    of = _positive(about.get("classes", []), positive) if about["task"] in CLASSIFICATION else 1
+    of = positive_class(about["task"], about.get("classes", []), positive)
     metrics = task.metrics(scores, labels) | task.further_metrics(scores, labels, classes, asked, of)
     scored = range(about["depth"] + 1 - len(metrics["loss"]), about["depth"] + 1)
     if "prediction" in scores and scored[0] == 1:
@@ -77,22 +79,6 @@ def _readout(cache: Path, asked: Sequence[str], positive: str | None) -> Curves:
             cause = "the predictions or the labels are all alike"
             warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
     return as_curves(metrics, scored)
-
-
-def _positive(classes: list[str], chosen: str | None) -> int:
-    """The index of the class that F1 is of, if there are two."""
-    if chosen is None:
-        # Any other order than that of their spelling or value is one that the source declares.
-        by_spelling = classes == sorted(classes) or all(name.removeprefix("-").isdecimal() for name in classes)
-        if len(classes) == 2 and classes != ["0", "1"] and by_spelling:
-            cure = "set the data set's `positive` to confirm or change that"
-            warnings.warn(f"F1 is of the class '{classes[1]}', and not of '{classes[0]}'; {cure}", Notice, 1)
-        return 1
-    if len(classes) != 2:
-        raise InputError(f"`positive` applies to two classes, and the data has {len(classes)}; remove it")
-    if chosen not in classes:
-        raise InputError(f"`positive` is '{chosen}', and the data has no such class; {suggest(chosen, classes)}")
-    return classes.index(chosen)
 
 
 def _geometry(job: Job, split: str, settings: Analyses) -> tuple[Curves, Rows]:

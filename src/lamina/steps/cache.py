@@ -2,17 +2,16 @@
 
 import warnings
 
+from lamina.activations.about import write_about
 from lamina.activations.extract import cache_layers, in_units
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
 from lamina.registry import TASKS
 from lamina.steps.job import Job
 from lamina.steps.subject import load_subject
-from lamina.store.records import write_record
 from lamina.store.rows import write_rows
 from lamina.study.schema.run import Cache
 
-ABOUT_FILE = "cache.json"
 LARGE = 10**9
 """The size of a cache of this many bytes is a notice, and that of a smaller one only a line of the log."""
 
@@ -37,8 +36,7 @@ def run(job: Job) -> None:
     rows = cache_layers(
         network, task, examples, job.out, options, threads=job.threads, announce=announce, progress=progress
     )
-    record = {"task": about.task, "split": about.split, "depth": network.model.depth, "classes": about.classes}
-    write_record(job.out / ABOUT_FILE, record)
+    write_about(job.out, task=about.task, split=about.split, depth=network.model.depth, classes=about.classes)
     write_rows(job.out, "preprocessing", [{"preprocessing": network.describe()}])
     if not only_to_choose:
         write_rows(job.out, "runs", [{"parameters": sum(weights.numel() for weights in network.model.parameters())}])

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from lamina.activations.about import about_cache
 from lamina.errors import Notice
 from lamina.exits.calibration import calibrate, why_unpromised
 from lamina.exits.rules import Policy, candidates
 from lamina.exits.scored import read_independent, read_scored
 from lamina.steps.job import Job
-from lamina.store.records import read_record
 from lamina.store.rows import write_rows
 from lamina.study.plan.exits import KEPT_BEST
 from lamina.study.schema.exits import Exits
@@ -17,7 +17,7 @@ from lamina.study.schema.exits import Exits
 
 def run(job: Job) -> None:
     options = Exits.model_validate({key: value for key, value in job.settings.items() if key in Exits.model_fields})
-    reported, about = read_scored(job.input("reported")), read_record(job.input("reported") / "cache.json")
+    reported, about = read_scored(job.input("reported")), about_cache(job.input("reported"))
 
     def row(rule: str, policy: Policy | None, risk: float | None = None, rows: int | None = None) -> dict[str, Any]:
         choice = {"rule": rule, "threshold": policy.threshold if policy else None, "risk_bound": risk}

@@ -15,17 +15,12 @@ from lamina.measures import Survey, shuffled_baseline, survey
 from lamina.measures.summary import Array
 from lamina.registry import MEASURES, PLUGIN, Registry
 from lamina.steps.job import Job
-from lamina.store.records import read_record
 from lamina.study.plan.applicability import NEED_EQUAL_WIDTHS
 from lamina.study.schema.analyses import MeasureOptions
 
 Rows = list[dict[str, Any]]
 Curves = dict[str, dict[int, float]]
 """For each metric, its value at the layers where it applies."""
-
-
-def about_cache(cache: Path) -> dict[str, Any]:
-    return read_record(cache / "cache.json")
 
 
 def as_curves(metrics: Mapping[str, Array], layers: Iterable[int]) -> Curves:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lamina.activations.about import about_cache
 from lamina.activations.classifier import Linear, read_classifiers
 from lamina.activations.parquet import FeatureCache
 from lamina.data.cuts import stratified_order
@@ -13,7 +14,7 @@ from lamina.errors import InputError, Notice
 from lamina.measures.selection import correlation, preferred, roughness, score_layers
 from lamina.measures.summary import Array
 from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER
-from lamina.steps.geometry import Curves, about_cache, as_curves, blocks_of
+from lamina.steps.geometry import Curves, as_curves, blocks_of
 from lamina.steps.job import Job
 from lamina.study.schema.analyses import Selection
 from lamina.study.schema.run import ScoredRows

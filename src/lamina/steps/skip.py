@@ -4,7 +4,7 @@ import warnings
 from itertools import chain
 
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import InputError, Notice
 from lamina.registry import TASKS
 from lamina.steps.job import Job
 from lamina.steps.subject import device_of, load_subject
@@ -12,6 +12,7 @@ from lamina.store.rows import write_rows
 from lamina.study.schema.run import Cache
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE
+from lamina.tasks.positive import positive_class
 from lamina.tasks.skipping import scores_without_each_block
 
 
@@ -25,7 +26,10 @@ def run(job: Job) -> None:
     groups = chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1))
     batches = (batch.to(device) for batch in ahead(examples.batch, groups, job.threads))
     classes, name = split.summary.classes, split.summary.split
-    asked, positive = job.settings.get("metrics", []), _place_of(job.settings.get("positive"), classes)
+    asked, positive = (
+        job.settings.get("metrics", []),
+        positive_class(split.summary.task, classes, job.settings.get("positive")),
+    )
     by_layer, labels = scores_without_each_block(network.model, task, batches)
     if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
         warnings.warn(
@@ -40,9 +44,3 @@ def run(job: Job) -> None:
         )
         rows += [{"split": name, "layer": layer, "metric": f"{m}_if_skipped", "value": v} for m, v in metrics.items()]
     write_rows(job.out, "layers", rows)
-
-
-def _place_of(positive: str | None, classes: list[str]) -> int:
-    if positive is not None and positive not in classes:
-        raise InputError(f"`positive` is '{positive}', and the data has no such class; {suggest(positive, classes)}")
-    return 1 if positive is None else classes.index(positive)

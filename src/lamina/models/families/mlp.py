@@ -6,8 +6,7 @@ from torch import Tensor, nn
 
 from lamina.errors import InputError
 from lamina.models.layered import Inputs, LayeredModel, State
-from lamina.models.network import Blueprint, Network
-from lamina.models.preprocess import ImagePreprocess
+from lamina.models.network import Blueprint, Network, from_scratch
 
 
 class Block(nn.Module):
@@ -55,8 +54,6 @@ def perceptron(inputs: int, outputs: int, *, depth: int = 6, width: int = 256, s
 
 
 def build(blueprint: Blueprint) -> Network:
-    shape, settings = blueprint.shape, blueprint.settings.preprocess
-    if not (size := settings.height_and_width or shape.image_size):
-        raise InputError("the images differ in size, and an MLP takes only one; set `preprocess.size`")
-    network = perceptron(size[0] * size[1] * shape.channels, len(shape.outputs), **blueprint.args)
-    return Network(Mlp(network), ImagePreprocess((size[0], size[1]), shape.channels).overridden(settings), shape)
+    shape, images = blueprint.shape, from_scratch(blueprint)
+    network = perceptron(images.size[0] * images.size[1] * shape.channels, len(shape.outputs), **blueprint.args)
+    return Network(Mlp(network), images, shape)

@@ -9,9 +9,9 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import Cnn, check_width, from_scratch
+from lamina.models.convolutional import Cnn, check_width
 from lamina.models.layered import Inputs, State
-from lamina.models.network import Blueprint, Network
+from lamina.models.network import Blueprint, Network, from_scratch
 
 EXPANSION = 4
 

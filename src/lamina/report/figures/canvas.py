@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -102,8 +102,13 @@ def line_charts(
             axes.grid(axis="y")
             if (place := axes.get_subplotspec()) and place.is_first_col():
                 axes.set_ylabel(y_label)
-        labels = [textwrap.fill(label, 48, max_lines=2, placeholder="…") for label in legend]
-        columns = max(1, int(figure.get_figwidth() / (0.075 * min(48, max(map(len, labels))) + 0.6)))
-        figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(labels) / columns) - 1))
-        figure.legend(list(legend.values()), labels, loc="outside upper center", ncols=columns)
+        add_legend(figure, legend)
         yield Chart(page_name, page_title, caption, figure)
+
+
+def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
+    """Above the panels, in as many columns as fit. The figure grows by the further rows."""
+    labels = [textwrap.fill(label, 48, max_lines=2, placeholder="…") for label in handles]
+    columns = max(1, int(figure.get_figwidth() / (0.075 * min(48, max(map(len, labels))) + 0.6)))
+    figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(labels) / columns) - 1))
+    figure.legend(list(handles.values()), labels, loc="outside upper center", ncols=columns)

@@ -1,9 +1,7 @@
 """Each layer score against the probe, and each tuning strategy's score against its cost."""
 
 import itertools
-import math
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -13,7 +11,7 @@ from matplotlib.ticker import AutoLocator
 
 from lamina.registry import CHOOSING_SCORES
 from lamina.report.curves import of_runs
-from lamina.report.figures.canvas import Chart, pages, panel_grid
+from lamina.report.figures.canvas import Chart, add_legend, pages, panel_grid
 from lamina.report.figures.layers import WORDING
 from lamina.report.groups import Group, Layout
 from lamina.report.strategies import Strategy, rival_strategies, skipped_runs
@@ -70,7 +68,7 @@ def _against_probe(score: str, tables: Tables, layout: Layout) -> Iterator[Chart
             for place, (group, rows) in enumerate(groups):
                 legend[group.label] = _layers_as_points(axes, group, rows, numbered=not (crowded and place))
             axes.set(xlabel=words.axis, ylabel=WORDING["probe"].axis)
-        _add_legend(figure, legend)
+        add_legend(figure, legend)
         yield Chart(name, title, caption, figure)
 
 
@@ -106,7 +104,7 @@ def _against_cost(cost: str, panels: Sequence[tuple[str, Sequence[Strategy]]], n
             axes.set_xlim(left=0)
             if cost == "layers_tuned":
                 axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        _add_legend(figure, legend)
+        add_legend(figure, legend)
         yield Chart(name, title, caption + note, figure)
 
 
@@ -127,10 +125,3 @@ def _grid(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
         axes.locator_params(axis="x", nbins=5)
         axes.grid(axis="y")
     return figure, grid
-
-
-def _add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
-    labels = [textwrap.fill(label, 48, max_lines=2, placeholder="…") for label in handles]
-    columns = max(1, int(figure.get_figwidth() / (0.075 * min(48, max(map(len, labels))) + 0.6)))
-    figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(labels) / columns) - 1))
-    figure.legend(list(handles.values()), labels, loc="outside upper center", ncols=columns)
