@@ -14,6 +14,7 @@ grid:
     standard: {train.objective: standard}
     aligned: {train.objective: aligned}
     share: {train.objective: aligned, train.last_share: 0.5}
+    ramp-up: {train.objective: aligned, train.ramp: up}
     ramp-down: {train.objective: aligned, train.ramp: down}
     distillation: {train.objective: aligned, train.distillation: 0.5}
   seed: [0, 1]
