@@ -20,3 +20,11 @@ def zoo(tmp_path_factory):
     from tests.zoo import Zoo
 
     return Zoo(tmp_path_factory.mktemp("zoo"))
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """No Hub, and nothing that earlier downloads left on this machine."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HOME", str(tmp_path))

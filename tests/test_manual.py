@@ -67,8 +67,8 @@ def lab_with_plugins(lab):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
-def test_the_examples_of_studies_plan(lab_with_plugins, monkeypatch, page):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+@pytest.mark.usefixtures("offline")
+def test_the_examples_of_studies_plan(lab_with_plugins, page):
     for example in blocks(page, "yaml"):
         study = lab_with_plugins.write(base=in_a_study(example))
         assert lab_with_plugins.steps(study, "cache", preview=True), example

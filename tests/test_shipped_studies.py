@@ -19,13 +19,6 @@ def named(path):
     return path.relative_to(ROOT / "config/studies").with_suffix("").as_posix()
 
 
-@pytest.fixture
-def offline(monkeypatch, tmp_path):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setenv("HOME", str(tmp_path))
-
-
 @pytest.mark.usefixtures("offline")
 @pytest.mark.parametrize("path", FILES, ids=named)
 def test_a_shipped_study_is_found_by_name_and_plans_offline(lab, path):
