@@ -264,6 +264,7 @@ def test_freeze_training_is_drawn_from_the_run_that_learns_every_layer_itself(la
     )
     assert list(line.get_xdata()) == [0, 1, 2]
     assert list(line.get_ydata()) == pytest.approx([100 * (1 - accuracy[how]) for how in ("own", "k1", "k2")])
+    assert not list(lab.folders(study, "report")[0].glob("figures/tuning-*"))
 
 
 @pytest.mark.slow

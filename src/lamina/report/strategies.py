@@ -86,6 +86,9 @@ def rival_strategies(tables: Tables, layout: Layout) -> list[tuple[str, list[Str
     if "tuning" not in runs.columns or not (runs["tuning"] != "full").any():
         return []
     trained, problems = runs.filter(pl.col("tuning").is_not_null()), _problems(tables["settings"])
+    # Freeze training tests another run's layers, and is no way to tune this model.
+    borrowing = tables["settings"].filter(pl.col("value") != "null", setting="train.frozen_layers")["run"]
+    trained = trained.filter(~pl.col("run").is_in(borrowing.to_list()))
     sets: dict[Any, list[tuple[Group, pl.DataFrame]]] = {}
     for group in layout.groups:
         if len(own := of_runs(trained, group.runs)):
