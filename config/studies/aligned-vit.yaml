@@ -37,9 +37,9 @@ grid:
     - {data: from-standard, model: vit-6x64, seed: 0}
     - {data: from-standard, model: vit-6x64, seed: 1}
     - {data: from-standard, model: vit-6x64, seed: 2}
-    - {data: from-aligned, model: vit-6x64, seed: 0}
-    - {data: from-aligned, model: vit-6x64, seed: 1}
-    - {data: from-aligned, model: vit-6x64, seed: 2}
+    - {data: from-aligned, model: vit-6x64, train.weighting: linear, seed: 0}
+    - {data: from-aligned, model: vit-6x64, train.weighting: linear, seed: 1}
+    - {data: from-aligned, model: vit-6x64, train.weighting: linear, seed: 2}
 analyses:
   similarity: {measures: [cosine, cka]}
   selection: {scores: [nc1, nc2, nc3, nc4], max_rows: 5000, probe: false}
