@@ -51,7 +51,7 @@ def test_a_setting_that_the_task_or_family_has_no_use_for_is_refused(lab, task, 
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [("aligned-encoders-sst2", 4), ("last-layer-cifar10", 10), ("last-layer-language", 12)]
+    ("name", "runs"), [("aligned-encoders-sst2", 4), ("last-layer-cifar10", 12), ("last-layer-language", 12)]
 )
 def test_the_studies_behind_the_training_page_load(name, runs):
     assert len(load_study(find_study(name)).configs) == runs
