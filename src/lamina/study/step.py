@@ -27,7 +27,7 @@ _MEASURES = ("steps.geometry", "measures", "activations", "data.prepared", "data
 _DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL)
 
 KINDS = {
-    "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data"), revision=2),
+    "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data"), revision=3),
     "select": Kind(costly=False, code=("measures", "activations"), asks_as="analyse"),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
