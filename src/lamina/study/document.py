@@ -1,6 +1,5 @@
 """A study file as plain values that remember their lines, with `--set` applied."""
 
-import codecs
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from lamina.errors import InputError
+from lamina.text import encoding_of
 
 KeyPath = tuple[str | int, ...]
 
@@ -64,7 +64,7 @@ class Document:
 
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
     try:
-        values, lines = _parse(_decode(path.read_bytes()), str(path))
+        values, lines = _parse(_decode(path.read_bytes(), path), str(path))
     except OSError as error:
         raise InputError(f"cannot read the study {path}: {error.strerror}") from None
     if not isinstance(values, dict):
@@ -80,13 +80,10 @@ def parse_value(text: str) -> Any:
     return _parse(text, f"'{text}'")[0]
 
 
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+def _decode(raw: bytes, path: Path) -> str:
+    if (encoding := encoding_of([raw])) is None:
+        raise InputError(f"{path} is not text; a study is a YAML file")
+    return raw.decode(encoding, errors="replace")
 
 
 def _parse(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
