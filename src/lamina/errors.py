@@ -19,3 +19,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
 class Notice(UserWarning):
     """Something that a reader of the results should know. A step keeps those it raises, and the report lists them."""
+
+
+class DivergedError(ArithmeticError):
+    """Training led to numbers that are not finite. That is a result, and no failure of the job."""

@@ -316,14 +316,6 @@ def test_equal_tables_at_two_places_in_one_folder_are_two_sources(bench):
     )
 
 
-def test_a_table_in_a_large_folder_goes_by_its_content(bench, monkeypatch):
-    monkeypatch.setattr("lamina.store.digests.LARGE_FOLDER", 2)
-    sites(bench, "{}/metadata.csv", "{}")
-    before = bench.ids(files={"test": "a"})
-    bench.file("a/metadata.csv", "file_name,label\n0.png,dog\n1.png,cat\n")
-    assert bench.ids(files={"test": "a"}) != before
-
-
 def test_transparency_that_draws_the_picture_is_told(bench):
     strokes = np.zeros((6, 4, 4), np.uint8)
     strokes[2, :, 3] = 255

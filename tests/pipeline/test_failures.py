@@ -31,17 +31,10 @@ def test_a_failed_redo_leaves_the_old_result_whole(lab, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("lamina.steps.train.run", fail)
-    with pytest.raises(RuntimeError, match="No space left on device"):
+    with pytest.raises(RuntimeError, match=r"the disk with .* is full; free some space"):
         lab.run(study, refresh=["train"])
     assert (folder / "model.safetensors").read_bytes() == before
     assert lab.freeze(study).statuses[f"train/{folder.name}"].why == "a refresh was asked for, and has not finished"
-
-
-def test_a_loss_that_is_not_finite_fails_the_job_and_names_the_step(lab):
-    study = lab.write({"run": {"train": {"optimizer": "sgd", "lr": 1e30, "clip": None, "warmup": 0}}})
-    with pytest.raises(RuntimeError, match="the loss is nan at step 2;"):
-        lab.run(study)
-    assert not (lab.folders(study, "train")[0] / "manifest.json").exists()
 
 
 def test_an_argument_that_the_model_lacks_is_bad_input(lab):

@@ -50,7 +50,12 @@ def judged(settings, accuracy=by_seed, penalty=None, columns=lambda run: {}, ban
         for fit in ("least-squares", "task")
     ]
     tables = {
-        "runs": pl.DataFrame([{"run": run} | columns(levels) for run, levels in runs.items()]),
+        "runs": pl.DataFrame(
+            [
+                {"run": run, "state": "done", "reason": None, "learned": True} | columns(levels)
+                for run, levels in runs.items()
+            ]
+        ),
         "layers": pl.DataFrame(layers, COLUMNS["layers"]),
         "stitching": pl.DataFrame(stitching, COLUMNS["stitching"]),
     }
@@ -174,7 +179,11 @@ def test_each_figure_is_what_its_name_says(lab):
             {"columns": lambda run: {"effective_depth": run["seed"] or None}},
             "no number for 'effective_depth'",
         ),
-        (LAST, {"columns": lambda run: {"skipped": "too deep" if run["seed"] == 2 else None}}, "skipped: too deep"),
+        (
+            LAST,
+            {"columns": lambda run: {"state": "skipped", "reason": "too deep"} if run["seed"] == 2 else {}},
+            "skipped: too deep",
+        ),
     ],
 )
 def test_a_figure_that_one_run_lacks_makes_the_claim_inconclusive_and_says_why(lab, figure, made_up, reason):

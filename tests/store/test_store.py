@@ -96,7 +96,7 @@ def test_a_folder_s_digest_has_its_names_and_not_its_litter(tmp_path):
     (tmp_path / "data/.DS_Store").write_text("litter")
     assert memo.of([(tmp_path / "data").rename(tmp_path / "moved")]) == before
     (tmp_path / "moved/cat").rename(tmp_path / "moved/dog")
-    assert memo.of([tmp_path / "moved"]) != before
+    assert Digests(Results(tmp_path / "results")).of([tmp_path / "moved"]) != before
 
 
 def test_the_essence_of_code_is_blind_to_wording_but_not_to_values():

@@ -1,6 +1,7 @@
 """The `lamina` command."""
 
 import sys
+from pathlib import Path
 
 import typer
 
@@ -13,6 +14,7 @@ from lamina.cli.run import run, status
 from lamina.cli.ui import ui
 from lamina.errors import InputError
 from lamina.launch.summary import print_error
+from lamina.store.disk import disk_fault
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -44,5 +46,5 @@ def main() -> None:
         print_error(str(error))
         sys.exit(2)
     except OSError as error:
-        print_error(str(error))
+        print_error(disk_fault(error, Path.cwd()) or str(error))
         sys.exit(1)

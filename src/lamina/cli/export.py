@@ -10,7 +10,7 @@ from lamina.errors import InputError
 from lamina.launch.folder import freeze, results_at
 from lamina.launch.summary import OUT, print_warning
 from lamina.registry import EXIT_RULES
-from lamina.store.skipped import why_skipped
+from lamina.store.skipped import ending_of
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.exits import KEPT_BEST, kept_best
 from lamina.study.plan.export import check_depth_can_be_chosen, run_to_export
@@ -81,7 +81,7 @@ def _check_current(frozen: FrozenPlan, run: PlannedRun) -> None:
             raise InputError(
                 f"the run is missing or stale in {frozen.results.root} ({step.kind}: {status.why}); {_CURE}"
             )
-        if reason := why_skipped(frozen.results.step(step.key).path):
-            raise InputError(f"the run was skipped, since {reason}; choose another")
+        if ending := ending_of(frozen.results.step(step.key).path):
+            raise InputError(f"the run {ending}; choose another")
         if status.state == "outdated":
             print_warning(f"{step.key} was made by other code; `lamina run --refresh outdated` would redo it")

@@ -47,7 +47,7 @@ def inspect(
     cores: CoresOption = None,
 ) -> None:
     """Analyse one model on one data set, with no YAML. The study that this writes is kept beside its report."""
-    store, model_name, data_name = results_at(results), _short(model), _short(data)
+    store, model_name, data_name = results_at(results, to_write=True), _short(model), _short(data)
     entry = _model(model) | ({"weights": str(Path(weights).expanduser().absolute())} if weights else {})
     dataset = _data(data) | ({"limit": dict.fromkeys(("train", "validation", "test"), limit)} if limit else {})
     dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}

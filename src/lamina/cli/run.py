@@ -53,7 +53,7 @@ def run(
     preview = dry_run or not _PREVIEWS.isdisjoint(extra)
     loaded = load_studies(studies, overrides, only)
     command = snakemake_command(cores, profile or (), [*extra, *["--dry-run"] * dry_run])
-    frozen = freeze(loaded, results_at(results), refresh or (), preview=preview)
+    frozen = freeze(loaded, results_at(results, to_write=not preview), refresh or (), preview=preview)
     if preview and extra:
         with tempfile.TemporaryDirectory() as scratch:
             raise typer.Exit(pass_through(frozen, command, Path(scratch)))

@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from lamina.errors import InputError
+from lamina.store.disk import why_unwritable
 from lamina.store.layout import Results
 from lamina.store.refresh import request_refresh
 from lamina.store.sweep import claim
@@ -38,10 +39,12 @@ def job_log(key: str) -> str:
     return f"logs/{key}.log"
 
 
-def results_at(path: Path) -> Results:
+def results_at(path: Path, *, to_write: bool = False) -> Results:
     root = path.expanduser().absolute()
     if (nearest := next(folder for folder in (root, *root.parents) if folder.exists())) and not nearest.is_dir():
         raise InputError(f"the results cannot go in {root}, because {nearest} is a file; give another --results")
+    if to_write and (fault := why_unwritable(root)):
+        raise OSError(fault)
     return Results(root.resolve())
 
 
@@ -112,11 +115,11 @@ def launching(frozen: FrozenPlan) -> Iterator[list[str]]:
         yield [
             f"{other} is also named '{study.name}', and its report will be replaced; give one of them another `name`"
             for study in studies
-            if (other := claim(results, study.name, study.file, study.steps, add=True))
+            if (other := claim(results, study.name, str(study.file.resolve()), study.steps, add=True))
         ]
         for study in studies:
             if (
-                not (study.partial or study.altered)
+                not (study.only or study.overrides)
                 and stored_status(frozen.plan.steps[study.report], results).state == "done"
             ):
-                claim(results, study.name, study.file, study.steps, add=False)
+                claim(results, study.name, str(study.file.resolve()), study.steps, add=False)

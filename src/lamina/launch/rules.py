@@ -69,7 +69,8 @@ class Rules:
     def inputs(self, kind: str) -> Callable[[Any], list[str]]:
         def markers(wildcards: Any) -> list[str]:
             step = self._plan.steps[f"{kind}/{wildcards.id}"]
-            return [marker(key) for key in sorted({*step.inputs.values(), *self._downloads(step)})]
+            after = [] if self._launch.is_done(step.key) else self._plan.after.get(step.key, [])
+            return [marker(key) for key in sorted({*step.inputs.values(), *self._downloads(step), *after})]
 
         return markers
 
@@ -143,6 +144,7 @@ class Rules:
         self._held.close()
         self._keep_folder = not succeeded
         if self._plans_itself:
+            os.chdir(self._launch.frozen.origin)
             summary.print_outcome(self._launch)
 
     def _new_launch(self) -> Launch:
@@ -154,7 +156,11 @@ class Rules:
             raise InputError("--directory is not supported; choose the results folder with --config results=DIR")
         studies = [load_study(Path(path)) for path in settings.configfiles or [DEFAULT_STUDY]]
         preview = self._workflow.output_settings.dryrun
-        frozen = freeze(studies, results_at(Path(str(settings.config.get("results", "results")))), preview=preview)
+        frozen = freeze(
+            studies,
+            results_at(Path(str(settings.config.get("results", "results"))), to_write=not preview),
+            preview=preview,
+        )
         launch = Launch.create(frozen, Path(tempfile.gettempdir()) if preview else None)
         os.environ.update(launch.environment())
         summary.print_caveats(frozen)
@@ -185,3 +191,6 @@ def _as_exit_status() -> Iterator[None]:
     except InputError as error:
         summary.print_error(str(error))
         sys.exit(2)
+    except OSError as error:
+        summary.print_error(str(error))
+        sys.exit(1)

@@ -1,20 +1,25 @@
 """What the terminal shows before and after a launch."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from lamina.errors import InputError
 from lamina.launch.folder import TRACKED, Launch, job_log
+from lamina.launch.partial import report_the_rest
+from lamina.store.disk import is_disk_fault, why_unwritable
 from lamina.store.journal import JournalReader
 from lamina.store.layout import log_tail
 from lamina.store.records import read_record
 from lamina.study.frozen import FrozenPlan
+from lamina.study.load import load_study
 from lamina.study.machine import local_gpus
-from lamina.study.plan.build import Plan
+from lamina.study.plan.build import Plan, StudyPlan, make_plan
 from lamina.study.step import KINDS
 from lamina.tracking.target import tracking_log
 
@@ -73,50 +78,81 @@ def print_status(frozen: FrozenPlan) -> None:
 
 
 def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) -> int:
-    """Failures, then each finished study's findings after what `also` prints of its folder. Returns the exit status."""
-    frozen = launch.frozen
-    status = 0 if all(launch.is_done(key) for key in frozen.todo) else _print_failures(launch)
-    if not (launch.folder / TRACKED).exists():
-        print_warning(f"MLflow is not up to date; the next run catches up. See {tracking_log(frozen.results)}")
+    """Each study's findings, after what `also` prints of its folder, and then any failures. Returns the exit status."""
+    frozen, titles = launch.frozen, step_titles(launch.frozen.plan)
+    missing, failures = {key for key in frozen.todo if not launch.is_done(key)}, _failures(launch)
+    failed = {key: f"{titles[key]}: {one.cause}" for key, one in failures.items() if key in titles}
     for study in frozen.plan.studies:
         page = frozen.results.study(study.name) / "report.html"
-        if launch.is_done(study.report):
-            if also:
+        whole = launch.is_done(study.report)
+        if whole or (failed and not why_unwritable(page.parent) and report_the_rest(frozen, study, missing, failed)):
+            if also and whole:
                 also(page.parent)
             _print_findings(page.parent)
-            OUT.print(f"Report: {page}")
+            OUT.print(f"{'Report' if whole else 'Partial report'}: {page}")
         elif page.exists():
             print_warning(f"{page} is from an earlier run, and does not show the study as it is now")
-    return status
+        if frozen.todo and has_changed(frozen, study):
+            problem = f"{study.file}, or a file that it names, changed during this run"
+            print_warning(f"{problem}, and the report shows the study as it was at the start; run again")
+    if not (launch.folder / TRACKED).exists():
+        print_warning(f"MLflow is not up to date; the next run catches up. See {tracking_log(frozen.results)}")
+    if missing:
+        _print_failures(launch, failures, titles)
+    return 0 if not missing else 2 if failures and all(one.refused for one in failures.values()) else 1
 
 
-def _print_failures(launch: Launch) -> int:
-    frozen = launch.frozen
-    titles, outcomes = step_titles(frozen.plan), []
-    failures: dict[str, list[str]] = {}
+def has_changed(frozen: FrozenPlan, study: StudyPlan) -> bool:
+    try:
+        now = make_plan([load_study(study.file, study.overrides, study.only)], frozen.results, preview=True)
+    except (InputError, OSError):
+        return True
+    return now.studies[0].report != study.report
+
+
+class Failure(NamedTuple):
+    cause: str
+    log: Path | None = None
+    """Where more is to be learned, if the cause does not say it all."""
+    refused: bool = False
+
+
+def _failures(launch: Launch) -> dict[str, Failure]:
+    """Of the jobs that started and did not finish."""
+    frozen, failures = launch.frozen, {}
     for key in frozen.todo:
         if launch.is_done(key) or not (launch.folder / job_log(key)).exists():
             continue
         folder = frozen.results.step(key)
         attempts = [attempt for attempt in JournalReader(folder.journal).attempts() if attempt.launch == frozen.launch]
-        outcomes.append(outcome := attempts[-1].outcome if attempts else "failed")
-        if outcome == "refused":
-            words = str(attempts[-1].error)
+        if not attempts or attempts[-1].outcome == "finished":
+            failures[key] = Failure("the job failed", launch.folder / job_log(key))
+        elif (last := attempts[-1]).outcome == "running":
+            failures[key] = Failure("the job was killed, perhaps for lack of memory or time", folder.log)
+        elif last.outcome == "refused" or is_disk_fault(last.error):
+            failures[key] = Failure(str(last.error), refused=last.outcome == "refused")
         else:
-            log = folder.log if attempts and outcome != "finished" else launch.folder / job_log(key)
-            cause = "was killed, perhaps for lack of memory or time" if outcome == "running" else "failed"
-            words = f"the job {cause}. The end of {log}:\n{log_tail(log)}"
-        failures.setdefault(words, []).append(titles[key])
-    for commit, repository in frozen.plan.hub_models.items():
+            failures[key] = Failure(f"the job failed with {str(last.error).splitlines()[0][:200]}", folder.log)
+    for commit in frozen.plan.hub_models:
         if (log := launch.folder / job_log(f"fetch/{commit}")).exists() and not launch.is_done(f"fetch/{commit}"):
-            failures[log_tail(log, 3)] = [f"fetch {repository}"]
-    for words, steps in list(failures.items())[:MOST_FAILURES]:
+            failures[f"fetch/{commit}"] = Failure(log_tail(log, 3))
+    return failures
+
+
+def _print_failures(launch: Launch, failures: Mapping[str, Failure], titles: Mapping[str, str]) -> None:
+    if fault := why_unwritable(launch.frozen.results.root):
+        print_error(fault)
+        return
+    alike: dict[Failure, list[str]] = {}
+    for key, failure in failures.items():
+        alike.setdefault(failure, []).append(titles.get(key, "fetch"))
+    for (cause, log, _), steps in list(alike.items())[:MOST_FAILURES]:
+        words = f"{cause}. The end of {log}:\n{log_tail(log)}" if log else cause
         print_error(f"{steps[0]}{f' and {len(steps) - 1} more' if len(steps) > 1 else ''}: {words}")
-    if len(failures) > MOST_FAILURES:
-        print_error(f"{len(failures) - MOST_FAILURES} more steps failed; their logs are in {frozen.results.store}")
+    if len(alike) > MOST_FAILURES:
+        print_error(f"{len(alike) - MOST_FAILURES} more steps failed; their logs are in {launch.frozen.results.store}")
     if not failures and (log := launch.folder / SNAKEMAKE_LOG).exists():
         print_error(f"Snakemake stopped with steps left to do. The end of {log}:\n{log_tail(log)}")
-    return 2 if set(outcomes) == {"refused"} else 1
 
 
 def _print_findings(folder: Path) -> None:
@@ -128,6 +164,8 @@ def _print_findings(folder: Path) -> None:
             OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more rows")
     for sentence in findings["sentences"]:
         OUT.print(f"- {sentence}")
+    for sentence in findings["standing"]:
+        print_warning(sentence)
     for notice in findings["notices"][:MOST_FAILURES]:
         print_warning(notice)
     if len(findings["notices"]) > MOST_FAILURES:

@@ -41,6 +41,8 @@ class Overview:
 class Findings:
     sentences: list[str]
     overviews: list[Overview]
+    standing: Sequence[str] = ()
+    """What a reader must know first."""
 
 
 def find(tables: Tables, layout: Layout) -> Findings:
@@ -73,7 +75,7 @@ def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.Data
         depths = of_runs(runs, group.runs)["effective_depth_relative"].drop_nulls().to_list()
         depth = " to ".join(str(end) for end in sorted({min(depths), max(depths)})) if depths else ""
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
-        rows.append([group.title, str(len(group.runs)), str(curve.x[-1]), *values, depth])
+        rows.append([group.title, str(curve.runs), str(curve.x[-1]), *values, depth])
     width = len(header) if any(row[-1] for row in rows) else -1
     return Overview(f"{_capitalised(subject)} by layer, mean over seeds", header[:width], [row[:width] for row in rows])
 

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,31 +23,40 @@ from lamina.report.figures.training import training_charts
 from lamina.report.findings import Findings, find
 from lamina.report.groups import Layout, lay_out
 from lamina.report.latex import MOST_ROWS, cell_text, latex_frame, latex_table
+from lamina.report.standing import outdated, standing
 from lamina.report.tables import Tables
 
 SECTIONS = {
-    "Layer by layer": layer_charts,
-    "Similarity": similarity_charts,
-    "Layers to tune": selection_charts,
-    "Stitching": stitching_charts,
-    "Early exit": exit_charts,
-    "Generated text": generation_charts,
-    "Training": training_charts,
+    "Layer by layer": (layer_charts, "layers"),
+    "Similarity": (similarity_charts, "similarity"),
+    "Layers to tune": (selection_charts, "layers"),
+    "Stitching": (stitching_charts, "stitching"),
+    "Early exit": (exit_charts, "exits"),
+    "Generated text": (generation_charts, "generation"),
+    "Training": (training_charts, "training"),
 }
+"""Each with its figures, and the table that they are drawn from."""
 UNFOLDED_PIXELS = 10_000
 """If the figures are taller than this together, each section shows its first, and the titles of the rest."""
 
 
 def write_report(
-    tables: Tables, folder: Path, *, name: str, axes: Sequence[Mapping[str, Any]], only: Sequence[str]
+    tables: Tables,
+    folder: Path,
+    *,
+    name: str,
+    axes: Sequence[Mapping[str, Any]],
+    only: Sequence[str],
+    unfinished: Sequence[str] = (),
 ) -> Findings:
     layout = lay_out(tables["runs"], axes)
-    findings = find(tables, layout)
+    findings = replace(find(tables, layout), standing=list(standing(tables, layout, unfinished)))
     (folder / "figures").mkdir()
     with matplotlib.rc_context(STYLE):
         sections = {
-            heading: [_save(chart, folder / "figures") for chart in charts(tables, layout)]
-            for heading, charts in SECTIONS.items()
+            heading: [_save(chart, folder / "figures") | {"outdated": words} for chart in charts(tables, layout)]
+            for heading, (charts, table) in SECTIONS.items()
+            for words in [outdated(tables, layout, table)]
         }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lamina.report"),
@@ -57,6 +67,7 @@ def write_report(
     page = environment.get_template("report.html").render(
         name=name,
         only=only,
+        partial=bool(unfinished),
         findings=findings,
         statements=statements(tables["claims"]),
         latex=_save_latex(tables, findings, folder / "tables"),

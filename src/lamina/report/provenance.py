@@ -7,19 +7,32 @@ from typing import Any
 import polars as pl
 
 from lamina.data.prepared import PreparedSplit
-from lamina.report.tables import Tables
+from lamina.report.tables import COLUMNS, Tables
 from lamina.store.layout import Results
 from lamina.store.manifest import read_manifest
+from lamina.study.frozen import FrozenPlan
+from lamina.study.state import is_outdated
 
 Records = Sequence[Mapping[str, Any]]
 
 
-def gather_provenance(runs: Records, parts: Records, results: Results) -> Tables:
-    steps, notices = [], []
+def gather_provenance(runs: Records, parts: Records, frozen: FrozenPlan) -> Tables:
+    results, steps, notices = frozen.results, [], []
+    manifests = {part["step"]: read_manifest(results.step(part["step"])) for part in parts}
+    behind: dict[str, set[str]] = {}
+    for key, manifest in manifests.items():
+        own = {key.partition("/")[0]} if manifest and is_outdated(key, manifest) else set()
+        behind[key] = own.union(*(behind[other] for other in frozen.plan.steps[key].inputs.values()))
     for key, owner in dict.fromkeys((part["step"], part["owner"]) for part in parts):
-        if manifest := read_manifest(results.step(key)):
+        if manifest := manifests[key]:
             kind, _, step_id = key.partition("/")
-            steps.append((owner, kind, step_id, manifest.code, json.dumps(manifest.environment)))
+            tables = ", ".join(
+                name.removesuffix(".parquet")
+                for name in manifest.outputs
+                if name.removesuffix(".parquet") in (*COLUMNS, "runs")
+            )
+            outdated = ", ".join(sorted(behind[key])) or None
+            steps.append((owner, kind, step_id, manifest.code, json.dumps(manifest.environment), tables, outdated))
             notices += [(owner, kind, text) for text in manifest.notices]
     settings = [
         (run["run"], key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
@@ -30,12 +43,12 @@ def gather_provenance(runs: Records, parts: Records, results: Results) -> Tables
     return {
         "data": data,
         "settings": _text_table(settings, "run", "setting", "value"),
-        "steps": _text_table(steps, "run", "step", "id", "code", "environment"),
+        "steps": _text_table(steps, "run", "step", "id", "code", "environment", "tables", "rests_on_outdated"),
         "notices": _text_table([*notices, *overlaps], "run", "step", "notice"),
     }
 
 
-def _text_table(rows: Sequence[tuple[str, ...]], *names: str) -> pl.DataFrame:
+def _text_table(rows: Sequence[tuple[str | None, ...]], *names: str) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
 
 
@@ -49,7 +62,7 @@ def _data(runs: Records, prepared: set[str], results: Results) -> tuple[pl.DataF
         splits = [PreparedSplit(results.step(key).path) for key in keys if key in prepared]
         training = next((split for split in splits if split.summary.split == "train"), None)
         named = [(dataset, split.summary.split, split) for split in splits]
-        if shifted:
+        if shifted and shifted[1] in prepared:
             named.append((shifted[0], "shifted", PreparedSplit(results.step(shifted[1]).path)))
         for name, role, split in named:
             about = split.summary

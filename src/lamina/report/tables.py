@@ -8,6 +8,7 @@ import polars as pl
 
 from lamina.store.layout import Results
 from lamina.store.rows import FORMAT, VERSION_KEY, read_rows
+from lamina.store.skipped import ending_of
 
 Tables = dict[str, pl.DataFrame]
 
@@ -82,6 +83,9 @@ COLUMNS: dict[str, dict[str, Any]] = {
 """Tables with many rows for each run. A step adds to one by calling `write_rows` with its name."""
 
 RUN_RESULTS = {
+    "state": _TEXT,
+    "reason": _TEXT,
+    "learned": pl.Boolean,
     "train_seconds": _REAL,
     "parameters": _WHOLE,
     "effective_depth": _WHOLE,
@@ -123,10 +127,16 @@ def with_plugin_labels(table: pl.DataFrame, labels: Mapping[str, str]) -> pl.Dat
 def gather_runs(
     runs: Sequence[Mapping[str, Any]], parts: Iterable[Mapping[str, Any]], results: Results
 ) -> pl.DataFrame:
-    found: dict[str, dict[str, Any]] = {run["run"]: {} for run in runs}
-    for part in parts:
-        if (rows := read_rows(results.step(part["step"]).path, "runs")) is not None:
-            found[part["labels"]["run"]] |= rows.to_pylist()[0]
+    found: dict[str, dict[str, Any]] = {run["run"]: {"state": "done"} for run in runs}
+    for part in (part for part in parts if "run" in part["labels"]):
+        row, folder = found[part["labels"]["run"]], results.step(part["step"]).path
+        if (rows := read_rows(folder, "runs")) is not None:
+            row |= rows.to_pylist()[0]
+        if ending := ending_of(folder):
+            row |= ending._asdict() | ({"skipped": ending.reason} if ending.state == "skipped" else {})
+    for run in runs:
+        if "failed" in run and found[run["run"]]["state"] == "done":
+            found[run["run"]] |= {"state": "failed", "reason": run["failed"]}
     names = dict.fromkeys([*RUN_RESULTS, *(name for row in found.values() for name in row)])
     return pl.DataFrame(
         [

@@ -14,6 +14,7 @@ from lamina.activations.scores import read_scores
 from lamina.data.cuts import stratified_order
 from lamina.errors import Notice
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
+from lamina.measures.chance import has_learned
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
 from lamina.registry import LAYER_MEASURES, TASKS
@@ -41,6 +42,9 @@ def run(job: Job) -> None:
         if settings.probe or (not readout and about_cache(job.input(split))["task"] in PROBED):
             curves[split] |= _probe(job, split, settings.probe or Probe())
     summary = _summary(curves[splits[0]], settings.depth)
+    if (stored := read_scores(job.input(splits[0]))) is not None:
+        last = {name: curve[max(curve)] for name, curve in curves[splits[0]].items() if curve}
+        summary |= {} if (learned := has_learned(last, stored[1])) is None else {"learned": learned}
     if settings.selection:
         scores, about_scores = score_run(job, settings.selection, curves[splits[0]].get("probe", {}))
         curves.setdefault(settings.selection.split, {}).update(scores)

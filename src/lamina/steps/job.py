@@ -1,7 +1,6 @@
 """What an entry point is given."""
 
 import contextlib
-import functools
 import sys
 import traceback
 import warnings
@@ -13,12 +12,14 @@ from typing import Any
 from lamina.errors import InputError, Notice
 from lamina.registry import loading_plugins
 from lamina.store.digests import Digests
+from lamina.store.disk import disk_fault
 from lamina.store.journal import Journal, Outcome
 from lamina.store.layout import StepFolder
 from lamina.store.manifest import read_manifest
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.requests import Need
-from lamina.study.plugins import load_plugin
+from lamina.study.plugins import PluginLoader
+from lamina.study.state import as_read_by
 from lamina.study.step import Step
 
 
@@ -74,7 +75,7 @@ class Job:
         for key in self.step.inputs.values():
             if (manifest := read_manifest(self.frozen.results.step(key))) is None:
                 raise RuntimeError(f"the input {key} has no result; run again")
-            digests[key] = manifest.digest
+            digests[key] = as_read_by(self.step, key, manifest)
         return digests
 
     @contextlib.contextmanager
@@ -86,15 +87,20 @@ class Job:
             if issubclass(category, Notice):
                 self.journal.notice(str(message))
 
-        with warnings.catch_warnings(), loading_plugins(functools.partial(load_plugin, self.frozen.plan.plugins)):
+        plugins = PluginLoader(self.frozen.plan.plugins)
+        with warnings.catch_warnings(), contextlib.closing(plugins), loading_plugins(plugins.load):
             warnings.simplefilter("always", Notice)
             warnings.showwarning = show
             yield
+            plugins.check()
         for digest, paths in self._located.items():
             self._check(digest, paths)
 
 
-def describe_failure(error: BaseException) -> tuple[Outcome, str]:
+def describe_failure(error: BaseException, where: Path) -> tuple[Outcome, str]:
+    """`where` is the folder that the job was writing in."""
+    if fault := disk_fault(error, where):
+        return "failed", fault
     if isinstance(error, InputError):
         return "refused", str(error)
     return "failed", "".join(traceback.format_exception_only(error)).strip()

@@ -16,14 +16,14 @@ import lamina
 from lamina.registry import resolve
 from lamina.steps.gpus import own_gpus
 from lamina.steps.job import Job, describe_failure
+from lamina.store.disk import is_disk_fault
 from lamina.store.journal import Journal, JournalReader
 from lamina.store.layout import StepFolder, log_tail
 from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_manifest, stage_manifest, start_build
 from lamina.store.publish import publish
-from lamina.store.records import read_record, write_record
+from lamina.store.records import digest_of, read_record, write_record
 from lamina.store.refresh import last_request
-from lamina.store.rows import write_rows
-from lamina.store.skipped import mark_skipped, why_skipped
+from lamina.store.skipped import Ending, ending_of, mark_ended
 from lamina.study.dotted import flatten
 from lamina.study.frozen import FrozenPlan
 from lamina.study.state import code_of, stored_status
@@ -59,8 +59,11 @@ def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
         except (Exception, KeyboardInterrupt) as error:
             # First, since the disk may be full.
             shutil.rmtree(folder.staging, ignore_errors=True)
-            outcome, message = describe_failure(error)
-            print(message if outcome == "refused" else traceback.format_exc(), file=sys.stderr)
+            outcome, message = describe_failure(error, frozen.results.root)
+            print(
+                message if outcome == "refused" else traceback.format_exc() + message * is_disk_fault(message),
+                file=sys.stderr,
+            )
             journal.end(outcome, message)
             return 2 if outcome == "refused" else 1
     finish_swap(folder)
@@ -74,26 +77,32 @@ def _build(job: Job) -> Manifest:
     inputs, refresh = job.input_digests(), last_request(job.folder)
     code = _code_since_start(job.folder, code_of(kind), refresh)
     with own_gpus(job.frozen.results, job.gpus), job.running():
-        reasons = [why_skipped(job.input(role)) for role in job.step.inputs] if kind != "tables" else []
-        if reason := next(filter(None, reasons), None):
-            mark_skipped(job.out, reason)
-            write_rows(job.out, "runs", [{"skipped": reason}] if kind == "train" else [])
+        endings = [ending_of(job.input(role)) for role in job.step.inputs] if kind != "tables" else []
+        if ending := next(filter(None, endings), None):
+            mark_ended(job.out, Ending(f"the run that it starts from {ending}") if kind == "train" else ending)
         else:
             resolve(f"lamina.steps.{kind}:run")(job)
     if job.input_digests() != inputs:
         raise RuntimeError("another launch redid an input while this step was reading it; run again")
-    old = read_manifest(job.folder)
+    old, outputs = read_manifest(job.folder), describe_outputs(job.out)
+    repairs = old.repairs + bool(old.damaged) if old else 0
+    known_as = None
+    if KINDS[kind].by_output:
+        known_as = (
+            old.digest if old and (old.outputs, old.repairs) == (outputs, repairs) else digest_of([outputs, repairs])
+        )
     return Manifest(
         revision=KINDS[kind].revision,
         code=code,
         inputs=inputs,
-        outputs=describe_outputs(job.out),
+        outputs=outputs,
         attempt=job.journal.attempt,
         launch=job.frozen.launch,
         notices=JournalReader(job.folder.journal).attempts()[-1].notices,
         environment=_environment(job),
         refresh=refresh,
-        repairs=old.repairs + bool(old.damaged) if old else 0,
+        repairs=repairs,
+        known_as=known_as,
     )
 
 

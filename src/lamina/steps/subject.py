@@ -12,7 +12,6 @@ from lamina.errors import InputError
 from lamina.models.build import Network, Origin, Shape, build_network, load_trained
 from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.job import Job
-from lamina.store.skipped import why_skipped
 from lamina.study.schema.model import Model
 from lamina.study.step import Step
 
@@ -71,8 +70,6 @@ class _Loader:
 
     def trained(self, key: str, snapshot: int | None = None) -> Network:
         step, folder = self.job.frozen.plan.steps[key], self.job.frozen.results.step(key).path
-        if reason := why_skipped(folder):
-            raise InputError(f"the run was skipped, since {reason}; choose another")
         return load_trained(
             self.model, snapshot_folder(folder, snapshot), self.origin, lambda s: self.start_of(step, s)
         )

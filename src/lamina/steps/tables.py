@@ -16,10 +16,11 @@ from lamina.steps.job import Job
 
 def run(job: Job) -> None:
     runs, parts, results = job.settings["runs"], job.settings["parts"], job.frozen.results
+    controls = {run["run"] for run in runs if "control" in run}
     shown = [part for part in parts if part["labels"]]
     tables = {name: with_plugin_labels(gather_table(name, shown, results), job.settings["plugins"]) for name in COLUMNS}
     tables["exits"] = with_measured_speed(tables["exits"], tables["timing"])
     tables["stitching"] = with_connectivity(tables["stitching"])
     tables["runs"] = gather_runs(runs, shown, results)
-    tables["claims"] = claims_table(job.settings.get("claims", []), tables)
-    save_tables(tables | gather_provenance(runs, parts, results), job.out)
+    tables["claims"] = claims_table(job.settings.get("claims", []), tables, controls)
+    save_tables(tables | gather_provenance(runs, parts, job.frozen), job.out)

@@ -55,7 +55,7 @@ def _work(entry: str, key: str, attempt: str, threads: str) -> int:
     except Exception as error:
         traceback.print_exc()
         if JournalReader(folder.journal).attempts()[-1].error is None:
-            job.journal.end(*describe_failure(error))
+            job.journal.end(*describe_failure(error, frozen.results.root))
         return 1
     return 0
 

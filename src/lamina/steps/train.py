@@ -1,10 +1,9 @@
 """A run's trained weights, and the curves of its training."""
 
-import warnings
 from typing import Any
 
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import Notice
+from lamina.errors import DivergedError
 from lamina.models.build import Network, save_trained
 from lamina.models.tuning import Tuning, load_changing
 from lamina.registry import TASKS
@@ -13,7 +12,7 @@ from lamina.steps.subject import device_of, load_start, snapshot_folder
 from lamina.steps.torchrun import run_as_team
 from lamina.store.records import digest_of, read_record
 from lamina.store.rows import write_rows
-from lamina.store.skipped import mark_skipped
+from lamina.store.skipped import Ending, mark_ended
 from lamina.study.schema.model import Model
 from lamina.study.schema.train import Train
 from lamina.study.state import code_of
@@ -48,9 +47,8 @@ def work(job: Job, team: Team) -> None:
         tuning = tuning_of(settings, network.model.depth, best)
     except OutsideError as reason:
         if team.leads:
-            warnings.warn(f"the run is skipped, since {reason}", Notice, 1)
-            mark_skipped(job.out, str(reason))
-            write_rows(job.out, "runs", [choice | {"skipped": str(reason)}])
+            mark_ended(job.out, Ending(str(reason)))
+            write_rows(job.out, "runs", [choice] if choice else [])
         return
     if tuning:
         prepare(network, tuning, seed)
@@ -60,7 +58,14 @@ def work(job: Job, team: Team) -> None:
         validation = task.examples(PreparedSplit(job.input("validation")), network)
     examples = chosen(task.examples(split, network), settings)
     reset_peak(device)
-    progress = Trainer(network.model, task, examples, validation, settings, seed, _host(job, team)).run()
+    trainer = Trainer(network.model, task, examples, validation, settings, seed, _host(job, team))
+    try:
+        progress = trainer.run()
+    except DivergedError as error:
+        if team.leads:
+            mark_ended(job.out, Ending(str(error), "diverged"))
+            _write_curves(job, trainer.progress)
+        return
     if not team.leads:
         return
     cost = {"train_seconds": progress.seconds, "step_seconds": progress.seconds / progress.step}
@@ -71,6 +76,10 @@ def work(job: Job, team: Team) -> None:
     job.journal.metrics(summary)
     kind = "full" if not tuning else "adapters" if tuning.adapters else "layers"
     write_rows(job.out, "runs", [summary | {"tuning": kind}])
+    _write_curves(job, progress)
+
+
+def _write_curves(job: Job, progress: Progress) -> None:
     rows = [
         {"step": step, "metric": name, "value": v} for step, values in progress.curves for name, v in values.items()
     ]

@@ -38,6 +38,8 @@ class Manifest:
     """How often it was redone for that reason."""
     dropped: bool = False
     """The outputs were deleted on purpose, to free space."""
+    known_as: str | None = None
+    """The digest of a step that later ones know by its outputs alone. Format 2."""
 
     @property
     def digest(self) -> str:
@@ -45,15 +47,21 @@ class Manifest:
 
         A repair changes it even if the bytes come out the same, because later steps may have read the damaged ones.
         """
-        return digest_of([self.inputs, self.outputs, *([self.repairs] if self.repairs else [])])
+        return self.known_as or digest_of([self.inputs, self.outputs, *([self.repairs] if self.repairs else [])])
 
 
 def read_manifest(folder: StepFolder) -> Manifest | None:
     """None if the step has no result, or its manifest is damaged."""
     try:
-        return Manifest(**read_record(folder.manifest))
+        return Manifest(**read_record(folder.manifest, version=2))
     except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         return None
+
+
+def write_manifest(folder: StepFolder, manifest: Manifest) -> None:
+    """In the earliest format that holds it."""
+    record = {key: value for key, value in asdict(manifest).items() if key != "known_as" or value}
+    write_record(folder.manifest, record, version=2 if manifest.known_as else 1)
 
 
 def describe_outputs(staging: Path) -> dict[str, Output]:
@@ -85,7 +93,7 @@ def start_build(folder: StepFolder) -> Path:
 
 def stage_manifest(folder: StepFolder, manifest: Manifest) -> None:
     """From here on the build is complete, and whoever next holds the lock puts it in place."""
-    write_record(StepFolder(folder.staging).manifest, asdict(manifest))
+    write_manifest(StepFolder(folder.staging), manifest)
 
 
 def finish_swap(folder: StepFolder) -> None:

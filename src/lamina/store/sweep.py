@@ -4,7 +4,7 @@ import contextlib
 import json
 import shutil
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from filelock import Timeout
 from lamina.errors import InputError
 from lamina.store.digests import hash_file
 from lamina.store.layout import Results, StepFolder
-from lamina.store.manifest import read_manifest
+from lamina.store.manifest import read_manifest, write_manifest
 from lamina.store.records import read_record, write_record
 
 _CLAIM = ".steps.json"
@@ -65,7 +65,7 @@ def verify(folder: StepFolder) -> str | None:
         for name, output in manifest.outputs.items():
             path = folder.path / name
             if path.is_file() and path.stat().st_size == output["bytes"] and hash_file(path) != output["sha256"]:
-                write_record(folder.manifest, asdict(replace(manifest, damaged=name)))
+                write_manifest(folder, replace(manifest, damaged=name))
                 return name
     return None
 
@@ -84,7 +84,7 @@ def drop_cache(folder: StepFolder) -> bool:
     """Delete a cache's large files and keep its manifest, so that what was built on them stays done."""
     with _if_idle(folder) as idle:
         if idle and (manifest := read_manifest(folder)):
-            write_record(folder.manifest, asdict(replace(manifest, dropped=True)))
+            write_manifest(folder, replace(manifest, dropped=True))
             for name in ("features.parquet", "scores.parquet"):
                 (folder.path / name).unlink(missing_ok=True)
         return idle

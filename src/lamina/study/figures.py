@@ -20,4 +20,4 @@ def layer_metrics(study: Study) -> list[str]:
 
 
 def run_columns() -> list[str]:
-    return sorted(RUN_COLUMNS - {"run", "skipped", "tuning"})
+    return sorted(RUN_COLUMNS - {"run", "state", "reason", "skipped", "tuning"})

@@ -18,6 +18,9 @@ MAX_RUNS = 100_000
 RUN_COLUMNS = frozenset(
     {
         "run",
+        "state",
+        "reason",
+        "learned",
         "train_seconds",
         "parameters",
         "kept_step",

@@ -30,6 +30,7 @@ class Study:
     """The levels of every cell, also of those that `only` leaves out."""
     left_out: list[Levels]
     """Those of the cells that `only` leaves out."""
+    overrides: tuple[str, ...]
     only: tuple[str, ...]
     """The conditions that narrowed the grid."""
 
@@ -78,7 +79,9 @@ def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = 
     levels = [config.levels(axes) for config in configs]
     kept = _narrow(path, levels, only)
     left_out = [row for row, is_kept in zip(levels, kept, strict=True) if not is_kept]
-    return Study(document, file, plugins, axes, list(compress(configs, kept)), levels, left_out, tuple(only))
+    return Study(
+        document, file, plugins, axes, list(compress(configs, kept)), levels, left_out, tuple(overrides), tuple(only)
+    )
 
 
 def _refuse_shadowed_overrides(document: Document, axes: list[Axis]) -> None:

@@ -10,21 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError, suggest
+from lamina.store.records import digest_of
 from lamina.study.document import Document
+from lamina.study.imports import is_own, loaded_from, own_imports
 from lamina.study.sources import find_paths
+
+
+@dataclass(frozen=True)
+class Code:
+    """A plug-in's file, and the user's own modules that it imports."""
+
+    files: dict[str, str]
+    """The digest of each, with the plug-in's own file first."""
+    imports: list[str]
+    """The names of all modules that they import."""
+
+    @property
+    def digest(self) -> str:
+        own, *imported = self.files.values()
+        return digest_of([own, *imported])[:16] if imported else own
 
 
 @dataclass(frozen=True)
 class Plugin:
     label: str
-    path: Path
+    code: Code
     function: str
-    digest: str
 
     @property
     def name(self) -> str:
         """What settings hold in place of the label; see `lamina.registry.PLUGIN`."""
-        return f"{self.function}@{self.digest}"
+        return f"{self.function}@{self.code.digest}"
 
 
 def find_plugins(document: Document) -> list[Plugin]:
@@ -32,21 +48,51 @@ def find_plugins(document: Document) -> list[Plugin]:
     return [_find(document, label, text) for label, text in section.items()] if isinstance(section, dict) else []
 
 
-def load_plugin(paths: Mapping[str, str], digest: str, function: str) -> Any:
-    """The bytes that are checked are the bytes that run."""
-    name, path = f"lamina_plugin_{digest}", Path(paths[digest])
-    if name not in sys.modules:
-        try:
-            source = path.read_bytes()
-            unchanged = _digest(source) == digest
-        except OSError:
-            unchanged = False
-        if not unchanged:
-            raise InputError(f"{path} changed or moved after the study was planned; run again")
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__file__ = str(path)
-        exec(compile(source, path, "exec"), module.__dict__)
-    return getattr(sys.modules[name], function)
+class PluginLoader:
+    """Runs plug-ins in a job, and makes sure that what ran is what the step's id holds."""
+
+    def __init__(self, codes: Mapping[str, Code]) -> None:
+        self._codes = codes
+        self._modules: dict[str, types.ModuleType] = {}
+        self._path = list(sys.path)
+
+    def load(self, digest: str, function: str) -> Any:
+        if digest not in self._modules:
+            path = Path(next(iter(self._codes[digest].files)))
+            source = _checked_source(self._codes[digest])
+            sys.path.append(str(path.parent))
+            name = f"lamina_plugin_{digest}"
+            module = self._modules[digest] = sys.modules[name] = types.ModuleType(name)
+            module.__file__ = str(path)
+            exec(compile(source, path, "exec"), module.__dict__)
+        return getattr(self._modules[digest], function)
+
+    def check(self) -> None:
+        """At the end of the work, since a function may import late."""
+        for code in (self._codes[digest] for digest in self._modules):
+            if len(code.files) > 1:
+                _checked_source(code)
+            for path in filter(None, map(loaded_from, code.imports)):
+                if is_own(path) and str(path) not in code.files:
+                    problem = f"{next(iter(code.files))} imports {path}, where lamina would miss an edit"
+                    raise InputError(f"{problem}; put that beside the plug-in, or its folder on PYTHONPATH")
+
+    def close(self) -> None:
+        """Forget the user's modules, so that another step in this process reads them afresh."""
+        for code in (self._codes[digest] for digest in self._modules):
+            for name in code.imports:
+                if str(loaded_from(name)) in code.files:
+                    del sys.modules[name]
+        sys.path[:] = self._path
+
+
+def _checked_source(code: Code) -> bytes:
+    sources = []
+    for name, digest in code.files.items():
+        if not Path(name).is_file() or _digest(source := Path(name).read_bytes()) != digest:
+            raise InputError(f"{name} changed or moved after the study was planned; run again")
+        sources.append(source)
+    return sources[0]
 
 
 def _find(document: Document, label: str, reference: object) -> Plugin:
@@ -56,15 +102,16 @@ def _find(document: Document, label: str, reference: object) -> Plugin:
         raise document.error(where, f"write the plug-in as file.py:function, not {reference!r}")
     try:
         path = find_paths(file, document.bases(where))[0]
-        source = path.read_bytes()
-        tree = ast.parse(source, file)
+        tree = ast.parse(path.read_bytes(), file)
+        imported, names = own_imports(path)
+        code = Code({str(one): _digest(one.read_bytes()) for one in (path, *imported)}, sorted(names))
     except (OSError, SyntaxError) as error:
         raise document.error(where, str(error)) from None
     defined = [node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     defined += [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
     if function not in defined:
         raise document.error(where, f"{file} does not define '{function}'; {suggest(function, defined)}")
-    return Plugin(label, path, function, _digest(source))
+    return Plugin(label, code, function)
 
 
 def _digest(source: bytes) -> str:

@@ -10,6 +10,7 @@ from lamina.store.fingerprint import fingerprint
 from lamina.store.layout import Results
 from lamina.store.manifest import Manifest, damaged_output, read_manifest
 from lamina.store.publish import is_published
+from lamina.store.records import digest_of
 from lamina.store.refresh import last_request
 from lamina.study.plan.build import Plan
 from lamina.study.step import KINDS, Step
@@ -25,6 +26,19 @@ class Status:
 
 def code_of(kind: str) -> str:
     return fingerprint((f"steps.{kind}", *KINDS[kind].code))
+
+
+def is_outdated(key: str, manifest: Manifest) -> bool:
+    return manifest.code != code_of(key.partition("/")[0])
+
+
+def as_read_by(reader: Step, key: str, manifest: Manifest) -> str:
+    """What `reader` depends on of its input `key`. The tables also say how each step was made."""
+    if reader.kind != "tables":
+        return manifest.digest
+    return digest_of(
+        [manifest.digest, manifest.code, is_outdated(key, manifest), manifest.notices, manifest.environment]
+    )
 
 
 def stored_status(
@@ -44,9 +58,9 @@ def stored_status(
     if not manifest.dropped and (name := damaged_output(results.step(step.key), manifest)):
         return Status("todo", f"its output {name} is missing or damaged")
     for key in step.inputs.values():
-        if (source := manifest_of(key)) is None or source.digest != manifest.inputs.get(key):
-            return Status("todo", f"{key.partition('/')[0]} was redone since")
-    if manifest.code != code_of(step.kind):
+        if (source := manifest_of(key)) is None or as_read_by(step, key, source) != manifest.inputs.get(key):
+            return Status("todo", f"{key.partition('/')[0]} has changed since")
+    if is_outdated(step.key, manifest):
         return Status("outdated" if kind.costly else "todo", "its code has changed")
     return Status("done")
 

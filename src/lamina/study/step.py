@@ -20,6 +20,8 @@ class Kind:
     """Raise it with a fix that corrects the step's results: older ones are then redone."""
     asks_as: str | None = None
     """The key under `resources` that applies to it, if that is not its own name."""
+    by_output: bool = False
+    """Later steps depend on its outputs alone, so a redo from other inputs that finds the same stops here."""
 
 
 _RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images", "data.cuts")
@@ -28,7 +30,7 @@ _DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data", "study.plan.companions", "study.plan.hub_data"), revision=3),
-    "select": Kind(costly=False, code=("measures", "activations"), asks_as="analyse"),
+    "select": Kind(costly=False, code=("measures", "activations"), asks_as="analyse", by_output=True),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
     "analyse": Kind(costly=False, code=("steps.selection", "tasks", "data.cuts", *_MEASURES)),

@@ -8,6 +8,7 @@ from typing import Any
 from lamina.store.journal import Attempt, JournalReader, Point
 from lamina.store.manifest import read_manifest
 from lamina.store.records import digest_of
+from lamina.store.skipped import ending_of
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.build import StudyPlan
 from lamina.study.state import stored_status
@@ -59,6 +60,11 @@ class Journals:
         nodes = []
         for run in study.runs:
             tags = {"lamina.kind": "run", "lamina.run": run.id}
+            folders = (self._frozen.results.step(key).path for key in run.own_steps if self._is_finished(key))
+            if ending := next(filter(None, map(ending_of, folders)), None):
+                tags |= {"lamina.state": ending.state, "lamina.reason": ending.reason}
+            else:
+                tags |= {"lamina.state": "done"} if all(map(self._is_finished, run.own_steps)) else {}
             points = [point for key in run.own_steps if key in self._shown for point in self._shown[key].points]
             nodes.append(self._parent(run.id, run.title, run.steps, final, params=run.params, tags=tags, points=points))
         params, artifacts = {}, {}

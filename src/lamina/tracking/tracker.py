@@ -39,7 +39,7 @@ class Tracker:
                 self._mirrors[study.name] = Mirror(MlflowClient(server or target.EMBEDDED_URI), study.name, artifacts)
             nodes = self._journals.nodes(study, final=final)
             self._mirrors[study.name].sync(nodes)
-            if final and not study.partial:
+            if final and not study.only:
                 self._mirrors[study.name].retire(nodes, {"study", *(run.id for run in study.runs)})
             if final:
                 target.mark(frozen, study, complete=all(node.status == "FINISHED" for node in nodes))

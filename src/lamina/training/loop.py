@@ -4,10 +4,11 @@ import math
 import time
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lamina.errors import InputError
+from lamina.errors import DivergedError, InputError
 from lamina.models.layered import LayeredModel
 from lamina.models.tuning import copy_changing, load_changing
 from lamina.study.schema.train import Train
@@ -22,10 +23,6 @@ from lamina.training.validation import best_step, validate
 CURVE_POINTS = 100
 """The training loss is averaged, checked and recorded at about this many points, and at each validation."""
 _CURE = "lower `train.lr`, or set `train.clip`"
-
-
-class DivergedError(RuntimeError):
-    """The loss stopped being a finite number."""
 
 
 class Trainer:
@@ -49,13 +46,13 @@ class Trainer:
         if settings.objective == "simclr":
             simclr.add_projector(model, seed)
         self._update = Update(model, task, settings, self._feed.steps, host)
-        self._progress = host.checkpoint.restore(model, self._update.optimiser) if host.checkpoint else Progress()
+        self.progress = host.checkpoint.restore(model, self._update.optimiser) if host.checkpoint else Progress()
         self._recorder = host.recorder if host.team.leads else None
         # Losses wait on their device until they are needed, so that a GPU is not held up at every step.
         self._waiting: list[Tensor] = []
 
     def run(self) -> Progress:
-        progress, feed, host = self._progress, self._feed, self._host
+        progress, feed, host = self.progress, self._feed, self._host
         if self._recorder and progress.step:
             print(f"resuming after step {progress.step} of {feed.steps}")
             for step, values in progress.curves:
@@ -76,16 +73,25 @@ class Trainer:
                     raise StoppedError(
                         f"stopped after step {progress.step} of {feed.steps}; the next run goes on from it"
                     )
-        # No later loss would show what the last step did.
-        if not all(parameter.isfinite().all() for parameter in self._model.parameters()):
-            raise DivergedError(f"some weights are not finite after step {progress.step}; {_CURE}")
+        self._model.eval()
+        if host.team.any(not self._is_finite())[0]:
+            raise DivergedError(f"some weights or outputs are not finite after step {progress.step}; {_CURE}")
         if progress.best:
             load_changing(self._model, progress.best)
-        self._model.eval()
         return progress
 
+    @torch.no_grad()
+    def _is_finite(self) -> bool:
+        """No later loss shows what the last step did, and finite weights can be large enough to overflow."""
+        model, examples = self._model, self._feed.examples
+        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+            return False
+        inputs = examples.batch(np.arange(min(2, len(examples)))).to(self._device).inputs
+        *_, last = model.states(model.embed(inputs))
+        return bool(last.hidden.float().square().sum().isfinite() and model.readout(last).isfinite().all())
+
     def _record(self) -> None:
-        progress, feed, settings = self._progress, self._feed, self._settings
+        progress, feed, settings = self.progress, self._feed, self._settings
         if self._recorder:
             self._recorder.progress(progress.step, feed.steps)
         epoch, within = divmod(progress.step, feed.epoch)
@@ -113,7 +119,7 @@ class Trainer:
 
     def _collect(self) -> None:
         """Fetch the waiting losses, which also waits for the device, and count the time that their steps took."""
-        progress = self._progress
+        progress = self.progress
         losses = self._host.team.mean(torch.stack(self._waiting)).tolist() if self._waiting else []
         progress.seconds += time.perf_counter() - self._since
         for step, loss in enumerate(losses, start=progress.step - len(losses) + 1):
@@ -125,7 +131,7 @@ class Trainer:
     def _save(self) -> None:
         self._collect()
         if self._host.checkpoint and self._host.team.leads:
-            self._host.checkpoint.save(self._model, self._update.optimiser, self._progress)
+            self._host.checkpoint.save(self._model, self._update.optimiser, self.progress)
         # Nobody leaves before the file is whole: torchrun ends all processes when one ends.
         self._host.team.any(True)
         self._since = time.perf_counter()

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from lamina.errors import InputError
+from lamina.errors import DivergedError, InputError
 from lamina.models.hf import HfModel, ProcessedImages, configured, load_network, load_processor
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
@@ -69,6 +69,8 @@ class Detr(HfModel):
         config = copy.copy(self.network.config)
         config.auxiliary_loss = False
         output = output.float()
+        if not output.isfinite().all():
+            raise DivergedError("the boxes are not finite; lower `train.lr`, or set `train.clip`")
         loss: Tensor = self.network.loss_function(output[..., :-4], targets, output.device, output[..., -4:], config)[0]
         return loss
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,8 +44,9 @@ _REDUCTIONS: dict[str, tuple[int, Callable[[pl.DataFrame], Any]]] = {
 
 
 class Reader:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, controls: Collection[str]) -> None:
         self._runs = {row["run"]: row for row in tables["runs"].to_dicts()}
+        self.at_chance = {run for run, row in self._runs.items() if row["learned"] is False and run not in controls}
         self._layers = tables["layers"].partition_by("run", as_dict=True)
         self._stitching = tables["stitching"].partition_by(
             "experiment", "fit", "control", "bottom", "top", as_dict=True
@@ -54,8 +55,8 @@ class Reader:
     def read(self, figure: Figure, runs: Sequence[str]) -> Reading:
         """`runs` holds one run, or a bottom and a top."""
         for run in runs:
-            if reason := self._runs[run].get("skipped"):
-                raise UnreadableError(f"a run was skipped: {reason}")
+            if (state := self._runs[run]["state"]) != "done":
+                raise UnreadableError(f"a run {'was ' * (state == 'skipped')}{state}: {self._runs[run]['reason']}")
         if "column" in figure:
             value = self._column(figure["column"], runs[0])
             return Reading(value, value, value)

@@ -1,6 +1,6 @@
 """From the records of `lamina.study.plan.claims` to the rows of the `claims` table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -23,8 +23,9 @@ COLUMNS: dict[str, Any] = {
 }
 
 
-def claims_table(claims: Sequence[Record], tables: Tables) -> pl.DataFrame:
-    reader = Reader(tables)
+def claims_table(claims: Sequence[Record], tables: Tables, controls: Collection[str] = ()) -> pl.DataFrame:
+    """`controls` are the runs that are not meant to learn."""
+    reader = Reader(tables, controls)
     words = ("claim", "setting", "source", "published")
     rows = [
         {key: claim[key] for key in words}
@@ -46,6 +47,10 @@ def _test(claim: Record, reader: Reader) -> dict[str, Any]:
     seeds = min((len(seeds_of(side)) for side in sides if seeds_of(side)), default=0)
     means = dict(zip(("mean_a", "mean_b"), map(mean_of, sides), strict=False))
     found: dict[str, Any] = {"effect": effect_of(sides), "seeds": seeds, **means}
+    runs = {run for side in claim["sides"] for one in side["replicates"] for runs in one["subjects"] for run in runs}
+    if count := len(runs & reader.at_chance):
+        problem = f"{count} of its {len(runs)} runs did not learn: they do no better than chance"
+        return found | {"note": f"{problem}; if that is meant, list them under `controls`"}
     if any(side["drawn"] and not seeds_of(sample) for side, sample in zip(claim["sides"], sides, strict=True)):
         return found | {"seeds": 1, "note": "the stitcher or the control is one random draw, which gives no interval"}
     if claim["compares_strategies"] and _strategies(claim["sides"][0], reader) == _strategies(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError
@@ -10,7 +11,7 @@ from lamina.store.records import digest_of
 from lamina.study.dotted import flatten
 from lamina.study.load import Study
 from lamina.study.plan.analyses import plan_analyses
-from lamina.study.plan.claims import plan_claims
+from lamina.study.plan.claims import find_controls, plan_claims
 from lamina.study.plan.comparisons import plan_comparisons
 from lamina.study.plan.exits import plan_exits
 from lamina.study.plan.parts import Part, run_part
@@ -18,6 +19,7 @@ from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
 from lamina.study.plan.skipping import plan_skipping
 from lamina.study.plan.stitching import plan_stitching
+from lamina.study.plugins import Code
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 from lamina.study.titles import title_of
@@ -44,11 +46,10 @@ class StudyPlan:
     shared_steps: list[str]
     """Steps that belong to no one run."""
     report: str
-    file: str
-    altered: bool
-    """Whether `--set` changed it."""
-    partial: bool
-    """Whether `--only` left some of its runs out."""
+    file: Path
+    overrides: list[str]
+    only: list[str]
+    """Both as on the command line."""
 
     @property
     def steps(self) -> list[str]:
@@ -65,8 +66,10 @@ class Plan:
     needs: dict[str, Need] = field(default_factory=dict)
     locations: dict[str, list[list[str]]] = field(default_factory=dict)
     """Each place where the files with a digest were found."""
-    plugins: dict[str, str] = field(default_factory=dict)
-    """Likewise for plug-ins' files."""
+    plugins: dict[str, Code] = field(default_factory=dict)
+    """By digest."""
+    after: dict[str, list[str]] = field(default_factory=dict)
+    """What a step waits for beside its inputs: a training, for all rows of its run, since any may be refused."""
     hub_models: dict[str, str] = field(default_factory=dict)
     """The repository of each commit."""
     notices: list[str] = field(default_factory=list)
@@ -91,7 +94,7 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
 
 def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Sources) -> StudyPlan:
     check_overrides(study)
-    plan.plugins |= {plugin.digest: str(plugin.path) for plugin in study.plugins}
+    plan.plugins |= {plugin.code.digest: plugin.code for plugin in study.plugins}
     parts = _distinct(
         [
             *(part for run in runs for part in _first_steps(run)),
@@ -100,16 +103,20 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
             *plan_exits(study, runs, sources),
         ]
     )
+    controls = find_controls(study, runs)
     owned: dict[str, list[Part]] = {run.id: [] for run in runs}
     for part in parts:
         plan.add(part.step, need_of(study, part.owner, part.step.kind))
         owned[part.owner.id].append(part)
+    for keys in ([part.step.key for part in own] for own in owned.values()):
+        rows = [key for key in keys if key.startswith("prepare/")]
+        plan.after |= {key: rows for key in keys if key.startswith("train/") and key not in plan.after}
     tables = make_step(
         "tables",
         "tables",
         {
             "plugins": {plugin.name: plugin.label for plugin in study.plugins},
-            "runs": [_describe(run) for run in runs],
+            "runs": [_describe(run) | ({"control": True} if run.id in controls else {}) for run in runs],
             "parts": [{"step": part.step.key, "owner": part.owner.id, "labels": part.labels} for part in parts],
             **({"claims": plan_claims(study, runs, parts)} if study.file.claims else {}),
         },
@@ -127,9 +134,9 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
         [_run_plan(study, run, owned[run.id]) for run in runs],
         [*dict.fromkeys(prepared), tables.key, report.key],
         report.key,
-        str(study.document.path.resolve()),
-        altered=bool(study.document.overridden),
-        partial=bool(study.only),
+        study.document.path.absolute(),
+        list(study.overrides),
+        list(study.only),
     )
 
 

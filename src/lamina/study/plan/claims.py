@@ -68,6 +68,22 @@ def plan_claims(study: Study, runs: Sequence[PlannedRun], parts: Sequence[Part])
     ]
 
 
+def find_controls(study: Study, runs: Sequence[PlannedRun]) -> set[str]:
+    """The ids of the runs that are not meant to learn."""
+    for position, conditions in enumerate(study.file.controls):
+
+        def refuse(axis: str, problem: str, position: int = position) -> InputError:
+            return study.document.error(("controls", position, axis), problem)
+
+        if "grid" not in {where[0] for where in study.document.overridden}:
+            check_conditions(conditions, study.levels, refuse)
+    return {
+        run.id
+        for run in runs
+        if any(one.keys() <= run.levels.keys() and run.matches(one) for one in study.file.controls)
+    }
+
+
 @dataclass(frozen=True)
 class _Planner:
     study: Study

@@ -39,7 +39,9 @@ class StudyFile(Settings):
     """What to compute beyond the defaults."""
     claims: Several[Claim] = []
     """Statements that the report tests."""
+    controls: Several[Annotated[dict[str, Any], Field(min_length=1)]] = []
+    """Runs that are not meant to learn, by their values of axes. Claims on other runs that did not get no verdict."""
     resources: Resources = Resources()
     """What jobs ask for."""
     plugins: dict[Label, str] = {}
-    """Names for your own functions, each `file.py:function`. The file's content enters the ids of steps that use it."""
+    """Names for your own functions, each `file.py:function`. The file and your modules that it imports enter ids."""

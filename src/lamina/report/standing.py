@@ -1,0 +1,52 @@
+"""How far the report can be relied on: runs that went wrong, steps that failed, and outdated steps."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from lamina.report.groups import Layout
+from lamina.report.tables import Tables
+
+_MOST_NAMED = 4
+_WENT = {"diverged": "diverged", "skipped": "had to be skipped"}
+
+
+def standing(tables: Tables, layout: Layout, unfinished: Sequence[str]) -> Iterator[str]:
+    """Sentences that come before any finding."""
+    runs = tables["runs"]
+    if unfinished:
+        yield f"This report is partial, since steps failed: {_some(unfinished)}. What builds on them is missing."
+    for (state,), rows in runs.filter(pl.col("state").is_in(list(_WENT))).partition_by("state", as_dict=True).items():
+        named = [f"{title} ({reason})" for title, reason in zip(_titles(rows, layout), rows["reason"], strict=True)]
+        yield f"{len(rows)} of {len(runs)} runs {_WENT[state]}, and means over seeds leave that out: {_some(named)}."
+    if len(rows := runs.filter(~pl.col("learned"))):
+        yield f"{len(rows)} of {len(runs)} runs do no better than chance: {_some(_titles(rows, layout))}."
+    if words := outdated(tables, layout):
+        yield f"{words} Each such figure says so, and `lamina run --refresh outdated` redoes them."
+
+
+def outdated(tables: Tables, layout: Layout, table: str | None = None) -> str:
+    """Which runs' rows of this table, or of any, rest on steps whose code has changed since. Empty if none do."""
+    steps = tables["steps"].filter(pl.col("rests_on_outdated").is_not_null(), pl.col("tables") != "")
+    if table:
+        steps = steps.filter(pl.col("tables").str.split(", ").list.contains(table))
+    if steps.is_empty():
+        return ""
+    kinds = sorted({kind for text in steps["rests_on_outdated"] for kind in text.split(", ")})
+    rows = tables["runs"].filter(pl.col("run").is_in(steps["run"].to_list()))
+    whose = "all runs" if len(rows) == len(tables["runs"]) else _some(_titles(rows, layout))
+    return f"The figures of {whose} rest on outdated steps ({', '.join(kinds)}), whose code has changed since they ran."
+
+
+def _titles(runs: pl.DataFrame, layout: Layout) -> list[str]:
+    groups = layout.by_run()
+    return [
+        groups[run].title + (f", seed={seed}" if len(groups[run].runs) > 1 else "")
+        for run, seed in runs.select("run", "seed").iter_rows()
+    ]
+
+
+def _some(names: Sequence[str]) -> str:
+    return "; ".join(names[:_MOST_NAMED]) + (
+        f"; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    )

@@ -1,0 +1,114 @@
+"""Runs that diverge, fail or do not learn are results, and spoil no other."""
+
+import errno
+
+import numpy as np
+import polars as pl
+import pytest
+
+from lamina.errors import InputError
+from lamina.launch.folder import results_at
+from lamina.measures.chance import has_learned
+from lamina.store.disk import disk_fault
+
+SGD = {"optimizer": "sgd", "clip": None, "warmup": 0}
+CLAIM = {"claim": "c", "figure": {"metric": "loss", "layer": "first"}, "expect": "higher", "than": 0}
+
+
+def published(lab, name):
+    return pl.read_parquet((lab.results.study("study") / "tables" / f"{name}.parquet").read_bytes())
+
+
+def test_a_diverged_run_is_marked_and_kept_and_the_others_are_reported(lab):
+    stitching = {"name": "rates", "vary": "train.lr", "controls": ["self"]}
+    changes = {"run": {"train": SGD}, "grid": {"train.lr": [0.01, 1e30]}, "claims": [CLAIM | {"each": "train.lr"}]}
+    study = lab.write(changes | {"analyses": {"stitching": stitching, "similarity": {}}})
+    lab.run(study, report=True)
+    runs = published(lab, "runs")
+    assert runs["state"].to_list() == ["done", "diverged"]
+    assert "the loss is nan at step 2" in runs["reason"][1]
+    assert published(lab, "layers")["run"].unique().to_list() == [runs["run"][0]]
+    assert published(lab, "claims")["note"][1].startswith("a run diverged")
+    assert "1 of 2 runs diverged" in (lab.results.study("study") / "report.html").read_text()
+    assert lab.freeze(study).todo == []
+
+
+def test_a_last_step_that_leaves_finite_weights_and_overflowing_outputs_has_diverged(lab):
+    study = lab.write({"run": {"train": SGD | {"lr": 1e25, "epochs": 1, "batch_size": 64}}})
+    lab.run(study)
+    assert lab.table(study, "runs")["state"].to_list() == ["diverged"]
+
+
+def test_a_failed_job_leaves_a_partial_report_until_it_is_mended(lab):
+    code = """import pathlib
+def flaky(depth):
+    if not pathlib.Path(__file__).with_name("mended").exists():
+        raise KeyError("gone")
+    return [1 / depth] * depth
+"""
+    (lab.folder / "mine.py").write_text(code)
+    grid = {"train.weighting": ["linear", "flaky"]}
+    study = lab.write({"plugins": {"flaky": "mine.py:flaky"}, "run": {"train": {"objective": "aligned"}}, "grid": grid})
+    done = lab.cli("run", study)
+    assert done.returncode == 1
+    assert "Partial report: " in done.stdout
+    runs, page = published(lab, "runs"), lab.results.study("study") / "report.html"
+    assert runs["state"].to_list() == ["done", "failed"]
+    assert "KeyError: 'gone'" in runs["reason"][1]
+    assert "This report is partial" in page.read_text()
+    (lab.folder / "mended").touch()
+    assert [step.kind for step in lab.run(study, report=True)] == ["train", "cache", "analyse", "tables", "report"]
+    assert "partial" not in page.read_text().split("<img")[0]
+
+
+def test_runs_at_chance_give_no_verdict_unless_they_are_controls(lab):
+    changes = {"run": {"train": {"lr": 1e-9, "epochs": 1}}, "grid": {"seed": [0, 1, 2]}, "claims": [CLAIM]}
+    for controls, verdict in (([], "inconclusive"), ([{"model": "tiny"}], "supported")):
+        study = lab.write(changes | {"controls": controls})
+        lab.run(study)
+        assert not lab.table(study, "runs")["learned"].all()
+        assert lab.table(study, "claims")["verdict"].to_list() == [verdict]
+    with pytest.raises(InputError, match=r"controls.*no run has the value 'tinny'"):
+        lab.freeze(lab.write(changes | {"controls": {"model": "tinny"}}))
+
+
+def test_guessing_seldom_passes_for_learning():
+    rng, labels = np.random.default_rng(0), np.arange(360) % 10
+    guesses = [(rng.integers(10, size=360) == labels).mean() for _ in range(400)]
+    assert np.mean([has_learned({"accuracy": accuracy}, labels) for accuracy in guesses]) < 0.07
+    assert has_learned({"accuracy": 0.2}, labels)
+    assert not has_learned({"accuracy": 0.9}, np.arange(360) % 10 == 0)
+    scores = rng.normal(size=100)
+    assert [has_learned({"pearson": r}, scores) for r in (np.nan, -0.9, 0.1, 0.3)] == [False, False, False, True]
+    assert has_learned({"cka_to_last": 1.0}, labels) is None
+
+
+def test_a_training_waits_for_the_rows_that_its_run_is_tested_on(lab):
+    plan = lab.freeze(lab.write()).plan
+    (after,) = plan.after.values()
+    assert {plan.steps[key].settings["split"] for key in after} == {"train", "validation", "test"}
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (OSError(errno.EROFS, "", "/data/results/x"), "/data/results/x is read-only"),
+        (OSError(errno.EDQUOT, ""), "your quota"),
+        (RuntimeError("Error while serializing: I/O error: No space left on device (os error 28)"), "is full"),
+    ],
+)
+def test_a_disk_fault_is_named_also_behind_another_error(tmp_path, error, words):
+    wrapped = InputError("a broken file")
+    wrapped.__cause__ = error
+    assert words in disk_fault(wrapped, tmp_path)
+    assert disk_fault(OSError(errno.ENOENT, "gone"), tmp_path) is None
+
+
+def test_a_results_folder_that_cannot_be_written_is_named_before_any_job(tmp_path, monkeypatch):
+    def refuse(**_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    with pytest.raises(OSError, match="results is read-only; make it writable"):
+        results_at(tmp_path / "results", to_write=True)
+    assert results_at(tmp_path / "results").root == tmp_path / "results"
