@@ -188,7 +188,7 @@ def test_a_measure_s_code_reruns_its_analyses(lab, study, source):
 def test_the_training_loop_s_code_reruns_nothing_until_asked(lab, study, source):
     lab.run(study, report=True)
     source("training/loop.py", "CHANGED = 1\n")
-    assert lab.freeze(study).todo == []
+    assert {step.kind for step in lab.run(study, report=True)} == {"tables", "report"}
     assert states(lab, study, "outdated") == {"train": 4}
     assert kinds(lab.run(study, refresh=["outdated"])) == EVERY_RUN
     assert states(lab, study, "outdated") == {}

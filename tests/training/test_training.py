@@ -173,13 +173,15 @@ def test_the_best_weights_are_those_of_the_best_validation_also_after_a_resume(l
     ("spoil", "message"),
     [(lambda loss: loss * math.inf, "the loss is inf at step 8"), (lambda loss: (loss * 0).sqrt(), "after step 8")],
 )
-def test_a_loss_or_a_last_update_that_is_not_finite_fails_the_job_and_names_the_step(lab, monkeypatch, spoil, message):
+def test_a_loss_or_a_last_update_that_is_not_finite_ends_the_run_and_names_the_step(lab, monkeypatch, spoil, message):
     calls, real = iter(range(1, 9)), objectives.standard
     monkeypatch.setattr(
         objectives, "standard", lambda *given: spoil(real(*given)) if next(calls) == 8 else real(*given)
     )
-    with pytest.raises(RuntimeError, match=message):
-        lab.run(lab.write())
+    lab.run(study := lab.write())
+    (run,) = lab.table(study, "runs").to_dicts()
+    assert run["state"] == "diverged"
+    assert message in run["reason"]
 
 
 def test_images_kept_on_the_device_give_the_same_batches(lab, monkeypatch):

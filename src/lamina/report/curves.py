@@ -14,8 +14,6 @@ class Curve:
     mean: NDArray[np.float64]
     low: NDArray[np.float64]
     high: NDArray[np.float64]
-    runs: int = 1
-    """How many it is the mean of."""
 
     @property
     def middle(self) -> int:
@@ -34,8 +32,7 @@ def pool(rows: pl.DataFrame, x: str, y: str = "value") -> Curve | None:
     lone = {"run", "low", "high"} <= set(rows.columns) and rows["run"].n_unique() == 1
     low, high = (pl.coalesce("low", y), pl.coalesce("high", y)) if lone else (value, value)
     pooled = rows.group_by(x).agg(mean=value.mean(), low=low.nan_min(), high=high.nan_max()).sort(x)
-    at, mean, lowest, highest = (column.to_numpy() for column in pooled)
-    return Curve(at, mean, lowest, highest, rows["run"].n_unique() if "run" in rows.columns else 1)
+    return Curve(*(column.to_numpy() for column in pooled))
 
 
 def of_runs(rows: pl.DataFrame, runs: Iterable[str], column: str = "run") -> pl.DataFrame:

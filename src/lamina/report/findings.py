@@ -59,7 +59,7 @@ def find(tables: Tables, layout: Layout) -> Findings:
             if curves:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
                 sentences += _layer_sentences(f"{split} {words}", curves, layout)
-                overviews.append(_overview(f"{split} {words}", curves, tables["runs"]))
+                overviews.append(_overview(f"{split} {words}", curves, tables["runs"], rows["run"].to_list()))
     overviews += [Overview(*table) for of in (selection_overviews, exit_overviews) for table in of(tables, layout)]
     # What the study asked for comes before what every study gets.
     asked = [text for of in (selection_sentences, stitching_sentences, exit_sentences) for text in of(tables, layout)]
@@ -68,14 +68,15 @@ def find(tables: Tables, layout: Layout) -> Findings:
     )
 
 
-def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame) -> Overview:
+def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame, measured: list[str]) -> Overview:
     header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", "Effective depth"]
     rows = []
     for group, curve in curves:
-        depths = of_runs(runs, group.runs)["effective_depth_relative"].drop_nulls().to_list()
+        having = of_runs(runs, group.runs).filter(pl.col("run").is_in(measured))
+        depths = having["effective_depth_relative"].drop_nulls().to_list()
         depth = " to ".join(str(end) for end in sorted({min(depths), max(depths)})) if depths else ""
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
-        rows.append([group.title, str(curve.runs), str(curve.x[-1]), *values, depth])
+        rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, depth])
     width = len(header) if any(row[-1] for row in rows) else -1
     return Overview(f"{_capitalised(subject)} by layer, mean over seeds", header[:width], [row[:width] for row in rows])
 

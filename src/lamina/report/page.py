@@ -54,9 +54,8 @@ def write_report(
     (folder / "figures").mkdir()
     with matplotlib.rc_context(STYLE):
         sections = {
-            heading: [_save(chart, folder / "figures") | {"outdated": words} for chart in charts(tables, layout)]
-            for heading, (charts, table) in SECTIONS.items()
-            for words in [outdated(tables, layout, table)]
+            heading: [_save(chart, folder / "figures") for chart in charts(tables, layout)]
+            for heading, (charts, _) in SECTIONS.items()
         }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lamina.report"),
@@ -67,6 +66,7 @@ def write_report(
     page = environment.get_template("report.html").render(
         name=name,
         only=only,
+        outdated={heading: outdated(tables, layout, table) for heading, (_, table) in SECTIONS.items()},
         partial=bool(unfinished),
         findings=findings,
         statements=statements(tables["claims"]),

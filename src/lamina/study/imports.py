@@ -68,7 +68,7 @@ def _python_finds(name: str) -> list[Path]:
         spec = importlib.util.find_spec(name.partition(".")[0])
     except (ImportError, ValueError):
         return []
-    places = (spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])) if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""] * spec.has_location) if spec else []
     return [path.parent for place in places if place and is_own(path := Path(place).resolve())]
 
 
