@@ -44,9 +44,10 @@ def test_class_folders_pass_over_litter_and_tell_of_other_files(bench):
     ):
         bench.file(f"pets/{name}", "litter")
     assert (labels_of(bench.read("pets")), bench.notices) == (["cat", "dog", "dog"], [])
-    bench.file("pets/cat/d.heic", "unknown")
+    bench.file("pets/cat/a.heic", "the same picture as the camera saved it")
+    bench.file("pets/cat/sources.xml", "<list/>")
     assert len(bench.read("pets")) == 3
-    assert bench.said("d.heic (1 in all)")
+    assert bench.said("a.heic (2 in all)")
 
 
 def test_every_colour_mode_and_rotation_gives_the_upright_picture(bench):
@@ -80,7 +81,10 @@ def test_threads_change_neither_the_rows_nor_their_order(bench):
     [
         ("set/a/bad.png", b"", r"bad.png: the image is broken \(it is empty or not in a known format"),
         ("set/a/bad.png", png(COLOUR)[:60], r"bad.png: the image is broken \(.*truncated"),
-        ("set/a/bad.tif", saved(Image.new("F", (2, 2), 0.5), "TIFF"), "32-bit values have no known range"),
+        ("set/a/bad.tif", saved(Image.new("F", (2, 2), 0.5), "TIFF"), r"float32 values.*pixel_range: .0, 1."),
+        ("set/a/more.heic", b"unknown", "more.heic is of a kind that is not read"),
+        ("set/b/no-suffix", png(COLOUR), "no-suffix is of a kind that is not read"),
+        ("set/labels.csv", b"file,label", "the only class, and labels.csv"),
         ("set/loose.png", png(COLOUR), "loose.png is in no class's folder"),
     ],
 )
@@ -316,10 +320,60 @@ def test_equal_tables_at_two_places_in_one_folder_are_two_sources(bench):
     )
 
 
-def test_transparency_that_draws_the_picture_is_told(bench):
-    strokes = np.zeros((6, 4, 4), np.uint8)
-    strokes[2, :, 3] = 255
-    bench.file("set/a/opaque.png", saved(Image.fromarray(COLOUR).convert("RGBA")))
-    bench.file("set/a/strokes.png", png(strokes))
-    bench.read("set")
-    assert bench.said("strokes.png: transparency is dropped (1 such")
+@pytest.mark.parametrize("given", [{}, {"image": "id"}])
+@pytest.mark.parametrize(
+    ("ids", "names"),
+    [
+        (["1.2.840", "1.2.841", "b.png"], ["1.2.840.png", "1.2.841.PNG", "b.Png"]),
+        ([0, 1, 2], ["0.png", "1.bmp", "2.png"]),
+        ([0.0, 1.0, 2.0], ["0.png", "1.png", "2.png"]),
+        (["007", "07", "7"], ["007.png", "07.png", "7.png"]),
+    ],
+)
+def test_a_table_may_name_images_without_their_suffix(bench, ids, names, given):
+    for shade, name in enumerate(names):
+        bench.file(f"pictures/{name}", png(np.full((2, 2), shade, np.uint8)))
+    pq.write_table(pa.table({"id": ids, "label": [2, 0, 1]}), bench.folder / "a.parquet")
+    bench.file("a.csv", "id,label\n" + "".join(f"{name},{row % 2}\n" for row, name in enumerate(ids)))
+    for table in ("a.parquet",) if isinstance(ids[0], float) else ("a.parquet", "a.csv"):
+        assert shades(bench.read([table, "pictures"], **given)) == [0, 1, 2]
+
+
+def test_a_name_that_fits_two_files_is_refused(bench):
+    for name in ("a.png", "b.png", "b.jpg"):
+        bench.file(f"pictures/{name}", png(COLOUR))
+    with pytest.raises(InputError, match=r"line 3: the image 'b' may be .*b.jpg or .*b.png; write the name with its"):
+        bench.read([bench.file("a.csv", "id,label\na,cat\nb,dog\n"), "pictures"])
+
+
+@pytest.mark.parametrize(
+    ("other", "task"),
+    [("cat/a.png", "image-classification"), ("more.csv", "text-classification"), ("pos/1.txt", "text-classification")],
+)
+def test_a_parquet_file_never_displaces_other_data(bench, other, task):
+    bench.file(f"set/{other}", png(COLOUR))
+    pq.write_table(pa.table({"image": [png(COLOUR)], "text": ["a"], "label": [0]}), bench.folder / "set/a.parquet")
+    with pytest.raises(InputError, match=rf"both Parquet .a.parquet. and other data .{other}"):
+        bench.read("set", task=task)
+
+
+def test_a_parquet_file_may_name_the_images_beside_it(bench):
+    sites(bench, "{}.csv", "set/{}")
+    pq.write_table(pa.table({"file": ["a/0.png", "b/1.png"], "label": [0, 1]}), bench.folder / "set/a.parquet")
+    assert shades(bench.read("set")) == [10, 201]
+
+
+def test_no_part_of_a_folder_is_left_out_in_silence(bench):
+    sites(bench, "set/{}/metadata.csv", "set/{}")
+    with pytest.raises(InputError, match=r"set/b would be left out"):
+        bench.read(["set/a/metadata.csv", "set/a", "set/b"])
+    (bench.folder / "set/b/metadata.csv").rename(bench.folder / "set/a/metadata.jsonl")
+    with pytest.raises(InputError, match="both describe that folder's images"):
+        bench.read("set")
+    (bench.folder / "set/a/metadata.jsonl").unlink()
+    with pytest.raises(InputError, match=r"b/0.png would be left out"):
+        bench.read("set")
+    for name in ("good/1.txt", "bad/1.txt", "bad/2.eml"):
+        bench.file(f"mail/{name}", "some words")
+    with pytest.raises(InputError, match=r"2.eml is of a kind that is not read"):
+        bench.read("mail", task="text-classification")

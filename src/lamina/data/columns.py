@@ -3,10 +3,11 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from lamina.data.cells import is_number, tidy
+from lamina.data.image_files import are_image_names
 from lamina.data.source import Reading, plain_name
 from lamina.data.table import Column, Table
 from lamina.errors import InputError, Notice, suggest
@@ -38,7 +39,7 @@ USUAL_NAMES = frozenset(
 _SAMPLE = 1_000
 
 
-def choose_columns(table: Table, reading: Reading) -> dict[str, int]:
+def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) -> dict[str, int]:
     """The index of each role's column."""
     roles = COLUMN_KEYS[reading.task]
     chosen = {role: _find(table, role, key) for role, key in reading.given.items()}
@@ -50,7 +51,7 @@ def choose_columns(table: Table, reading: Reading) -> dict[str, int]:
         return [i for i, column in enumerate(table.columns) if column.values and i not in chosen.values()]
 
     if "image" in roles and "image" not in chosen:
-        chosen["image"] = _image(table, reading.task)
+        chosen["image"] = _image(table, reading.task, pinned)
     if "label" in roles and "label" not in chosen:
         nested = [i for i, column in enumerate(table.columns) if column.nested]
         for names in _label_names(reading.task):
@@ -91,20 +92,22 @@ def _find(table: Table, role: str, key: str | int) -> int:
         problem = "several columns have that name" if found else "there is no such column"
         raise InputError(f"{table.name}: `{role}` is {key!r}, and {problem}; give an index: {_menu(table, everything)}")
     column = table.columns[found[0]]
-    if not (_has_images(column) if role == "image" else column.values or (role == "label" and column.nested)):
+    if not (column.values or (role == "image" and column.images) or (role == "label" and column.nested)):
         needed = "images or their paths" if role == "image" else "one plain value in each row"
         raise InputError(f"{table.name}: `{role}` is {key!r}, which does not hold {needed}; choose another column")
     return found[0]
 
 
-def _image(table: Table, task: str) -> int:
+def _image(table: Table, task: str, pinned: Sequence[Path]) -> int:
     found = [i for i, column in enumerate(table.columns) if column.images] or [
         i for i, column in enumerate(table.columns) if _has_images(column)
     ]
+    unlabelled = [i for i in range(len(table.columns)) if not is_label_by_name(table, i, task)]
+    found = found or _where(table, unlabelled, lambda cells: are_image_names(cells, table.path, pinned))
     if not found:
         raise InputError(
-            f"{table.name} has no column of images, and the task is {task}; for text, set `task` to "
-            "text-classification, regression or language-modelling"
+            f"{table.name} has no column of images, and the task is {task}; list the images' folder after it under "
+            "`files`, or for text, set `task` to text-classification, regression or language-modelling"
         )
     return _only(table, "image", _named(table, found, ("image", "img")) or found, found)
 

@@ -1,15 +1,17 @@
 """Finding the image files that a table or an annotation file names."""
 
+import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from lamina.data.source import Images, Indices, Place
 from lamina.errors import InputError
 from lamina.store.digests import is_litter
-from lamina.study.plan.companions import image_folders
+from lamina.study.plan.companions import IMAGE_SUFFIXES, image_folders
 
 
 def find_images(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place) -> Images:
@@ -17,28 +19,55 @@ def find_images(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Pa
 
     An image outside the pinned folders is refused, since a change to it would leave stale results.
     """
+    find, images = _finder(names, named_in, pinned, place)
+    # Folders that are listed in a doubtful order are refused even if a split takes none of this file's rows.
+    if names:
+        find(0)
+    return images
+
+
+def _finder(
+    names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place
+) -> tuple[Callable[[int], Path | None], Images]:
     roots = [_normal(path) for path in pinned if path.is_dir()]
     searches = _searches(_normal(named_in), list(map(_normal, pinned)), roots) if named_in else [(roots, roots)]
 
+    stems = functools.cache(_images_by_stem)
+
     def name(row: int) -> str:
-        return str(names[row] or "").strip().replace("\\", "/")
+        cell = names[row]
+        whole = isinstance(cell, float) and cell.is_integer()
+        return str("" if cell is None else int(cell) if whole else cell).strip().replace("\\", "/")
+
+    def exact(path: Path) -> list[Path]:
+        return [path] if os.path.isfile(path) else []  # noqa: PTH113 (a name may be too long for `is_file`)
+
+    def completed(path: Path) -> list[Path]:
+        """With any image's suffix added, or with its own in another case."""
+        near = stems(path.parent)
+        recased = [other for other in near.get(path.stem, ()) if other.suffix.lower() == path.suffix.lower()]
+        return near.get(path.name, []) + recased
 
     def find(row: int) -> Path | None:
-        for bases, allowed in searches:
-            paths = (_normal(base / name(row)) for base in bases)
-            found = [path for path in paths if path.is_file() and _is_within(path, allowed)]
+        for fitting, (bases, allowed) in itertools.product((exact, completed), searches if name(row) else ()):
+            paths = (path for base in bases for path in fitting(_normal(base / name(row))))
+            found = [path for path in paths if _is_within(path, allowed)]
             if other := next((path for path in found[1:] if not path.samefile(found[0])), None):
-                raise InputError(
-                    f"{place(row)}: the image '{name(row)}' may be {found[0]} or {other}; under `files`, list each "
-                    "file with its own images' folder after it, as in [a.csv, a_images, b.csv, b_images]"
+                cure = (
+                    "write the name with its suffix, or remove one of the two"
+                    if other.parent == found[0].parent
+                    else "under `files`, list each file with its own images' folder after it, as in "
+                    "[a.csv, a_images, b.csv, b_images]"
                 )
+                raise InputError(f"{place(row)}: the image '{name(row)}' may be {found[0]} or {other}; {cure}")
             if found:
                 return found[0]
         return None
 
     def refusal(row: int) -> InputError:
         paths = (_normal(base / name(row)) for bases, _ in searches for base in bases)
-        if loose := next((path for path in paths if path.is_file() and not _is_within(path, roots)), None):
+        files = (file for path in paths for file in exact(path) or completed(path))
+        if loose := next((file for file in files if not _is_within(file, roots)), None):
             return InputError(
                 f"{place(row)}: a change to {loose} would go unnoticed; list its folder after this file under "
                 "`files`, as in [labels.csv, images]"
@@ -55,10 +84,26 @@ def find_images(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Pa
                 raise refusal(row)
             yield path
 
-    # Folders that are listed in a doubtful order are refused even if a split takes none of this file's rows.
-    if names:
-        find(0)
-    return images
+    return find, images
+
+
+def are_image_names(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path]) -> bool:
+    """Whether a column's first cells are distinct, and most of them name an image that is there."""
+    if len(set(first := list(names[:20]))) < len(first):
+        return False
+    find, missing = _finder(first, named_in, pinned, str)[0], 0
+    for row in range(len(first)):
+        with contextlib.suppress(InputError):  # The name fits two images.
+            missing += find(row) is None
+    return 2 * missing < len(first)
+
+
+def _images_by_stem(folder: Path) -> dict[str, list[Path]]:
+    stems: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()) if os.path.isdir(folder) else ():  # noqa: PTH112
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            stems.setdefault(path.stem, []).append(path)
+    return stems
 
 
 def _searches(table: Path, pinned: list[Path], roots: list[Path]) -> list[tuple[list[Path], list[Path]]]:

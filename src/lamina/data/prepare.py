@@ -28,6 +28,7 @@ class Request:
     limit: int | None = None
     coarse: Mapping[str, Sequence[str]] | None = None
     rows_id: str | None = None
+    pixel_range: Sequence[float] | None = None
 
 
 def prepare_split(
@@ -65,7 +66,16 @@ def prepare_split(
     if training is not source and task in CLASSIFICATION and training.classes:
         _tell_untrained(source, training)
 
-    shapes = write_rows(folder / ROWS_FILE, source, values, rows, running=running, threads=threads, progress=progress)
+    shapes = write_rows(
+        folder / ROWS_FILE,
+        source,
+        values,
+        rows,
+        running=running,
+        threads=threads,
+        progress=progress,
+        pixel_range=request.pixel_range,
+    )
     sizes = {shape[:2] for shape in shapes}
     summary = Summary(
         task,

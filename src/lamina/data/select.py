@@ -18,7 +18,7 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     """`pinned` are the files and folders in the source's digest."""
     if reading.task == "detection":
         raise InputError(f"{table.name} is not COCO JSON, which detection needs; convert it, or check `task`")
-    chosen = choose_columns(table, reading)
+    chosen = choose_columns(table, reading, pinned)
     raw = {role: read() for role, index in chosen.items() if (read := table.columns[index].values)}
     if "label" in chosen and (nested := table.columns[chosen["label"]].nested):
         raw["label"] = cells.single_labels(nested(), table.place)

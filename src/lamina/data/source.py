@@ -15,7 +15,9 @@ from lamina.errors import InputError
 Indices = NDArray[np.int64]
 Pixels = NDArray[np.uint8]
 """`[height, width, channels]`."""
-StoredImage = bytes | Path | Pixels
+Samples = NDArray[Any]
+"""`[height, width, channels]` of any depth. Of two or four channels, the last is the opacity."""
+StoredImage = bytes | Path | Samples
 Images = Callable[[Indices], Iterator[StoredImage]]
 """The images of some rows, which are given in rising order."""
 Place = Callable[[int], str]

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import itertools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,10 +11,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from PIL import Image, UnidentifiedImageError
 
-from lamina.data.images import decode_image, has_varied_alpha
+from lamina.data.images import PixelRange
 from lamina.data.prepared import NO_DIGEST
 from lamina.data.source import Indices, Pixels, SourceRows, StoredImage
-from lamina.errors import InputError, Notice
+from lamina.data.tones import Tones
+from lamina.errors import InputError
 
 SMALL_IMAGE = 64 * 64
 """Images of one shape with at most this many pixels are stored decoded."""
@@ -32,7 +32,6 @@ class _Checked(NamedTuple):
     shape: Shape
     digest: int
     content: bytes
-    varied_alpha: bool
 
 
 def write_rows(
@@ -44,6 +43,7 @@ def write_rows(
     running: bool,
     threads: int,
     progress: Progress,
+    pixel_range: PixelRange | None = None,
 ) -> set[Shape]:
     """Returns the shapes of the images."""
 
@@ -52,16 +52,15 @@ def write_rows(
         schema = _schema(values, column)
         images, size = (source.images(rows), _IMAGE_CHUNK) if source.images else (iter(()), _TEXT_CHUNK)
         shapes: set[Shape] = set()
-        see_through: list[int] = []
+        tones = Tones(source, pixel_range)
         with pa.ipc.new_file(str(path), schema) as writer, ThreadPoolExecutor(threads) as workers:
             for start in range(0, len(rows), size):
                 chosen = rows[start : start + size].tolist()
                 batch = {"sample_id": chosen} | {role: [cells[row] for row in chosen] for role, cells in values.items()}
                 if column:
                     work = zip(chosen, itertools.islice(images, len(chosen)), strict=True)
-                    checked = list(workers.map(lambda job: _check(source, *job, decoded=column == "pixels"), work))
+                    checked = list(workers.map(lambda job: _check(source, tones, *job, column == "pixels"), work))
                     shapes |= {image.shape for image in checked}
-                    see_through += [row for row, one in zip(chosen, checked, strict=True) if one.varied_alpha]
                     if column == "pixels" and (len(shapes) > 1 or not _is_small(checked[0].shape)):
                         return None
                     batch |= {"digest": [one.digest for one in checked], column: [one.content for one in checked]}
@@ -70,10 +69,7 @@ def write_rows(
                     batch["digest"] = [_text_digest(texts, running) for texts in pairs]
                 writer.write_batch(pa.RecordBatch.from_pydict(batch, schema=schema))
                 progress(start + len(chosen), len(rows))
-        if see_through:
-            problem = f"transparency is dropped ({len(see_through):,} such images), so what lies under it shows"
-            cure = "if it draws the picture, save the images on a background"
-            warnings.warn(f"{source.place(see_through[0])}: {problem}; {cure}", Notice, 1)
+        tones.check(len(rows))
         return shapes
 
     return (attempt("pixels") or attempt("image") if source.images else attempt(None)) or set()
@@ -95,11 +91,11 @@ def _schema(values: Mapping[str, Sequence[Any]], image_column: str | None) -> An
     return pa.schema(fields | ({image_column: pa.large_binary()} if image_column else {}))
 
 
-def _check(source: SourceRows, row: int, image: StoredImage, *, decoded: bool) -> _Checked:
+def _check(source: SourceRows, tones: Tones, row: int, image: StoredImage, decoded: bool) -> _Checked:
     """Large pixels do not outlive this call, so that memory holds one such image for each thread."""
     try:
         stored = image.read_bytes() if isinstance(image, Path) else image
-        pixels, varied_alpha = decode_image(stored), has_varied_alpha(stored)
+        pixels, rescaled = tones.pixels(row, stored)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = "it is empty or not in a known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{source.place(row)}: the image is broken ({cause}); replace or remove it") from None
@@ -110,8 +106,9 @@ def _check(source: SourceRows, row: int, image: StoredImage, *, decoded: bool) -
         )
     content = pixels.tobytes()
     if decoded:
-        return _Checked(pixels.shape, _digest(content), content if _is_small(pixels.shape) else b"", varied_alpha)
-    return _Checked(pixels.shape, _digest(content), stored if isinstance(stored, bytes) else _png(pixels), varied_alpha)
+        return _Checked(pixels.shape, _digest(content), content if _is_small(pixels.shape) else b"")
+    encoded = stored if isinstance(stored, bytes) and not rescaled else _png(pixels)
+    return _Checked(pixels.shape, _digest(content), encoded)
 
 
 def _is_small(shape: Shape) -> bool:

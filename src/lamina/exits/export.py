@@ -36,6 +36,8 @@ class Export:
     policy: Policy | None
     source: dict[str, Any]
     """Where it came from, for people to read."""
+    pixel_range: list[float] | None = None
+    """The data set's setting."""
 
 
 def check_unused(folder: Path) -> None:
@@ -63,6 +65,7 @@ def write_export(export: Export, folder: Path, depth: int | None = None) -> None
         "classifier_per_layer": bool(model.inner_classifiers),
         "max_length": export.max_length,
         "pairs": export.pairs,
+        "pixel_range": export.pixel_range,
         "exit": asdict(export.policy) if export.policy else None,
         "source": export.source,
     }
@@ -96,7 +99,15 @@ def read_export(folder: Path) -> Export:
         if images := record["preprocess"]:
             network = replace(network, preprocess=ImagePreprocess(**images | {"size": tuple(images["size"])}))
         policy = Policy(**record["exit"]) if record["exit"] else None
-        return Export(network, settings, record["max_length"], record["pairs"], policy, record["source"])
+        return Export(
+            network,
+            settings,
+            record["max_length"],
+            record["pairs"],
+            policy,
+            record["source"],
+            record.get("pixel_range"),
+        )
     except InputError:
         raise
     except (OSError, ValueError, KeyError, SafetensorError) as error:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from lamina.data.images import decode_image, upright_pixels
+from lamina.data.images import DEEP_TYPES, PixelRange, decode_image
 from lamina.errors import InputError
 from lamina.exits.decoding import speculate
 from lamina.exits.export import Export
@@ -124,7 +124,10 @@ class Predictor:
 
     def _images(self, items: Sequence[Any], size: int) -> Iterator[tuple[NDArray[np.int64], Inputs]]:
         for rows in _batches(np.arange(len(items)), size):
-            yield rows, preprocess_of(self._network)([_pixels(items[row], row) for row in rows])
+            yield (
+                rows,
+                preprocess_of(self._network)([_pixels(items[row], row, self._export.pixel_range) for row in rows]),
+            )
 
     def _texts(self, items: Sequence[Any], size: int) -> Iterator[tuple[NDArray[np.int64], Inputs]]:
         tokenizer, pairs = tokenizer_of(self._network), self._export.pairs
@@ -147,16 +150,20 @@ def _batches(rows: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def _pixels(item: Any, number: int) -> Pixels:
+def _pixels(item: Any, number: int, pixel_range: PixelRange | None) -> Pixels:
     try:
         if isinstance(item, str | os.PathLike):
-            return decode_image(Path(item).read_bytes())
+            return decode_image(Path(item).read_bytes(), pixel_range)
         if isinstance(item, Image.Image):
-            return upright_pixels(item)
+            return decode_image(item, pixel_range)
+        return decode_image(_array(item, number, deep=bool(pixel_range)), pixel_range)
     except OSError as error:
         raise InputError(f"input {number} cannot be read as an image: {error}") from error
-    pixels = np.asarray(item)
-    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
+
+
+def _array(item: Any, number: int, *, deep: bool) -> NDArray[Any]:
+    pixels, kinds = np.asarray(item), (np.uint8, *(DEEP_TYPES if deep else ()))
+    if pixels.dtype not in kinds or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         wanted = "a path, a PIL image, or uint8 of [height, width] or [height, width, 1 or 3]"
         problem = f"input {number} is {pixels.dtype} of {list(pixels.shape)}"
         raise InputError(f"{problem}; give a list of images, each {wanted}. They are scaled and normalised for you")

@@ -53,9 +53,8 @@ def export_run(frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Pro
     if (depth or 0) > (full := network.model.depth):
         raise InputError(f"--depth {depth}: the model has {full} layers; give 1 to {full}")
     settings = Model.model_validate(run.subject.settings["model"])
-    write_export(
-        Export(network, settings, split.summary.max_length, split.has("text_pair"), policy, source), folder, depth
-    )
+    pairs, pixel_range = split.has("text_pair"), run.config.dataset.pixel_range
+    write_export(Export(network, settings, split.summary.max_length, pairs, policy, source, pixel_range), folder, depth)
     if policy is None:
         return f"layers 1 to {depth} of {full}"
     return f"early exit by {policy.rule} at {policy.threshold:g}, calibrated on {len(rows):,} validation rows"

@@ -19,9 +19,10 @@ def run(job: Job) -> None:
     settings = job.settings
     options = dict(settings["reading"])
     max_length = options.pop("max_length", None)
+    pixel_range = options.pop("pixel_range", None)
     reading = Reading(**options)
     given = {key: settings[key] for key in ("cuts", "limit", "coarse", "rows_id") if key in settings}
-    request = Request(reading.task, settings["split"], max_length, **given)
+    request = Request(reading.task, settings["split"], max_length, pixel_range=pixel_range, **given)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         source = training = _read(job, settings["source"], replace(reading, group=settings.get("group")), Path(scratch))
         if "classes_from" in settings:

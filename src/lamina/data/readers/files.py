@@ -7,7 +7,7 @@ from lamina.data.readers.cifar import read_cifar
 from lamina.data.readers.coco import is_coco, read_coco
 from lamina.data.readers.decoding import read_bytes, read_text
 from lamina.data.readers.delimited import read_delimited
-from lamina.data.readers.folders import open_folder
+from lamina.data.readers.folders import open_folder, plain_suffix, refuse_unused
 from lamina.data.readers.idx import is_idx, read_idx
 from lamina.data.readers.json_rows import parse_json, read_json
 from lamina.data.readers.parquet import read_parquet
@@ -31,7 +31,10 @@ def read_files(paths: Sequence[Path], reading: Reading) -> SourceRows:
     if reading.reader:
         reader = READERS.load(reading.reader)
         return join_parts((read_with(reader, path) for path in paths), reading, paths, str(paths[0]))
-    return join_parts(_parts(paths, reading), reading, paths, str(paths[0]))
+    rows = join_parts(_parts(paths, reading), reading, paths, str(paths[0]))
+    if _is_indexed(paths, reading):
+        refuse_unused([path for path in paths if path.is_dir()], rows)
+    return rows
 
 
 def join_parts(parts: Iterable[Part], reading: Reading, pinned: Sequence[Path], name: str) -> SourceRows:
@@ -42,8 +45,7 @@ def join_parts(parts: Iterable[Part], reading: Reading, pinned: Sequence[Path], 
 
 
 def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
-    # Beside a file that names its images, a folder only holds them.
-    indexed = reading.needs_images and any(_names_images(path) for path in paths if path.is_file())
+    indexed = _is_indexed(paths, reading)
     files: list[Path] = []
     for path in paths:
         if not path.is_dir():
@@ -64,10 +66,19 @@ def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
         yield _read_file(path, reading, paths, last=position == len(others))
 
 
+def _is_indexed(paths: Sequence[Path], reading: Reading) -> bool:
+    """Beside a file that names its images, a folder only holds them."""
+    return (
+        reading.needs_images
+        and any(map(Path.is_dir, paths))
+        and any(_names_images(path) for path in paths if path.is_file())
+    )
+
+
 def _names_images(path: Path) -> bool:
-    if _suffix(path) == ".parquet":
+    if plain_suffix(path) == ".parquet":
         return not any(column.images for column in read_parquet(path, ()).columns)
-    return _suffix(path) in (*_DELIMITED, *_JSON, ".txt")
+    return plain_suffix(path) in (*_DELIMITED, *_JSON, ".txt")
 
 
 def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
@@ -77,7 +88,7 @@ def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
 
 
 def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bool) -> Part:
-    suffix = _suffix(path)
+    suffix = plain_suffix(path)
     if suffix == ".parquet" or read_bytes(path, 5) == b"PAR1\x15":
         return read_parquet(path, pinned)
     if suffix in IMAGE_SUFFIXES:
@@ -101,7 +112,3 @@ def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bo
         f"{path} is plain text without labels, and the task is {reading.task}; set `task: language-modelling`, or "
         "`task: text-classification` and `label: 0` if each line's first word is its label"
     )
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -1,16 +1,21 @@
 """Folders: one subfolder for each class, or a set of data files."""
 
+import os
 import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from lamina.data.readers.decoding import read_text
-from lamina.data.source import Reading
+from lamina.data.readers.parquet import read_parquet
+from lamina.data.source import Reading, SourceRows
 from lamina.data.table import Column, Table, column_of
 from lamina.errors import InputError, Notice
-from lamina.store.digests import files_under, natural_order
+from lamina.store.digests import files_under, is_litter, natural_order
 from lamina.study.plan.companions import IMAGE_SUFFIXES
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test", "t10k": "test"} | dict.fromkeys(
@@ -19,6 +24,23 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 _LIKE_DATA = r".*\.(csv|tsv|tab|jsonl|ndjson|parquet)(\.gz)?$|-[0-9]+\.(json|txt)"
 _NOTES = re.compile(rf"(readme|licen[cs]e|citation|dataset_infos?|_success)\b(?!{_LIKE_DATA})", re.IGNORECASE)
 _INDEXES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_TABLES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".xlsx")
+_OTHER_IMAGES = (
+    ".arw",
+    ".cr2",
+    ".cr3",
+    ".dcm",
+    ".dng",
+    ".exr",
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".nef",
+    ".nii",
+    ".npy",
+    ".svg",
+)
+"""Formats that Pillow does not recognise."""
 
 
 def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
@@ -28,11 +50,13 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
     if images and not reading.needs_images and 2 * len(images) > len(files):
         raise InputError(f"{folder} holds images, and the task is {reading.task}; change `task`")
     if shards := [path for path in files if path.suffix.lower() == ".parquet" and path.name.lower() not in _INDEXES]:
+        _refuse_displaced(folder, files, shards, reading)
         _tell_unread(folder, files, shards)
         files = shards
     elif images and reading.needs_images:
         if not (indexes := _indexes(files, reading.task)):
             return _class_folders(folder, images, files, reading)
+        _refuse_unindexed(indexes, images)
         files = indexes
     elif reading.task == "text-classification":
         texts = [path for path in files if path.suffix.lower() == ".txt" and path.parent != folder]
@@ -42,6 +66,25 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
         raise InputError(f"{folder} holds no data; check the path")
     _refuse_several_splits(folder, [path.relative_to(folder).as_posix() for path in files])
     return sorted(files, key=lambda path: [natural_order(part) for part in path.parts])
+
+
+def refuse_unused(folders: Sequence[Path], rows: SourceRows) -> None:
+    """Of the folders beside a table, one that gives it no image and could be read by itself was meant to be."""
+    unused = {Path(os.path.normpath(folder)) for folder in folders if len(folders) > 1 and _stands_alone(folder)}
+    for image in rows.images(np.arange(rows.count)) if rows.images and unused else ():
+        if isinstance(image, Path) and not (unused := unused - set(image.parents)):
+            return
+    if unused:
+        raise InputError(
+            f"{min(unused)} would be left out: beside a table, a folder only supplies the images that the table "
+            "names, and it names none there; list a table for this folder too, or remove it from `files`"
+        )
+
+
+def _stands_alone(folder: Path) -> bool:
+    inside = [path for path in folder.iterdir() if not is_litter(path.name)]
+    has_table = any(path.name.lower() in _INDEXES or path.suffix.lower() == ".parquet" for path in inside)
+    return has_table or not any(path.suffix.lower() in IMAGE_SUFFIXES for path in inside)
 
 
 def _indexes(files: Sequence[Path], task: str) -> list[Path]:
@@ -69,6 +112,7 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
     names = sorted(set(labels))
     if all(name.lower() in _SPLITS for name in names) or len(names) == 1 < len({path.parent for path in members}):
         raise InputError(f"{folder} holds {', '.join(names)}, not classes; give the folder that holds the classes")
+    _refuse_lost_rows(folder, files, members, reading)
     _tell_unread(folder, files, members)
     if reading.needs_images:
         content = Column("image", images=lambda rows: (members[row] for row in rows.tolist()))
@@ -78,6 +122,68 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
     index = {name: position for position, name in enumerate(classes)}
     label = column_of("label", [index[name] for name in labels], classes)
     return Table(str(folder), len(members), [content, label], lambda row: str(members[row]))
+
+
+def _refuse_displaced(folder: Path, files: Sequence[Path], shards: Sequence[Path], reading: Reading) -> None:
+    """Images are no rows of their own beside shards that name them."""
+    kinds = {*_TABLES, ".txt", ".json"}
+    if reading.needs_images:
+        holds_images = any(column.images for column in read_parquet(shards[0], ()).columns)
+        kinds = {*_TABLES, ".bin", *(IMAGE_SUFFIXES if holds_images else ())}
+    if others := [path for path in files if plain_suffix(path) in kinds and not _NOTES.match(path.name)]:
+        raise InputError(
+            f"{folder} holds both Parquet ({shards[0].relative_to(folder)}) and other data "
+            f"({others[0].relative_to(folder)}); move one kind out, or list the files to read under `files`, as in "
+            f"{folder.name}/*.parquet"
+        )
+
+
+def _refuse_unindexed(indexes: Sequence[Path], images: Sequence[Path]) -> None:
+    homes: dict[Path, Path] = {}
+    for index in (path for path in indexes if path.name.lower() in _INDEXES):
+        if homes.setdefault(index.parent, index) != index:
+            raise InputError(f"{homes[index.parent]} and {index.name} both describe that folder's images; keep one")
+    places = {image.parent: image for image in reversed(images)}
+    outside = [image for image in places.values() if homes.keys().isdisjoint(image.parents)]
+    # An index that lies apart from all the images points to them.
+    if 0 < len(outside) < len(places):
+        raise InputError(
+            f"{min(outside)} would be left out, since no file like {indexes[0]} describes its folder; add one there, "
+            "or list only the folders to read under `files`"
+        )
+
+
+def _refuse_lost_rows(folder: Path, files: Sequence[Path], members: Sequence[Path], reading: Reading) -> None:
+    """A file that has a member's name, like its annotation or its raw form, is no row of its own."""
+    others = sorted(set(files) - set(members))
+    stems = {path.with_suffix("") for path in members} if others else set()
+    for path in others:
+        if path.parent == folder:
+            if plain_suffix(path) in _TABLES and len({member.parts[len(folder.parts)] for member in members}) == 1:
+                raise InputError(
+                    f"{folder} holds one folder, which would be the only class, and {path.name}; if that has the "
+                    "labels, list it before the folder under `files`"
+                )
+        elif path.with_suffix("") in stems or _NOTES.match(path.name):
+            continue
+        elif _is_picture(path) == reading.needs_images:
+            kind = "PNG or JPEG" if reading.needs_images else "a .txt file"
+            raise InputError(
+                f"{path} is of a kind that is not read, and its class would lack it; save it as {kind}, or remove it"
+            )
+
+
+def _is_picture(path: Path) -> bool:
+    try:
+        with Image.open(path):
+            return True
+    except (OSError, ValueError):
+        return plain_suffix(path) in _OTHER_IMAGES
+
+
+def plain_suffix(path: Path) -> str:
+    """In lower case, and without `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _tell_unread(folder: Path, files: Sequence[Path], read: Sequence[Path]) -> None:

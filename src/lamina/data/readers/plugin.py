@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lamina.data.images import upright_pixels
+from lamina.data.images import DEEP_TYPES, read_samples
 from lamina.data.readers.json_rows import table_of_objects
 from lamina.data.source import Indices, StoredImage
 from lamina.data.table import Column, Table
@@ -58,12 +58,15 @@ def _is_image(value: Any) -> bool:
 
 def _stored(image: Any, where: str) -> StoredImage:
     if isinstance(image, Image.Image):
-        image = upright_pixels(image)
+        try:
+            return read_samples(image)
+        except (OSError, SyntaxError, ValueError) as error:
+            raise InputError(f"{where}: the image is broken ({error}); replace or remove it") from None
     if not isinstance(image, np.ndarray):
         return image if isinstance(image, bytes) else b""
-    if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,)):
+    if image.dtype not in (np.uint8, *DEEP_TYPES) or image.shape[2:] not in ((), (1,), (3,)):
         raise InputError(
-            f"{where}: the image is {image.dtype} of shape {image.shape}; give uint8 as [height, width] or "
-            "[height, width, 3]"
+            f"{where}: the image is {image.dtype} of shape {image.shape}; give uint8, uint16 or floats as "
+            "[height, width] or [height, width, 3], or a PIL image if it has transparency"
         )
     return np.atleast_3d(image.copy())  # The reader may fill the same array again.

@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from lamina.registry import BUILTINS, READERS, TASKS
 from lamina.study.schema.base import Count, Label, Natural, Settings, Several, Share, SplitName, Unordered, named_in
@@ -45,6 +45,12 @@ def _is_a_partition(coarse: dict[str, list[str]]) -> dict[str, list[str]]:
             if homes.setdefault(name, label) != label:
                 raise ValueError(f"the class '{name}' is under both '{homes[name]}' and '{label}'; keep one")
     return coarse
+
+
+def _is_a_range(ends: list[float]) -> list[float]:
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("needs the value of black and then the higher one of white, as in [0, 4095]")
+    return ends
 
 
 _Coarse = Annotated[
@@ -96,6 +102,8 @@ class Dataset(Settings):
     """The column of each pair's second text. Inferred only if `text` is too."""
     label: Column | None = None
     """The column of labels, by name or by index from 0. Inferred where there is no doubt."""
+    pixel_range: Annotated[list[FiniteFloat], AfterValidator(_is_a_range)] | None = None
+    """The values of black and white in images of more than 8 bits, such as `[0, 4095]` for 12 bits in 16-bit files."""
     coarse: _Coarse | None = None
     """Labels to use in place of the data's own, each with the classes that it stands for. The rows stay the same."""
     split: Split = Split()
@@ -140,6 +148,8 @@ class Dataset(Settings):
         keys = {"image", "text", "text_pair", "label"} - set(COLUMN_KEYS[self.task])
         if "text" in keys:
             keys.add("max_length")
+        if self.builtin or ("image" in keys and self.task != "detection"):
+            keys.add("pixel_range")
         if self.hub is None:
             keys |= {"hub", "subset", "hub_splits"}
         if self.builtin:
