@@ -1,7 +1,6 @@
 """Trained heads against the data's classes, and a user's own checkpoints."""
 
 import argparse
-import fractions
 
 import numpy as np
 import pytest
@@ -123,7 +122,7 @@ def without(weights, start):
         (lambda w: w | {"blocks.3.x": torch.ones(1)}, r"1 unknown to the model \(blocks.3.x"),
         (lambda w: w | {"pos_embed": torch.ones(1, 9, 16)}, r"1 of another shape \(pos_embed"),
         (lambda w: {"teacher": w, "student": w}, r"several sets of weights \(teacher, student"),
-        (lambda w: {"model": w, "note": fractions.Fraction(1, 2)}, "holds fractions.Fraction.*runs no pickled code"),
+        (lambda w: {"model": torch.nn.Linear(1, 1)}, "holds torch.nn.modules.linear.Linear.*runs no pickled code"),
         (lambda w: w | {"head.weight": torch.ones(5, 16), "head.bias": torch.ones(5)}, "the model's 5 outputs"),
         (lambda w: w | {"cls_token": w["cls_token"] * torch.nan}, "not finite"),
         (lambda w: [1, 2], "holds no weights"),
@@ -199,13 +198,6 @@ def test_names_that_a_checkpoint_inherits_from_the_published_head_are_told(zoo, 
     torch.save(zoo.original("bert").state_dict(), path := tmp_path / "a.pth")
     with pytest.warns(Notice, match="published head's .dog = output 2; cat = output 1"):
         zoo.network("bert", TEXT, ["dog", "cat"], weights=str(path))
-
-
-def test_a_checkpoint_for_over_ten_numbered_classes_is_told_of_text_order(tmp_path, mine):
-    torch.save(mine.state_dict() | {"head.weight": torch.ones(11, 16), "head.bias": torch.ones(11)}, tmp_path / "a.pth")
-    with pytest.warns(Notice) as told:
-        load(tmp_path / "a.pth", [str(number) for number in range(11)])
-    assert any("set `head: [0, 1, 10, 2, " in str(notice.message) for notice in told)
 
 
 def test_a_match_by_synonym_alone_is_shown(zoo):

@@ -118,7 +118,8 @@ def _self_contained(export: Export, args: dict[str, Any]) -> Model:
     """Settings that build the network from the folder alone."""
     settings, images = export.settings, export.network.preprocess
     if not settings.hf:
-        return settings.model_copy(update={"weights": None, "head": "by-name", "args": settings.args | args})
+        files = {"weights": None, "weights_key": None, "ignore_weights": None, "adapter": None, "head": "by-name"}
+        return settings.model_copy(update=files | {"args": settings.args | args})
     # The saved configuration already holds the `args`. With these three, no image processor is looked for.
     given: dict[str, Any] = {"prompt": settings.preprocess.prompt}
     if isinstance(images, ImagePreprocess):

@@ -1,5 +1,6 @@
 """Making a layered model from a study's settings, and storing its weights."""
 
+import warnings
 from collections.abc import Callable, Container
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,21 +9,26 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, load_model, save_file, save_model
 
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 from lamina.models.checkpoints import load_checkpoint
 from lamina.models.head import fit_head, output_count, resize_head
 from lamina.models.hf import read_config
 from lamina.models.layered import LayeredModel, check_layering
 from lamina.models.network import Blueprint, Network, Origin, Shape
+from lamina.models.peft_adapters import merge_adapter, split_wrapped
+from lamina.models.sentences import tell_body_alone, with_sentence_readout
 from lamina.models.tuning import Tuning, changing, checksum, reshape
+from lamina.models.weight_files import read_folder, read_tensors
 from lamina.store.records import read_record, write_record
 from lamina.study.architectures import FAMILIES, hf_family, timm_family
+from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES, Place
 from lamina.study.schema.model import Model
 
 __all__ = [
     "Network",
     "Origin",
     "Shape",
+    "build_empty",
     "build_network",
     "load_saved",
     "load_trained",
@@ -50,12 +56,36 @@ def build_network(
 
     With `random`, the architecture and preprocessing are as the settings say, and no weights are loaded.
     """
-    fetch = settings.published and not settings.weights and not random
-    blueprint = Blueprint(settings, shape, origin, fetch)
+    path = origin.locate(settings.weights[0]) if settings.weights and not random else None
+    weights, wrapped = split_wrapped(read_tensors(path)) if path else ({}, {})
+    blueprint = Blueprint(settings, shape, origin, settings.published and not weights and not random, trains)
+    if wrapped and not (settings.adapter or origin.adapter_config):
+        cure = f"put its {ADAPTER_CONFIG} beside the file, or save the model after `merge_and_unload()`"
+        raise InputError(f"{path} holds a PEFT adapter, and not the settings that scale it; {cure}")
+    if wrapped and not (weights or (settings.hf and blueprint.fetch)):
+        raise InputError(f"{path} holds an adapter without its base; name the adapter's folder under `adapter`")
     network = _construct(blueprint, seed)
-    if settings.weights and not random:
-        network = load_checkpoint(network, origin.locate(settings.weights[0]))
-    return _checked(fit_head(network, settings, trains=trains), blueprint)
+    if path and weights:
+        network = load_checkpoint(network, blueprint, weights, path)
+    if settings.adapter and not random:
+        place = blueprint.places[0]
+        network = merge_adapter(network, blueprint, place, wrapped or read_folder(place, ADAPTER_FILES))
+    elif wrapped and origin.adapter_config:
+        network = merge_adapter(network, blueprint, Place(str(origin.locate(origin.adapter_config).parent)), wrapped)
+    network = fit_head(network, blueprint)
+    if origin.sentences and not network.has_trained_head:
+        network = with_sentence_readout(network, blueprint, origin.place(*origin.sentences))
+    elif settings.hf and blueprint.fetch and trains:
+        tell_body_alone(blueprint.places[-1])
+    return _checked(network, blueprint)
+
+
+def build_empty(settings: Model, shape: Shape, seed: int | None, origin: Origin) -> Network:
+    """For weights that are about to be replaced. Only merging an adapter shows how it changes the architecture."""
+    if not (settings.adapter or origin.adapter_config):
+        return build_network(settings, shape, seed, origin, random=True, trains=True)
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        return build_network(settings.model_copy(update={"head": "new"}), shape, seed, origin, trains=True)
 
 
 def save_trained(network: Network, folder: Path, tuning: Tuning | None = None, *, whole: bool = True) -> None:
@@ -90,7 +120,9 @@ def load_trained(
     outputs, tuning, frozen = (record.pop(key, None) for key in ("outputs", "tuning", "frozen"))
     blueprint = Blueprint(settings, Shape(**record), origin)
     outputs = blueprint.shape.classes if outputs is None else outputs
-    if frozen is None:
+    if frozen is None and (settings.adapter or origin.adapter_config):
+        network = build_empty(settings, blueprint.shape, None, origin)
+    elif frozen is None:
         network = _construct(blueprint, seed=None)
     else:
         network = start(blueprint.shape) if start else build_network(settings, blueprint.shape, 0, origin, trains=True)

@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lamina.errors import InputError
 from lamina.models.imagenet import lemmas
 
 _SYNSET = re.compile(r"(n\d{8})(?:[ _-]+(.*))?", flags=re.DOTALL)
 _NEARLY_ALL = 0.95
+_OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"), ("neg", "pos")]
 
 
 def unnamed(count: int) -> list[str]:
@@ -48,6 +50,27 @@ def by_index(classes: Sequence[str], count: int) -> list[int | None]:
     if all(name.isdecimal() for name in classes):
         return [int(name) if int(name) < count else None for name in classes]
     return [place if len(classes) == count else None for place in range(len(classes))]
+
+
+def in_order(classes: Sequence[str], order: object) -> list[str]:
+    """`order` is `text-order` or `numeric-order`."""
+    if order == "text-order":
+        return sorted(classes)
+    if not all(name.removeprefix("-").isdecimal() for name in classes):
+        raise InputError("`head` is `numeric-order`, and the classes are not whole numbers; use `text-order` or a list")
+    return sorted(classes, key=int)
+
+
+def two_classes(classes: Sequence[str], output: str) -> list[str]:
+    """The names for a low and a high value of a head's one output: the data's, where it is clear which is which."""
+    plain = [_plain(name) for name in classes]
+    high = _plain(output) if _plain(output) in plain and output != "LABEL_0" else None
+    high = high or next((pair[1] for pair in _OPPOSITES if set(plain) <= set(pair)), None)
+    if high is None:
+        return unnamed(2) if output == "LABEL_0" else [f"not {output}", output]
+    names = dict(zip(plain, classes, strict=True))
+    positive = names.pop(high, high)
+    return [next(iter(names.values()), f"not {positive}"), positive]
 
 
 def _keys(name: str) -> list[tuple[int, str]]:

@@ -12,13 +12,17 @@ import torch
 from torch import nn
 
 from lamina.errors import InputError, Notice
-from lamina.models.classes import by_index, by_name, is_synonym
+from lamina.models.classes import by_index, by_name, in_order, is_synonym, two_classes
 from lamina.models.layered import LayeredModel
-from lamina.models.network import Network
-from lamina.study.schema.model import Model
+from lamina.models.network import Blueprint, Network
+from lamina.study.schema.data import CLASSIFICATION
 
 _SHOWN = 20
 """The most classes that a notice lists for the user to check."""
+
+
+class _NoMatchError(InputError):
+    """The head is for other classes than the data's."""
 
 
 def output_count(model: LayeredModel) -> int:
@@ -37,16 +41,18 @@ def resize_head(model: LayeredModel, outputs: Sequence[str]) -> None:
     model.name_outputs(outputs)
 
 
-def fit_head(network: Network, settings: Model, *, trains: bool) -> Network:
+def fit_head(network: Network, blueprint: Blueprint) -> Network:
     """A trained head is matched to the data. If it cannot be, a run that trains gets a new one; others are refused."""
-    model, wanted = network.model, network.shape.outputs
+    model, wanted, settings = network.model, network.shape.outputs, blueprint.settings
     if not model.classifiers:
         return replace(network, has_trained_head=network.has_trained_head and settings.head != "new", outputs=wanted)
     if network.has_trained_head and settings.head != "new":
         try:
-            return reordered(network, _places(network, settings))
-        except InputError:
-            if not trains or settings.head != "by-name":
+            if len(network.outputs) == 1 and network.shape.task in CLASSIFICATION and len(wanted) <= 2:
+                return _from_one_logit(network, blueprint)
+            return reordered(network, _places(network, settings.head, blueprint.origin.numbered_folders))
+        except _NoMatchError:
+            if not blueprint.trains or settings.head != "by-name":
                 raise
             warnings.warn("the model's head is for other classes, so training starts from a new one", Notice, 1)
     if network.has_trained_head or output_count(model) != len(wanted):
@@ -55,33 +61,64 @@ def fit_head(network: Network, settings: Model, *, trains: bool) -> Network:
     return replace(network, has_trained_head=False, outputs=wanted)
 
 
-def _places(network: Network, settings: Model) -> list[int]:
+@torch.no_grad()
+def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
+    """The logit z becomes the pair (0, z), whose softmax is its sigmoid."""
+    model, classes, head = network.model, network.shape.outputs, blueprint.settings.head
+    config = getattr(model.network, "config", None)
+    if head == "by-name" and getattr(config, "problem_type", None) == "regression":
+        raise _NoMatchError(
+            "the model's one output was trained as a regression, and the data has classes; set `task: regression` or, "
+            "if the output is a logit, name the class that it stands for, as in `head: [spam]`"
+        )
+    positive = head[0] if isinstance(head, list) else network.outputs[0]
+    pair = two_classes(classes, positive)
+    if isinstance(head, list) and len(head) == 1:
+        head = pair
+    try:
+        places = _places(replace(network, outputs=pair), head, numbered_folders=False)
+    except _NoMatchError:
+        cure = f"name it, as in `head: [{classes[-1]}]`, or set `head: new` for geometry and probes"
+        raise _NoMatchError(f"the model has one logit, and it is unclear which class that stands for; {cure}") from None
+    for name in model.classifiers:
+        linear = model.network.get_submodule(name)
+        linear.out_features = 2
+        for parameter in linear.parameters():
+            parameter.data = torch.cat([torch.zeros_like(parameter), parameter])
+    if config is not None:
+        config.problem_type = None
+    return reordered(replace(network, outputs=pair), places)
+
+
+def _places(network: Network, head: str | list[str], numbered_folders: bool) -> list[int]:
     """For each of the data's classes, the head's output for it."""
     classes, outputs = network.shape.outputs, network.outputs
     if network.shape.task == "regression":
         if len(outputs) != 1:
-            raise InputError(f"the model's head has {len(outputs)} outputs, and regression needs one; set `head: new`")
+            raise _NoMatchError(
+                f"the model's head has {len(outputs)} outputs, and regression needs one; set `head: new`"
+            )
         return [0]
-    if isinstance(settings.head, list):
-        if len(settings.head) != len(outputs):
-            raise InputError(f"`head` names {len(settings.head)} outputs, and the model's head has {len(outputs)}")
-        outputs = settings.head
-    places = by_index(classes, len(outputs)) if settings.head == "by-index" else by_name(classes, outputs)
-    if settings.head == "by-name" and None not in places:
-        _tell_matches(
-            [(name, place) for name, place in zip(classes, places, strict=True) if place is not None], outputs, settings
-        )
-    if settings.head == "by-name" and len(classes) == len(outputs):
+    listed = in_order(classes, head) if head in ("text-order", "numeric-order") else head
+    if isinstance(listed, list):
+        if len(listed) != len(outputs):
+            raise InputError(f"`head` names {len(listed)} outputs, and the model's head has {len(outputs)}")
+        outputs = listed
+    places = by_index(classes, len(outputs)) if head == "by-index" else by_name(classes, outputs)
+    if head == "by-name" and None not in places:
+        matches = [(name, place) for name, place in zip(classes, places, strict=True) if place is not None]
+        _tell_matches(matches, outputs, own_head=network.own_head)
+    if head == "by-name" and len(classes) == len(outputs):
         numbered = set(classes) == {str(place) for place in range(len(outputs))}
-        if all(place is None for place in places) and (numbered or settings.weights):
+        if all(place is None for place in places) and (numbered or network.own_head):
+            if numbered_folders:
+                _refuse_numbered(classes)
             places = by_index(classes, len(outputs)) if numbered else list(range(len(classes)))
             pairs = [f"{name} = {outputs[place or 0]}" for name, place in zip(classes, places, strict=True)]
             problem = f"no names match, so the data's classes are taken as the head's outputs in order ({_few(pairs)})"
             warnings.warn(f"{problem}; if that is wrong, list the outputs under the model's `head`", Notice, 1)
-            if settings.weights:
-                _tell_text_order(classes)
     if lost := [name for name, place in zip(classes, places, strict=True) if place is None]:
-        raise InputError(
+        raise _NoMatchError(
             f"{len(lost)} of the data's {len(classes)} classes ({_few(lost)}) match no single one of the model's "
             f"{len(outputs)} outputs ({_few(outputs)}). Under the model, set `head` to the list of its outputs as the "
             "data calls them, to `by-index` if labels are the outputs' numbers, or to `new` for geometry and probes"
@@ -89,11 +126,11 @@ def _places(network: Network, settings: Model) -> list[int]:
     return [place for place in places if place is not None]
 
 
-def _tell_matches(matches: Sequence[tuple[str, int]], outputs: Sequence[str], settings: Model) -> None:
+def _tell_matches(matches: Sequence[tuple[str, int]], outputs: Sequence[str], *, own_head: bool) -> None:
     cure = "if that is wrong, list the outputs under the model's `head`"
-    if settings.weights:
+    if own_head:
         pairs = _few([f"{name} = output {place}" for name, place in matches], _SHOWN)
-        problem = f"`weights` holds no class names, so its outputs are taken to be the published head's ({pairs})"
+        problem = f"the weights hold no class names, so their outputs are taken to be the published head's ({pairs})"
         warnings.warn(f"{problem}; {cure}", Notice, 1)
     # Lists that agree place by place leave no doubt.
     if [place for _, place in matches] == list(range(len(outputs))):
@@ -103,11 +140,16 @@ def _tell_matches(matches: Sequence[tuple[str, int]], outputs: Sequence[str], se
         warnings.warn(f"{problem}; if that is wrong, rename the class, as by its WordNet id", Notice, 1)
 
 
-def _tell_text_order(classes: Sequence[str]) -> None:
-    if all(name.isdecimal() for name in classes) and (as_text := sorted(classes)) != sorted(classes, key=int):
-        problem = "the classes are taken in numeric order, and torchvision's ImageFolder trains in text order"
-        cure = f"if `weights` was trained so, set `head: [{_few(as_text, _SHOWN).replace(';', ',')}]`"
-        warnings.warn(f"{problem}; {cure}", Notice, 1)
+def _refuse_numbered(classes: Sequence[str]) -> None:
+    if all(map(str.isdecimal, classes)) and sorted(classes) != sorted(classes, key=int):
+        text, numbers = (
+            _few(in_order(classes, order), 5).replace(";", ",") for order in ("text-order", "numeric-order")
+        )
+        raise InputError(
+            "the classes are numbered folders, and the weights do not say in which order they were trained. Under the "
+            f"model, set `head: text-order` if it was {text}, as torchvision's ImageFolder sorts them, or "
+            f"`head: numeric-order` if it was {numbers}"
+        )
 
 
 @torch.no_grad()

@@ -6,15 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 
 from lamina.errors import InputError, suggest
 from lamina.models.imagenet import with_synsets
 from lamina.models.layered import Inputs, LayeredModel
 from lamina.models.network import Blueprint, Network
+from lamina.models.peft_adapters import split_wrapped
 from lamina.models.preprocess import ImagePreprocess, Pixels, Preprocess, as_image, noise
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
 from lamina.models.tokens import Tokenizer
+from lamina.models.weight_files import read_folder, tell_unused
+from lamina.models.weight_names import cure_for, find_model, settled
+from lamina.study.labels import output_names
+from lamina.study.places import ADAPTER_CONFIG
 
 # Published weights may be in half precision.
 _LOADING = {"dtype": "float32"}
@@ -25,8 +31,6 @@ class HfModel(LayeredModel):
     """`network` is replaced when weights are loaded, so a subclass keeps no reference to its parts."""
 
     auto_class: str
-    other_heads: Sequence[str] = ()
-    """Modules of the same body's other tasks. A checkpoint may hold them, and they are passed over."""
 
     @property
     def body(self) -> Any:
@@ -40,13 +44,14 @@ class HfModel(LayeredModel):
         self.network, report = type(self.network).from_pretrained(
             None, config=self.network.config, state_dict=dict(weights), **_LOADING, **_REPORTING
         )
-        mismatch, prefix = _mismatch(report), f"{self.network.base_model_prefix}."
-        unexpected = [name for name in mismatch.unexpected if not is_under(name.removeprefix(prefix), self.other_heads)]
-        return replace(mismatch, unexpected=unexpected)
+        misshapen = [name for name, *_ in report["mismatched_keys"]]
+        return Mismatch(list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen)
 
     def name_outputs(self, classes: Sequence[str]) -> None:
         _name_outputs(self.network.config, classes)
         self.network.num_labels = len(classes)
+        if len(classes) > 1 and getattr(self.network.config, "problem_type", None) == "regression":
+            self.network.config.problem_type = None
 
     @property
     def blocks_config(self) -> Any:
@@ -102,32 +107,68 @@ def load_network(
     own_head = blueprint.settings.published and any(name.endswith(suffix) for name in config.architectures or ())
     outputs = []
     if kind.classifiers and own_head:
-        outputs = with_synsets([str(config.id2label[place]) for place in range(config.num_labels)])
+        outputs = with_synsets(output_names(config.to_dict()))
     elif kind.classifiers:
         _name_outputs(config, blueprint.shape.outputs)
     if not blueprint.fetch:
         model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
         return Network(model, preprocess, blueprint.shape, False, tokenizer, outputs)
-    network, report = _load(kind.auto_class, blueprint, "weights", config=config, **_LOADING, **_REPORTING)
-    model, found = kind(network), _mismatch(report)
-    lacking = Mismatch(
-        missing=[name for name in found.missing if not is_under(name, model.head)],
-        misshapen=[name for name in found.misshapen if not is_under(name, model.head)],
-    )
-    if lacking:
-        raise InputError(
-            f"the weights of '{blueprint.name}' do not fill the model: {lacking}; "
-            "remove the `args` that change its shape, or set `pretrained: false`"
-        )
-    trained = not (found.missing or found.misshapen) and (own_head or not kind.classifiers)
-    if not trained and not own_head and kind.classifiers:
+    # With no memory or random numbers spent on it, since loading replaces it.
+    with torch.device("meta"):
+        model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
+    unfilled = _load_published(model, blueprint, own_head=own_head)
+    trained = not unfilled and (own_head or not kind.classifiers)
+    if not own_head:
         for name in kind.classifiers:
-            network.get_submodule(name).weight.data.normal_(std=0.02)
-    return Network(model, preprocess, blueprint.shape, trained, tokenizer, outputs)
+            model.network.get_submodule(name).weight.data.normal_(std=0.02)
+    return Network(model, preprocess, blueprint.shape, trained, tokenizer, outputs, unfilled=unfilled)
+
+
+def _load_published(model: HfModel, blueprint: Blueprint, *, own_head: bool) -> list[str]:
+    """Returns the head's weights that the files do not give."""
+    from transformers import GenerationConfig
+
+    place, settings = blueprint.places[-1], blueprint.settings
+    tensors, wrapped = split_wrapped(read_folder(place))
+    if wrapped:
+        cure = f"name its file under `weights`, with {ADAPTER_CONFIG} beside it"
+        raise InputError(f"'{place}' holds the state dict of a model that peft had wrapped; {cure}")
+    found = find_model(tensors, model, None if settings.weights else settings.weights_key, f"'{place}'")
+    try:
+        mismatch = model.load_weights(found.weights)
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise InputError(f"cannot load the weights of '{place}': {error}; save the model again, unquantised") from error
+    if model.network.can_generate() and (generation := place.settings("generation_config.json")):
+        model.network.generation_config = GenerationConfig.from_dict(generation)
+    unfilled = [name for name in (*mismatch.missing, *mismatch.misshapen) if is_under(name, model.head)]
+    given = [name for name in found.weights if is_under(name, model.classifiers)]
+    architectures = model.network.config.architectures or ()
+    other_task = not own_head and any("For" in name or "Head" in name for name in architectures)
+    if given and (unfilled or not own_head):
+        if not (other_task or blueprint.trains or settings.head == "new" or settings.adapter or settings.args):
+            cure = "name its file under `weights` too, or set `head: new` for geometry and probes"
+            raise InputError(f"'{place}' holds a head ({given[0]}) that its config.json does not describe; {cure}")
+        tell_unused(given)
+    lacking = Mismatch(
+        missing=[name for name in mismatch.missing if name not in unfilled],
+        unexpected=mismatch.unexpected,
+        misshapen=[name for name in mismatch.misshapen if name not in unfilled],
+    )
+    # Another task's head is of no use here, whatever its shape.
+    user = replace(blueprint, trains=blueprint.trains or other_task)
+    lacking = settled(lacking, found, model, user, headless=bool(unfilled) or not own_head)
+    if cure := cure_for(lacking):
+        raise InputError(f"'{place}' holds weights that its config.json has no place for: {lacking}{cure}")
+    if lacking:
+        cure = "remove the `args` that change its shape" if settings.args else "save it again, with its config.json"
+        raise InputError(
+            f"the weights of '{place}' do not fill the model: {lacking}; {cure}, or set `pretrained: false`"
+        )
+    return unfilled
 
 
 def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Tokenizer:
-    library = _load("AutoTokenizer", blueprint, "tokenizer")
+    library = _load("AutoTokenizer", blueprint, "tokenizer", ("tokenizer.json", "vocab.txt", "vocab.json"))
     # Without its files, the library makes a tokenizer that knows only its special tokens.
     if len(library) <= len(set(library.all_special_ids)) + 1:
         raise InputError(f"'{blueprint.name}' has no tokenizer; save one there with `tokenizer.save_pretrained`")
@@ -159,7 +200,8 @@ class ProcessedImages:
 
 
 def load_processor(blueprint: Blueprint) -> Any:
-    processor, settings = _load("AutoImageProcessor", blueprint, "image processor"), blueprint.settings.preprocess
+    processor = _load("AutoImageProcessor", blueprint, "image processor", ("preprocessor_config.json",))
+    settings = blueprint.settings.preprocess
     for name, values in (("image_mean", settings.mean), ("image_std", settings.std)):
         if values:
             processor.do_normalize = True
@@ -200,7 +242,8 @@ def _as_processor(images: ProcessedImages | ImagePreprocess) -> Any:
     )
 
 
-def _load(auto_class: str, blueprint: Blueprint, what: str, **options: Any) -> Any:
+def _load(auto_class: str, blueprint: Blueprint, what: str, files: Sequence[str] = ()) -> Any:
+    """From the adapter's folder if that has one of `files`, and else from the model's."""
     import transformers
 
     if blueprint.settings.hf is None:
@@ -208,14 +251,21 @@ def _load(auto_class: str, blueprint: Blueprint, what: str, **options: Any) -> A
     # Its report on missing and unused weights would only repeat, less exactly, what is checked here.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    place, commit = blueprint.name, blueprint.origin.commit
+    *adapter, base = blueprint.places
+    place = next((place for place in adapter if place.has(*files)), base)
+    # An adapter's folder has no config.json to say which kind of tokenizer it holds.
+    options = {"config": read_config(blueprint)} if place != base and what == "tokenizer" else {}
     try:
         return getattr(transformers, auto_class).from_pretrained(
-            place, trust_remote_code=False, **({"revision": commit} if commit else {}), **options
+            place.name, trust_remote_code=False, **place.options, **options
         )
-    except OSError as error:
-        cure = "; or give `size`, `mean` and `std` under `preprocess`" if what == "image processor" else ""
-        raise InputError(f"cannot load the {what} of '{place}': {error}{cure}") from error
+    except Exception as error:  # Tokenizers and validators raise no narrower class.
+        for name in (*files, *(["tokenizer_config.json"] if what == "tokenizer" else [])):
+            if name.endswith(".json"):
+                place.settings(name)
+        cure = "copy or save its files again"
+        cure += ", or give `size`, `mean` and `std` under `preprocess`" if what == "image processor" else ""
+        raise InputError(f"cannot load the {what} of '{place}': {error}; {cure}") from error
 
 
 def _override(config: Any, args: Mapping[str, Any]) -> None:
@@ -234,8 +284,3 @@ def _override(config: Any, args: Mapping[str, Any]) -> None:
 def _name_outputs(config: Any, classes: Sequence[str]) -> None:
     config.id2label = dict(enumerate(classes))
     config.label2id = {name: place for place, name in enumerate(classes)}
-
-
-def _mismatch(report: Mapping[str, Any]) -> Mismatch:
-    misshapen = [name for name, *_ in report["mismatched_keys"]]
-    return Mismatch(list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen)

@@ -67,6 +67,8 @@ class LayeredModel(nn.Module, ABC):
     """The modules that belong to the task. A checkpoint without them has no trained head."""
     classifiers: Sequence[str] = ()
     """The linear layers among them that have an output for each class."""
+    other_heads: Sequence[str] = ()
+    """Modules of the same body's other tasks. A checkpoint may hold them, and they are passed over."""
     extra_outputs = 0
     """Outputs of the classifiers that follow the classes, such as DETR's "no object"."""
     final_norms: Sequence[str] = ()
@@ -87,6 +89,8 @@ class LayeredModel(nn.Module, ABC):
         """For each block that has them, one for each of `adapter_sites`."""
         self.scaffolding = nn.ModuleDict()
         """What an objective trains beside the model, and no run stores."""
+        self.own_pooling: nn.Module | None = None
+        """Takes the place of `feature` where a model declares how its normed tokens become one vector."""
         self.cut_args: dict[str, Any] = {}
         """If blocks were dropped for tuning, the `args` that build a network without them."""
 
@@ -150,6 +154,10 @@ class LayeredModel(nn.Module, ABC):
 
     def pool(self, state: State, pooling: str) -> Tensor:
         """`pooling` is as in `run.cache`."""
+        if pooling == "readout" and self.own_pooling is not None:
+            for name in self.final_norms:
+                state = state.holding(self.network.get_submodule(name)(state.hidden))
+            return cast(Tensor, self.own_pooling(state))
         poolings: dict[str, Callable[[State], Tensor]] = {
             "readout": self.feature,
             "mean": self.mean,

@@ -1,6 +1,6 @@
 """What a family is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from lamina.errors import InputError
 from lamina.models.layered import Inputs, LayeredModel
 from lamina.models.preprocess import ImagePreprocess, Preprocess
 from lamina.models.tokens import Tokenizer
+from lamina.study.places import Place
 from lamina.study.schema.model import Model
 
 
@@ -35,6 +36,18 @@ class Origin:
     """From what the settings hold for `weights` or a local `hf`, which in a plan is a digest, to the path."""
     commit: str | None = None
     """That of its Hub repository, if it has one."""
+    adapter_commit: str | None = None
+    adapter_config: str | None = None
+    """The adapter_config.json beside `weights`."""
+    sentences: Sequence[Any] | None = None
+    """The name and commit of the sentence-transformers folder whose modules read the model out."""
+    numbered_folders: bool = False
+    """Whether the data's classes are folders whose order as text is not their order as numbers."""
+    head: Sequence[str] = ()
+    """What is unusual about the published head. It only sets apart the ids of the runs that this affects."""
+
+    def place(self, name: str, commit: str | None) -> Place:
+        return Place.on_hub(name, commit) if commit else Place(str(self.locate(name)))
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,13 @@ class Blueprint:
     origin: Origin = Origin()
     fetch: bool = False
     """Whether to load the published weights. They are not needed if others will replace them."""
+    trains: bool = False
+
+    @property
+    def places(self) -> list[Place]:
+        """That of `adapter`, if there is one, and then that of `hf`."""
+        named = ((self.settings.adapter, self.origin.adapter_commit), (self.settings.hf, self.origin.commit))
+        return [self.origin.place(name, commit) for name, commit in named if name]
 
     @property
     def args(self) -> dict[str, Any]:
@@ -73,6 +93,10 @@ class Network:
     """The names of the head's outputs. Once built, the data's classes come first, in the data's order."""
     note: str = ""
     """Anything more that the report should say of the preprocessing."""
+    own_head: bool = False
+    """Whether the head's weights are the user's, and came without names for its outputs."""
+    unfilled: Sequence[str] = ()
+    """The head's weights that no file has given."""
 
     def example(self) -> Inputs:
         """A small batch, for checking the model."""

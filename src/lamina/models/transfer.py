@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import nn
 
 from lamina.errors import InputError
-from lamina.models.build import build_network
+from lamina.models.build import build_empty
 from lamina.models.classes import by_name
 from lamina.models.head import reordered
 from lamina.models.layered import LayeredModel
@@ -26,7 +26,7 @@ def for_training(
     if shape == source.shape and (same_files or not unnamed):
         source.model.inner_classifiers = nn.ModuleList()
         return source
-    network = build_network(settings, shape, seed, origin, random=True, trains=True)
+    network = build_empty(settings, shape, seed, origin)
     old, new = source.model, network.model
     left_behind = [*old.classifiers, *new.classifiers]
     weights = {name: value for name, value in old.network.state_dict().items() if not is_under(name, left_behind)}

@@ -56,7 +56,7 @@ def _shape(split: PreparedSplit) -> Shape:
 
 def _loader(job: Job, settings: Mapping[str, Any]) -> "_Loader":
     torch.set_num_threads(job.threads)
-    origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"))
+    origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"), **settings.get("reading", {}))
     return _Loader(job, Model.model_validate(settings["model"]), origin)
 
 

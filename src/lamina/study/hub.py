@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from lamina.store.records import digest_of, read_record, write_record
 from lamina.study.document import Document, KeyPath
+from lamina.study.places import TIMEOUT_SECONDS
 from lamina.study.sources import Sources
 
 RepoType = Literal["model", "dataset"]
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_TIMEOUT_SECONDS = 10
 
 
 def split_revision(name: str) -> tuple[str, str | None]:
@@ -42,11 +42,13 @@ def pin_hub(sources: Sources, document: Document, where: KeyPath, repo_id: str, 
     return commit
 
 
-def remembered(sources: Sources, key: list[str], ask: Callable[[], Any]) -> Any:
-    """What the Hub answered when this store first asked. A preview records nothing."""
+def remembered(sources: Sources, key: list[str], ask: Callable[[], Any] | None) -> Any:
+    """What the Hub answered when this store first asked. A preview records nothing, and no `ask` gives None."""
     path = _record_path(sources, key)
     if path.exists():
         return read_record(path)["answer"]
+    if ask is None:
+        return None
     answer = ask()
     if not sources.provisional:
         write_record(path, {"question": key, "answer": answer})
@@ -64,7 +66,7 @@ def _ask_commit(name: str, revision: str | None, repo_type: RepoType) -> str:
     from huggingface_hub import errors
 
     try:
-        info = huggingface_hub.HfApi().repo_info(name, revision=revision, repo_type=repo_type, timeout=_TIMEOUT_SECONDS)
+        info = huggingface_hub.HfApi().repo_info(name, revision=revision, repo_type=repo_type, timeout=TIMEOUT_SECONDS)
         return str(info.sha)
     except errors.HFValidationError:
         problem = "is neither a folder nor a Hub id such as owner/name"

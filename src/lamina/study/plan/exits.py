@@ -6,8 +6,8 @@ from typing import Any
 
 from lamina.study.hub import pin_hub, split_revision
 from lamina.study.load import Study
+from lamina.study.plan.hf_source import is_folder
 from lamina.study.plan.leakage import chose_weights
-from lamina.study.plan.models import is_folder
 from lamina.study.plan.parts import Part, run_part
 from lamina.study.plan.runs import PlannedRun, plan_cache
 from lamina.study.plan.splits import portions_of

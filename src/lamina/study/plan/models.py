@@ -1,8 +1,6 @@
 """Pinning a model to its content: digests for the user's files, and a commit for the Hub."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,10 @@ from lamina.errors import InputError
 from lamina.registry import PLUGIN
 from lamina.study.architectures import TRAITS, Family, hf_family, timm_family, timm_module
 from lamina.study.configs import Config
-from lamina.study.hub import pin_hub, remembered, split_revision
+from lamina.study.hub import pin_hub
+from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES
+from lamina.study.plan.hf_source import HfSource, Pinned, foreign_modules, pin_adapter, pin_hf
+from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
 from lamina.study.timm_source import find_published
 
@@ -33,6 +34,8 @@ class PinnedModel:
     """None for a plug-in, and for a source that a preview cannot reach."""
     has_trained_head: bool | None
     """None if only loading it can tell."""
+    reading: dict[str, Any]
+    """What else decides how its files are read, as fields of `Origin`. Empty for most models."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,12 @@ class _Source:
     commit: str | None = None
     family: str | None = None
     has_head: bool | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    adapter: Pinned | None = None
 
 
 def pin_model(config: Config, sources: Sources) -> PinnedModel:
+    config, wrapped = _adapter_files(config, sources)
     model = config.model
     if model.family in TRAITS and not model.timm and TRAITS[model.family].timm_modules:
         raise config.model_error("family", "needs `timm`, the name of an architecture")
@@ -53,16 +59,47 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
     if model.timm:
         source = _timm(config, model.timm, sources)
     elif model.hf:
-        source = _hf(config, model.hf, sources)
+        source = _hf(config, model.hf, sources, False if wrapped and not model.adapter else model.adapter)
     else:
         source = _Source(str(model.family).partition("@")[0], {})
     identity = model.identity() | source.changes
     has_head = source.has_head if model.published or PLUGIN.fullmatch(model.family or "") else False
+    reading = source.reading | wrapped
+    if adapter := (source.adapter if model.hf else model.adapter and pin_adapter(config, model.adapter, sources)):
+        identity["adapter"], has_head = adapter.name, has_head or None
+        reading |= {"adapter_commit": adapter.commit} if adapter.commit else {}
     if model.weights:
         where = ("models", config.model_name, "weights")
         identity["weights"], has_head = [sources.pin_files(config.document, where, model.weights)], None
+    if (model.weights or adapter) and _has_numbered_folders(config, sources):
+        reading["numbered_folders"] = True
     family = TRAITS.get(model.family or source.family or "")
-    return PinnedModel(source.words, identity, source.commit, family, False if model.head == "new" else has_head)
+    has_head = False if model.head == "new" else has_head
+    return PinnedModel(source.words, identity, source.commit, family, has_head, reading)
+
+
+def _adapter_files(config: Config, sources: Sources) -> tuple[Config, dict[str, str]]:
+    """`weights` may name an adapter's own file, or a wrapped state dict with the adapter's settings beside it."""
+    model, where = config.model, ("models", config.model_name, "weights")
+    paths = sources.paths(config.document, where, model.weights) if model.weights else []
+    if not paths or not (beside := paths[0].absolute().with_name(ADAPTER_CONFIG)).is_file():
+        return config, {}
+    if paths[0].name in ADAPTER_FILES and model.published:
+        return replace(config, model=model.model_copy(update={"weights": None, "adapter": str(beside.parent)})), {}
+    return config, {"adapter_config": sources.pin_files(config.document, where, [str(beside)])}
+
+
+def _has_numbered_folders(config: Config, sources: Sources) -> bool:
+    """Whether the classes are folders, such as 1, 2 and 10, that sort otherwise as text than as numbers."""
+    if config.model.head != "by-name":
+        return False
+    for split, patterns in (config.dataset.files or {}).items():
+        paths = sources.paths(config.document, config.place("data", "files", split), patterns)
+        if all(map(Path.is_dir, paths)):
+            names = sorted({one.name for path in paths for one in path.iterdir() if one.name.isdecimal()})
+            if names != sorted(names, key=int):
+                return True
+    return False
 
 
 def _timm(config: Config, name: str, sources: Sources) -> _Source:
@@ -95,59 +132,57 @@ def _own_timm(config: Config, name: str, sources: Sources) -> _Source:
     return _Source(name, {}, pin_hub(sources, config.document, where, f"timm/{name}", "model"))
 
 
-def is_folder(name: str, bases: Iterable[Path]) -> bool:
-    """Whether a model's name means a folder, and not a Hub id."""
-    written = Path(name).expanduser() if name.startswith("~/") else Path(name)
-    is_path = name.startswith((".", "/", "~")) or split_revision(name)[0].count("/") > 1
-    return is_path or any((base / written).exists() for base in bases)
-
-
-def _hf(config: Config, name: str, sources: Sources) -> _Source:
-    where, commit = ("models", config.model_name, "hf"), None
-    if is_folder(name, config.document.bases(where)):
-        pinned = sources.pin_files(config.document, where, [name])
-        found = sources.paths(config.document, where, [name])
-        about = _about_folder(config, found[0]) if found else None
-        words = str(about["model_type"]) if about else "folder"
-    else:
-        commit, pinned = pin_hub(sources, config.document, where, name, "model"), split_revision(name)[0]
-        about, words = _about_repository(config, pinned, commit, sources), pinned.rpartition("/")[2]
-    if about is None or config.model.family:
-        return _Source(words, {"hf": pinned}, commit)
+def _hf(config: Config, name: str, sources: Sources, wanted: str | bool | None) -> _Source:
+    model, task = config.model, config.dataset.task
+    found = pin_hf(config, name, sources, wanted=wanted if model.published or wanted else False)
+    base, about = found.base, found.base.about.get("config")
+    words = base.name.rpartition("/")[2] if base.commit else str(about["model_type"]) if about else "folder"
+    source = _Source(words, {"hf": base.name}, base.commit, adapter=found.adapter)
+    if about is None:
+        return source
+    endings = _HEADS.get(task)
+    has_head = any(saved.endswith(endings) for saved in about["architectures"]) if endings else None
+    matched = bool(has_head) and model.published and model.head != "new" and task != "regression"
+    reading = _of_head(config, about, sources) if matched else {}
+    if found.adapter and model.head == "by-name" and task in CLASSIFICATION:
+        _check_labels(config, found.adapter.about.get("config") or {})
+    if model.family:
+        return replace(source, reading=reading)
     try:
         family = hf_family(about["model_type"])
     except InputError as error:
         raise config.model_error("hf", str(error)) from None
-    endings = _HEADS.get(config.dataset.task)
-    has_head = any(saved.endswith(endings) for saved in about["architectures"]) if endings else None
-    return _Source(words, {"hf": pinned}, commit, family, has_head)
+    reading |= _of_sentences(config, found) if has_head is False else {}
+    return replace(source, family=family, has_head=has_head, reading=reading)
 
 
-def _about_folder(config: Config, folder: Path) -> dict[str, Any]:
-    try:
-        return _about(folder / "config.json")
-    except (OSError, ValueError, AttributeError):
-        problem = f"{folder} has no readable config.json; name a folder made by `save_pretrained`"
-        raise config.model_error("hf", f"{problem}, and give a lone checkpoint as `weights`") from None
+def _of_head(config: Config, about: dict[str, Any], sources: Sources) -> dict[str, Any]:
+    by_name = config.model.head == "by-name"
+    if by_name:
+        _check_labels(config, about)
+    traits = {
+        "one_logit": about.get("one_logit") and config.dataset.task in CLASSIFICATION,
+        "named_by_label2id": about.get("named_by_label2id") and by_name,
+    }
+    reading: dict[str, Any] = {"head": found} if (found := [name for name, holds in traits.items() if holds]) else {}
+    return reading | (
+        {"numbered_folders": True} if about.get("unnamed") and _has_numbered_folders(config, sources) else {}
+    )
 
 
-def _about_repository(config: Config, repository: str, commit: str, sources: Sources) -> dict[str, Any] | None:
-    def ask() -> dict[str, Any]:
-        from huggingface_hub import hf_hub_download
-
-        return _about(Path(hf_hub_download(repository, "config.json", revision=commit)))
-
-    if commit.startswith("provisional"):
-        return None
-    try:
-        about: dict[str, Any] = remembered(sources, ["config", repository, commit], ask)
-    except Exception as error:  # The HTTP client's errors share no base with the Hub's own.
-        problem = f"cannot read the config.json of '{repository}' ({' '.join(str(error).split())})"
-        sources.unavailable(config.model_error("hf", f"{problem}; is it a model for transformers?"), repository)
-        return None
-    return about
+def _check_labels(config: Config, about: dict[str, Any]) -> None:
+    if problem := about.get("disagreement"):
+        cure = "correct the stale one, or list the outputs' names in order under the model's `head`"
+        raise config.model_error("hf", f"in its config.json, {problem}; {cure}")
 
 
-def _about(path: Path) -> dict[str, Any]:
-    settings = json.loads(path.read_bytes())
-    return {"model_type": settings.get("model_type"), "architectures": settings.get("architectures") or []}
+def _of_sentences(config: Config, found: HfSource) -> dict[str, Any]:
+    """A run that trains gets the classifier of transformers, with the pooling that belongs to that."""
+    if not found.sentences or config.run.train:
+        return {}
+    if not (foreign := foreign_modules(found.sentences.about["modules"])):
+        return {"sentences": [found.sentences.name, found.sentences.commit]}
+    if config.run.cache.pooling == "readout":
+        cure = "choose a pooling, as in `run.cache.pooling: mean`"
+        raise config.model_error("hf", f"its module {foreign[0]} cannot read out a layer; {cure}")
+    return {}

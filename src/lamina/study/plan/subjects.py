@@ -13,6 +13,8 @@ from lamina.study.schema.train import Train
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
+_OF_WEIGHTS = ("weights", "weights_key", "ignore_weights", "head")
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -35,7 +37,7 @@ class Subject:
 
     def untrained(self, seed: int) -> "Subject":
         """The same architecture and preprocessing, with random weights."""
-        model = {key: value for key, value in self.settings["model"].items() if key not in ("weights", "head")}
+        model = {key: value for key, value in self.settings["model"].items() if key not in _OF_WEIGHTS}
         settings = {key: v for key, v in self.settings.items() if key != "snapshot"} | {"model": model, "seed": seed}
         if model.get("pretrained", True):
             settings["random"] = True
@@ -51,6 +53,7 @@ class Subject:
 def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -> Subject:
     model, train = pin_model(config, sources), config.run.train
     settings = {"model": model.identity, "seed": config.seed} | ({"commit": model.commit} if model.commit else {})
+    settings |= {"reading": model.reading} if model.reading else {}
     if train is None:
         return Subject(model.words if config.seed is None else f"{model.words} random s{config.seed}", settings, model)
     words = f"{model.words} {train.objective} s{config.seed}"

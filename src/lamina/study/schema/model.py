@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from lamina.study.architectures import FAMILIES, timm_module
-from lamina.study.schema.base import Count, Label, Positive, Settings, Several, named_in
+from lamina.study.schema.base import Count, Label, Positive, Settings, Several, Unordered, named_in
 
 
 class Preprocessing(Settings):
@@ -49,7 +49,16 @@ class Model(Settings):
     """Start from the published weights, input size and preprocessing."""
     weights: Annotated[Several[str], Field(min_length=1)] | None = None
     """A checkpoint of your own, in place of the published weights. A glob or a list becomes the axis `weights`."""
-    head: Literal["by-name", "by-index", "new"] | Annotated[list[Label], Field(min_length=1)] = "by-name"
+    weights_key: Label | None = None
+    """Which copy in a checkpoint to load, such as `model_ema` or `teacher`. Unset: the one that is no average."""
+    ignore_weights: Unordered[Label] | None = None
+    """Modules in the checkpoint or folder that have no part in the model's output, and that lamina does not know."""
+    adapter: Label | Literal[False] | None = None
+    """A PEFT adapter to merge in: a subfolder of `hf`, a folder or a Hub id; false for none. Unset: the one in `hf`."""
+    head: (
+        Literal["by-name", "by-index", "text-order", "numeric-order", "new"]
+        | Annotated[list[Label], Field(min_length=1)]
+    ) = "by-name"
     """How a trained head's outputs meet the data's classes; or their names as the data has them; `new` drops it."""
     preprocess: Preprocessing = Preprocessing()
     """Changes to the model's own preprocessing."""
@@ -69,6 +78,12 @@ class Model(Settings):
             raise ValueError("give `timm` or `hf`, not both")
         if not (self.timm or self.hf or self.family):
             raise ValueError("give `timm`, `hf` or `family`")
+        if self.adapter and not (self.published or self.weights):
+            raise ValueError(
+                "`adapter` needs the weights that it was trained on; give `weights`, or `pretrained: true`"
+            )
+        if self.weights_key and not (self.weights or self.hf):
+            raise ValueError("`weights_key` chooses within a checkpoint; give `weights`, or remove it")
         return self
 
     @property
