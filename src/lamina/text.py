@@ -4,9 +4,12 @@ from collections.abc import Iterable
 
 import chardet
 
-_HEAD, _PIECE = 4_096, 256
-_ERAS = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME & ~chardet.EncodingEra.LEGACY_REGIONAL
-_LOOKALIKES = ("utf-7", "hz", "iso8859-3", "iso8859-4", "iso8859-10", "iso8859-14", "iso8859-15", "mac-cyrillic")
+_HEAD, _PIECE = 4_096, 32
+_ERAS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO | chardet.EncodingEra.LEGACY_MAC
+_LOOKALIKES = (
+    *(f"iso8859-{part}" for part in (3, 4, 10, 14, 15)),
+    *(f"mac-{region}" for region in ("cyrillic", "greek", "iceland", "latin2", "turkish")),
+)
 """Rare encodings, for which a short file in a common one is easily taken."""
 
 
@@ -19,17 +22,18 @@ def encoding_of(blocks: Iterable[bytes]) -> str | None:
 
 
 def _excerpt(blocks: Iterable[bytes]) -> bytes:
-    """The file without its long stretches of ASCII. chardet reads only a beginning, and an accent may come late."""
-    kept, after_ascii = bytearray(), False
+    """The file without its long stretches of ASCII, which would drown the rest, or hide an accent that comes late."""
+    head, kept, after_ascii = b"", bytearray(), False
     for block in blocks:
-        if len(kept) >= _HEAD and after_ascii and block.isascii():
+        head += block[: _HEAD - len(head)]
+        if after_ascii and block.isascii():
             continue
         for start in range(0, len(block), _PIECE):
             piece = block[start : start + _PIECE]
             # The piece after a character's first byte may hold its second.
-            if len(kept) < _HEAD or not (after_ascii and piece.isascii()):
+            if not (after_ascii and piece.isascii()):
                 kept += piece
             after_ascii = piece.isascii()
         if len(kept) > chardet.DEFAULT_MAX_BYTES:
             break
-    return bytes(kept)
+    return head if kept.isascii() else bytes(kept)

@@ -46,7 +46,7 @@ class Bench:
             steps={step.key: step for step in steps.values()},
             needs={step.key: Need() for step in steps.values()},
             locations=self._sources.locations,
-            plugins={plugin.digest: str(plugin.path) for plugin in self._study.plugins},
+            plugins={plugin.code.digest: plugin.code for plugin in self._study.plugins},
             studies=[],
         )
         statuses = {key: SimpleNamespace(refreshed=False) for key in plan.steps}

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from lamina.data.copies import group_numbers, originals_of
 from lamina.data.cuts import cut_rows
 from lamina.errors import InputError
 from lamina.study.plan.portions import Portion
@@ -19,16 +20,20 @@ def plan(lab, train=None, second=ONE_FILE, first=ONE_FILE, **run):
     return lab.steps(lab.write(sections | {"run": {"dataset": "first", "train": train or {}, **run}}), "exits")[0]
 
 
-@pytest.mark.parametrize("groups", [None, [str(row * row % 41) for row in range(205)]])
+@pytest.mark.parametrize("groups", [None, group_numbers([str(row * row % 41) for row in range(205)])])
+@pytest.mark.parametrize("originals", [None, originals_of([*range(1, 201), 3, 3, 9, 50, 120]), np.arange(205) % 123])
 @pytest.mark.filterwarnings("ignore:whole groups")
-def test_portions_that_are_said_to_be_apart_share_no_row(groups):
+def test_portions_that_are_said_to_be_apart_share_no_row(groups, originals):
     labels, splits = np.arange(205) % 3, []
     for sizes in itertools.product([0, 10, 25, 0.05, 0.1, 0.15], [0, 10, 15, 0.05, 0.1, "default"]):
         cuts = {name: size for name, size in zip(("test", "validation"), sizes, strict=True) if size}
         rest, portions = Portion(frozenset("a"), {}, grouped=groups is not None), {}
         for name, size in cuts.items():
             portions[name], rest = rest.cut(size)
-        own = [(p, set(cut_rows(labels, cuts, name, groups))) for name, p in (portions | {"train": rest}).items()]
+        own = [
+            (p, set(cut_rows(labels, cuts, name, groups, originals)))
+            for name, p in (portions | {"train": rest}).items()
+        ]
         assert not any(a.may_overlap(b) for (a, _), (b, _) in itertools.combinations(own, 2))
         splits += own
     assert not any(x & y for (a, x), (b, y) in itertools.combinations(splits, 2) if not a.may_overlap(b))

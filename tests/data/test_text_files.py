@@ -70,7 +70,7 @@ def test_a_file_gives_the_same_rows_however_it_was_saved(bench, name):
 @pytest.mark.parametrize(
     ("name", "notice"),
     [
-        ("latin-1.csv", "line 3: this is not UTF-8, so the file is read as Latin-1"),
+        ("latin-1.csv", "line 3: the file is read as cp1252, which gives 'café'"),
         ("title.csv", "line 4 is the header, and what is above it is passed over"),
         ("other-names.csv", "line 1 is read as the header"),
         ("joined.csv", "line 5 repeats the header"),
@@ -136,11 +136,12 @@ def test_a_pair_is_inferred_only_if_the_text_is(bench):
     assert not bench.read(name, text="hypothesis", **TASK).has("text_pair")
 
 
-def test_header_and_encoding_settle_what_cannot_be_inferred(bench):
+def test_header_and_encoding_override_what_is_inferred(bench):
     name = bench.file("a.csv", "яблоко,фрукт\nморковь,овощ\nкапуста,овощ\n".encode("cp1251"))
     keys = TASK | {"text": 0, "label": 1}
-    with pytest.raises(InputError, match="line 1: this is neither UTF-8 nor Latin-1; set `encoding`"):
-        bench.read(name, **keys)
+    assert rows_of(bench.read(name, encoding="koi8-r", header=False, **keys))[0][0] == "ЪАКНЙН"
+    with pytest.raises(InputError, match="line 1: this is not utf-8"):
+        bench.read(name, encoding="utf-8", **keys)
     with pytest.raises(InputError, match=r"line 1: cannot tell whether this is a header.*set `header`"):
         bench.read(name, encoding="cp1251", **keys)
     assert rows_of(bench.read(name, encoding="cp1251", header=False, **keys))[0] == ("яблоко", "фрукт")
@@ -169,8 +170,12 @@ def test_header_and_encoding_settle_what_cannot_be_inferred(bench):
         ("a.csv", "text,label\n", "a.csv has no rows"),
         ("a.csv", "index,sentence\n0,one\n1,two\n", "cannot tell which column is the label"),
         ("a.csv", "text,queue,urgent\n" + "some words,a,y\n" * 4, r"set `label` to one of: 1 \(queue\), 2 \(urgent\)"),
-        ("a.csv", "text,label\ncafé,a\n".encode() + b"caf\xe9,b\n", "line 3: this is not UTF-8, though other parts"),
-        ("a.csv", b"PK\x03\x04\x14\0", "is a spreadsheet or a zip archive; save it as CSV"),
+        ("a.ods", b"PK\x03\x04\x14\0", "a spreadsheet other than .xlsx; unpack it, or save it as .xlsx or CSV"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\xa1", "is an .xls workbook.*save it as .xlsx"),
+        ("a.xlsx", b"PK\x03\x04\x14\0", "is not a readable workbook"),
+        ("a.csv", table() + "no label here,NA\n", r"line 8: the label is missing \(it is 'NA'\).*also_classes"),
+        ("a.json", json.dumps(OBJECTS)[:-1], "the list is not closed"),
+        ("a.jsonl", '{"text": ' + "[" * 100_000, "line 1: this JSON is too deep"),
         ("a.csv.gz", gzip.compress(table().encode())[:-20], "a.csv.gz cannot be read"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"\n{"text": "c"}', "line 2: this is not JSON"),
         ("a.jsonl", '{"text": "a", "label": 1}\n\n{"text": "b"}', "line 3: the label is missing"),
@@ -294,13 +299,82 @@ def test_ids_are_never_taken_for_scores(bench, name):
         bench.read(bench.file("a.csv", table(rows, (name, "text"))), task="regression")
 
 
+@pytest.mark.parametrize("labels", [[0, 1, 2] * 3 + [-1], [0, 1] * 9 + [-1], [1, 2, -1], ["yes", "no", "no", -1]])
+def test_minus_one_is_refused_where_it_may_mark_a_missing_label_unless_it_is_declared(bench, labels):
+    name = bench.file("a.csv", table([("some words", label) for label in labels]))
+    with pytest.raises(InputError, match=rf'line {len(labels) + 1}: the label is missing.*also_classes: \["-1"\]'):
+        bench.read(name, **TASK)
+    assert labels_of(bench.read(name, also_classes=[-1], **TASK)) == list(map(str, labels))
+    assert bench.ids(files={"test": name}, also_classes=[-1], **TASK) == bench.ids(files={"test": name}, **TASK)
+
+
+@pytest.mark.parametrize("labels", [[-1, 0, 1] * 3, [-1, 1] * 3, [-2, -1, 0, 1, 2]])
+def test_minus_one_is_a_class_on_a_scale_around_zero(bench, labels):
+    split = bench.read(bench.file("a.csv", table([("some words", label) for label in labels])), **TASK)
+    assert (labels_of(split), bench.notices) == (list(map(str, labels)), [])
+
+
+@pytest.mark.parametrize("odd", ["null", "N/A", "nan", "None"])
+def test_a_class_with_the_name_of_a_missing_label_is_read_where_it_is_declared(bench, odd):
+    rows = [*ROWS, ("nothing to do here", odd)]
+    name = bench.file("a.csv", table(rows))
+    with pytest.raises(InputError, match="line 8: the label is missing"):
+        bench.read(name, **TASK)
+    for number, (text, label) in enumerate(rows):
+        bench.file(f"folders/{label.replace('/', '')}/{number}.txt", text)
+    if "/" not in odd:
+        assert rows_of(bench.prepare(files={"train": "folders", "test": name}, **TASK)["test"]) == rows
+    assert rows_of(bench.read(name, also_classes=[odd], **TASK)) == rows
+
+
 @pytest.mark.parametrize(
-    ("labels", "told"),
-    [([0, 1, 2] * 3 + [-1], True), ([0, 1] * 9 + [-1], True), ([-1, 0, 1] * 3, False), ([-1, 1] * 3, False)],
+    ("text", "encoding"),
+    [
+        ("Łódź jest piękna, a obsługa była żałosna", "cp1250"),
+        ("Очень хороший фильм, всем советую", "cp1251"),
+        ("この映画はとても良かったです。俳優の演技も音楽も最高でした", "cp932"),
+        ("It’s a naïve café 🙂", "utf-8"),
+    ],
 )
-def test_minus_one_is_told_where_it_may_mark_a_missing_label(bench, labels, told):
-    bench.read(bench.file("a.csv", table([("some words", label) for label in labels])), **TASK)
-    assert bench.said(f"line {len(labels) + 1}: -1 is read as a class") == told == bool(bench.notices)
+def test_letters_that_first_show_late_in_a_long_file_are_read_rightly(bench, text, encoding):
+    rows = [(f"ticket {row} says nothing of note at all, and says it at length", "a") for row in range(5_000)]
+    rows += [(text, "b")] * 3
+    assert rows_of(bench.read(bench.file("a.csv", table(rows).encode(encoding)), **TASK)) == rows
+
+
+@pytest.mark.parametrize("name", [name for name in SAVED if "unmarked" not in name])
+def test_the_rows_do_not_depend_on_where_a_block_or_a_chunk_ends(bench, monkeypatch, name):
+    monkeypatch.setattr("lamina.data.readers.decoding._BLOCK", 2)
+    monkeypatch.setattr("lamina.data.spool._CHUNK_ITEMS", 2)
+    assert rows_of(bench.read(bench.file(name, SAVED[name]), **TASK)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "piece", "message"),
+    [
+        ("a.csv", "text,label\n", "words ", "line 2: this line is over the limit of 20,000,000"),
+        ("a.txt.gz", "", "words ", "line 1: this line is over the limit"),
+        (
+            "a.csv",
+            'text,label\n"open, wide,a\n',
+            "w" * 999 + ",a\n",
+            "line 2: a quote is not closed within a row's limit",
+        ),
+        ("a.jsonl", '{"text": "a"}\n{"text": "', "words ", "line 2: this JSON value is over the limit"),
+    ],
+    ids=["line", "gzipped", "quote", "json"],
+)
+def test_a_row_past_the_limit_is_refused(bench, name, start, piece, message):
+    content = (start + piece * (21_000_000 // len(piece))).encode()
+    with pytest.raises(InputError, match=message):
+        bench.read(bench.file(name, gzip.compress(content, 1) if name.endswith(".gz") else content), **TASK)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_text_of_nine_megabytes_is_read(bench, name):
+    rows = [("a" * 4_500_000 + ", " + "b" * 4_500_000, "billing"), *ROWS]
+    lines = "\n".join(json.dumps({"text": text, "label": label}) for text, label in rows)
+    assert rows_of(bench.read(bench.file(name, table(rows) if name == "a.csv" else lines), **TASK)) == rows
 
 
 def test_a_plus_sign_leaves_a_label_a_number(bench):
@@ -309,7 +383,7 @@ def test_a_plus_sign_leaves_a_label_a_number(bench):
 
 
 def test_a_whole_number_is_one_group_however_it_is_written(bench):
-    rows = [("some words", row % 2, row // 4 if row % 2 else float(row // 4)) for row in range(20)]
+    rows = [(f"some words {row}", row % 2, row // 4 if row % 2 else float(row // 4)) for row in range(20)]
     name = bench.file("a.csv", table(rows, ("text", "label", "patient")))
     splits = bench.prepare(files={"train": name}, split={"test": 0.3, "group": "patient"}, **TASK)
     assert not set(splits["train"].column("sample_id") // 4) & set(splits["test"].column("sample_id") // 4)

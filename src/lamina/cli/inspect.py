@@ -29,7 +29,7 @@ from lamina.study.sources import Sources, find_paths
 _COLUMNS = ("accuracy", "pearson", "ap50", "retrieval", "probe", "loss", "saturated_at", "variability")
 _GEOMETRY = ("cosine_to_last", "cka_to_last", "block_influence")
 _SCORED_ROWS = 5_000
-_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".label")
+_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".label", ".xlsx", ".xlsm", ".xls", ".ods")
 
 Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="By name or by index from 0, if there is doubt.")]
 
@@ -40,6 +40,7 @@ def inspect(
     task: Annotated[str | None, typer.Option(help="Default: the model's usual task for such a file.")] = None,
     text: Column = None,
     label: Column = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an Excel workbook.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N rows, or windows.")] = None,
     weights: Annotated[str | None, typer.Option(metavar="FILE", help="A checkpoint of your own.")] = None,
     results: ResultsOption = DEFAULT_RESULTS,
@@ -51,6 +52,7 @@ def inspect(
     entry = _model(model) | ({"weights": str(Path(weights).expanduser().absolute())} if weights else {})
     dataset = _data(data) | ({"limit": dict.fromkeys(("train", "validation", "test"), limit)} if limit else {})
     dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}
+    dataset |= {"sheet": sheet} if sheet else {}
     dataset["task"] = task or _usual_task(entry, data, store)
     study: dict[str, Any] = {"datasets": {data_name: dataset}, "models": {model_name: entry}}
     study["analyses"] = {"similarity": {}, "profile": {}}

@@ -1,10 +1,13 @@
 """Which column of a table has which role: as the user says, or else as its name or its content leaves no doubt."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import Any
+
+import numpy as np
 
 from lamina.data.cells import is_number, tidy
 from lamina.data.image_files import are_image_names
@@ -186,7 +189,8 @@ def _is_words(cells: Sequence[Any]) -> bool:
 
 
 def _is_prose(cells: Sequence[Any]) -> bool:
-    sample = [cell for cell in cells[:: len(cells) // _SAMPLE + 1] if isinstance(cell, str) and cell.strip()]
+    spread = itertools.islice(cells, 0, None, len(cells) // _SAMPLE + 1)
+    sample = [cell[:_SAMPLE] for cell in spread if isinstance(cell, str) and cell.strip()]
     # Each letter of a script that is written without spaces counts as half a word.
     words = sum(
         sum(word[:1].isalpha() for word in cell.split()) + sum(c >= "\u2e80" for c in cell) / 2 for cell in sample
@@ -195,8 +199,10 @@ def _is_prose(cells: Sequence[Any]) -> bool:
 
 
 def _is_classes(cells: Sequence[Any]) -> bool:
-    filled = [name for cell in cells if (name := tidy(cell))]
-    return 2 * len(filled) > len(cells) and len(set(filled)) <= max(len(filled) // 2, min(len(filled) - 1, 10))
+    filled = np.fromiter((hash(name) for cell in cells if (name := tidy(cell))), np.int64)
+    filled.sort()
+    kinds = 1 + int((filled[1:] != filled[:-1]).sum())
+    return 2 * len(filled) > len(cells) and kinds <= max(len(filled) // 2, min(len(filled) - 1, 10))
 
 
 def _is_scores(cells: Sequence[Any]) -> bool:

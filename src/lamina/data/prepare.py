@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lamina.data.classes import a_few, coarsen, in_order
-from lamina.data.cuts import cut_rows, group_numbers, quantile_strata
+from lamina.data.copies import group_numbers, originals_of
+from lamina.data.cuts import cut_rows, first_rows, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
 from lamina.data.source import Indices, SourceRows, check_same_columns
-from lamina.data.write import Progress, write_rows
+from lamina.data.write import Progress, Values, digests_of, write_rows
 from lamina.errors import InputError, Notice, suggest
 from lamina.store.records import write_record
 from lamina.study.schema.data import CLASSIFICATION
@@ -38,30 +39,36 @@ def prepare_split(
     task, running = request.task, request.task == "language-modelling"
     check_same_columns(training, source)
     classes = _classes_of(training) if task in (*CLASSIFICATION, "detection") else []
-    values = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
-    strata: NDArray[Any] = np.zeros(source.count, dtype=np.int64)
+    values: dict[str, Any] = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
+    originals = None
+    if request.cuts and not source.reads_on:
+        digests = digests_of(source, running=running, threads=threads, pixel_range=request.pixel_range)
+        originals = originals_of(digests)
+    groups = group_numbers(source.values["group"]) if "group" in source.values else None
+    strata: NDArray[Any] = np.zeros(source.count, dtype=np.int8)
     if task in CLASSIFICATION:
-        strata = _label_indices(source, classes)
-        values["label"] = strata.tolist()
+        strata = values["label"] = _label_indices(source, classes)
         if request.coarse:
             classes, homes = coarsen(classes, request.coarse)
-            values |= {"fine_label": values["label"], "label": homes[strata].tolist()}
+            values |= {"fine_label": strata, "label": homes.astype(strata.dtype)[strata]}
     elif task == "regression":
         values["label"] = source.values["label"]
-        strata = quantile_strata(np.array(values["label"]))
+        strata = quantile_strata(np.fromiter(values["label"], np.float64, source.count))
     elif task == "detection":
         values["objects"] = _indexed_objects(source, classes)
-    if "label" in values and "group" in source.values:
-        values["group"] = group_numbers(source.values["group"]).tolist()
+    if "label" in values and groups is not None:
+        values["group"] = groups
 
-    whole = cut_rows(source.count if running else strata, request.cuts, request.split, source.values.get("group"))
-    rows = whole if running else whole[: request.limit]
-    if running and not any(values["text"][row].strip() for row in rows.tolist()):
+    rows = whole = cut_rows(source.count if running else strata, request.cuts, request.split, groups, originals)
+    del originals
+    if request.limit and not running:
+        rows = whole[first_rows(strata[whole], request.limit)] if task in CLASSIFICATION else whole[: request.limit]
+    if running and not any(values["text"][row].strip() for row in rows):
         raise InputError(f"{source.place(rows[0])}: the {request.split} split is all blank; cut more rows with `split`")
     counts = _class_counts(values, rows, len(classes))
     _tell_lost(f"`limit` leaves the {request.split} split", classes, _class_counts(values, whole, len(classes)), counts)
     if request.split == "train" and request.cuts:
-        everything = _class_counts(values, np.arange(source.count), len(classes))
+        everything = _class_counts(values, slice(None), len(classes))
         _tell_lost("`split` leaves the train split", classes, everything, _class_counts(values, whole, len(classes)))
     if training is not source and task in CLASSIFICATION and training.classes:
         _tell_untrained(source, training)
@@ -97,9 +104,10 @@ def _classes_of(source: SourceRows) -> list[str]:
     return list(source.classes) if source.classes else in_order(source.values["label"])
 
 
-def _label_indices(source: SourceRows, classes: Sequence[str]) -> Indices:
+def _label_indices(source: SourceRows, classes: Sequence[str]) -> NDArray[Any]:
     index = {name: position for position, name in enumerate(classes)}
-    return np.array([_index_of(name, index, source, row) for row, name in enumerate(source.values["label"])], np.int64)
+    indices = (_index_of(name, index, source, row) for row, name in enumerate(source.values["label"]))
+    return np.fromiter(indices, np.min_scalar_type(len(classes)), source.count)
 
 
 def _indexed_objects(source: SourceRows, classes: Sequence[str]) -> list[list[dict[str, Any]]]:
@@ -119,12 +127,13 @@ def _index_of(name: str, index: Mapping[str, int], source: SourceRows, row: int)
     return index[name]
 
 
-def _class_counts(values: Mapping[str, Sequence[Any]], rows: Indices, classes: int) -> Indices:
+def _class_counts(values: Values, rows: Indices | slice, classes: int) -> Indices:
     if "objects" in values:
-        labels = [found["label"] for row in rows.tolist() for found in values["objects"][row]]
+        chosen = np.arange(len(values["objects"]))[rows]
+        labels = np.array([found["label"] for row in chosen for found in values["objects"][row]], np.int64)
     else:
-        labels = [values["label"][row] for row in rows.tolist()] if classes else []
-    return np.bincount(np.array(labels, dtype=np.int64), minlength=classes)
+        labels = np.asarray(values["label"])[rows] if classes else np.zeros(0, np.int64)
+    return np.bincount(labels, minlength=classes)
 
 
 def _tell_lost(cause: str, classes: Sequence[str], before: Indices, after: Indices) -> None:

@@ -8,14 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lamina.data.copies import NO_DIGEST
 from lamina.data.images import decode_image
 from lamina.data.source import Indices, Pixels
 from lamina.store.records import read_record
 
 ROWS_FILE, SUMMARY_FILE = "rows.arrow", "summary.json"
-
-NO_DIGEST = 0
-"""In place of the digest of a row that says nothing about overlap, such as a blank line of running text."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from lamina.data import cells
 from lamina.data.columns import choose_columns, describe, is_label_by_name
 from lamina.data.image_files import find_images
 from lamina.data.source import Reading, SourceRows
+from lamina.data.spool import Spool
 from lamina.data.table import Table
 from lamina.errors import InputError, Notice
 
@@ -19,6 +20,8 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     if reading.task == "detection":
         raise InputError(f"{table.name} is not COCO JSON, which detection needs; convert it, or check `task`")
     chosen = choose_columns(table, reading, pinned)
+    if fault := next(filter(None, (table.columns[index].fault for index in chosen.values())), None):
+        raise InputError(fault)
     raw = {role: read() for role, index in chosen.items() if (read := table.columns[index].values)}
     if "label" in chosen and (nested := table.columns[chosen["label"]].nested):
         raw["label"] = cells.single_labels(nested(), table.place)
@@ -30,18 +33,18 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
         values["label"] = cells.numbers(raw["label"], table.place)
     elif "label" in raw:
         classes = table.columns[chosen["label"]].classes
-        values["label"] = cells.class_names(raw["label"], classes, table.place)
-    texts: dict[str, list[str]] = {
+        values["label"] = cells.class_names(raw["label"], classes, table.place, reading.also_classes)
+    texts: dict[str, Sequence[str]] = {
         role: cells.texts(raw[role], table.place) for role in ("text", "text_pair") if role in raw
     }
     if reading.task == "language-modelling":
-        texts["text"] = [text if text.endswith("\n") else f"{text}\n" for text in texts["text"]]
+        texts["text"] = Spool(text if text.endswith("\n") else f"{text}\n" for text in texts["text"])
     elif texts:
         _check_filled(table, list(texts.values()))
     if reading.task == "regression":
         _check_last_row(table, [column[-1].strip() for column in texts.values()])
     if "group" in raw:
-        values["group"] = groups = [cells.one_spelling(cell) for cell in raw["group"]]
+        values["group"] = groups = Spool(map(cells.one_spelling, raw["group"]))
         if "" in groups:
             raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
     columns = {role: describe(table, index) for role, index in chosen.items()}
@@ -55,13 +58,12 @@ def _check_last_row(table: Table, texts: list[str]) -> None:
         raise InputError(f"{table.place(table.count - 1)}: '{text}' looks like a sum of the rows above; remove the row")
 
 
-def _check_filled(table: Table, columns: list[list[str]]) -> None:
-    halves = []
+def _check_filled(table: Table, columns: list[Sequence[str]]) -> None:
+    halves, first = 0, 0
     for row, texts in enumerate(zip(*columns, strict=True)):
-        filled = [bool(text.strip()) for text in texts]
-        if not any(filled):
-            raise InputError(f"{table.place(row)}: the text is missing; fill it in, or remove the row")
-        if not all(filled):
-            halves.append(row)
+        if not all(map(str.strip, texts)):
+            if not any(map(str.strip, texts)):
+                raise InputError(f"{table.place(row)}: the text is missing; fill it in, or remove the row")
+            halves, first = halves + 1, first if halves else row
     if halves:
-        warnings.warn(f"{table.place(halves[0])}: one text of the pair is empty ({len(halves)} such rows)", Notice, 1)
+        warnings.warn(f"{table.place(first)}: one text of the pair is empty ({halves} such rows)", Notice, 1)

@@ -1,4 +1,4 @@
-"""A source's rows as a task needs them: light columns in memory, and images on demand."""
+"""A source's rows as a task needs them: columns, and images on demand."""
 
 import itertools
 import re
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lamina.data.spool import Spool
 from lamina.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -37,6 +38,8 @@ class Reading:
     text_pair: str | int | None = None
     label: str | int | None = None
     group: str | int | None = None
+    sheet: str | None = None
+    also_classes: Sequence[str] = ()
 
     @property
     def given(self) -> dict[str, str | int]:
@@ -63,6 +66,8 @@ class SourceRows:
     """For each role, the column that it was read from."""
     label_guessed: bool = False
     """Whether the label's column was chosen by its content alone."""
+    reads_on: bool = False
+    """Whether the rows are the lines of one running text, and not samples of their own."""
 
 
 def plain_name(name: str | None) -> str:
@@ -87,7 +92,7 @@ def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
             if part.images and len(own):
                 yield from part.images(own - start)
 
-    values = {role: list(itertools.chain(*(part.values[role] for part in parts))) for role in parts[0].values}
+    values = {role: Spool(itertools.chain(*(part.values[role] for part in parts))) for role in parts[0].values}
     declared = list(dict.fromkeys(name for part in parts for name in part.classes or ()))
     return replace(
         parts[0],
@@ -96,6 +101,7 @@ def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
         values=values,
         classes=declared or None,
         images=parts[0].images and images,
+        reads_on=any(part.reads_on for part in parts),
     )
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from lamina.data.source import Images, Place
 
+MOST_COLUMNS = 16_384
+
 
 @dataclass(frozen=True)
 class Column:
@@ -20,6 +22,8 @@ class Column:
     """If the values are indices, the names that they stand for."""
     nested: Callable[[], Sequence[Any]] | None = None
     """In place of `values`, if some cells are lists or objects. Only a label is read from such a column."""
+    fault: str | None = None
+    """Why it is refused if it gets a role."""
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,32 @@
 """Writing `rows.arrow` a chunk at a time. Every image is decoded here, so that no later step meets a broken one."""
 
-import hashlib
 import io
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from lamina.data.copies import digest, text_digest
 from lamina.data.images import PixelRange
-from lamina.data.prepared import NO_DIGEST
 from lamina.data.source import Indices, Pixels, SourceRows, StoredImage
 from lamina.data.tones import Tones
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 
 SMALL_IMAGE = 64 * 64
 """Images of one shape with at most this many pixels are stored decoded."""
-TELLING_LINE = 50
-"""In running text, a line with fewer characters may recur by chance, and does not count as overlap."""
 _IMAGE_CHUNK, _TEXT_CHUNK = 256, 4_096
 _OBJECT = pa.struct({"bbox": pa.list_(pa.float64()), "label": pa.int64(), "area": pa.float64(), "iscrowd": pa.int64()})
 
 Progress = Callable[[int, int], None]
 Shape = tuple[int, ...]
+Values = Mapping[str, Sequence[Any] | NDArray[Any]]
 
 
 class _Checked(NamedTuple):
@@ -37,7 +38,7 @@ class _Checked(NamedTuple):
 def write_rows(
     path: Path,
     source: SourceRows,
-    values: Mapping[str, Sequence[Any]],
+    values: Values,
     rows: Indices,
     *,
     running: bool,
@@ -59,14 +60,16 @@ def write_rows(
                 batch = {"sample_id": chosen} | {role: [cells[row] for row in chosen] for role, cells in values.items()}
                 if column:
                     work = zip(chosen, itertools.islice(images, len(chosen)), strict=True)
-                    checked = list(workers.map(lambda job: _check(source, tones, *job, column == "pixels"), work))
+                    checked = list(
+                        workers.map(lambda job: _check(source, tones, job[0], job[1], column == "pixels"), work)
+                    )
                     shapes |= {image.shape for image in checked}
                     if column == "pixels" and (len(shapes) > 1 or not _is_small(checked[0].shape)):
                         return None
                     batch |= {"digest": [one.digest for one in checked], column: [one.content for one in checked]}
                 else:
                     pairs = zip(*(batch[role] for role in ("text", "text_pair") if role in batch), strict=True)
-                    batch["digest"] = [_text_digest(texts, running) for texts in pairs]
+                    batch["digest"] = [text_digest(texts, running) for texts in pairs]
                 writer.write_batch(pa.RecordBatch.from_pydict(batch, schema=schema))
                 progress(start + len(chosen), len(rows))
         tones.check(len(rows))
@@ -75,7 +78,22 @@ def write_rows(
     return (attempt("pixels") or attempt("image") if source.images else attempt(None)) or set()
 
 
-def _schema(values: Mapping[str, Sequence[Any]], image_column: str | None) -> Any:
+def digests_of(source: SourceRows, *, running: bool, threads: int, pixel_range: PixelRange | None) -> Iterator[int]:
+    """Of all the source's rows, as `write_rows` stores them."""
+    if not source.images:
+        columns = (source.values[role] for role in ("text", "text_pair") if role in source.values)
+        yield from (text_digest(texts, running) for texts in zip(*columns, strict=True))
+        return
+    images, tones = enumerate(source.images(np.arange(source.count))), Tones(source, pixel_range)
+    with ThreadPoolExecutor(threads) as workers:
+        while chunk := list(itertools.islice(images, _IMAGE_CHUNK)):
+            yield from workers.map(lambda job: _check(source, tones, job[0], job[1], True).digest, chunk)
+    # On a wrong scale, different pictures could come out alike.
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        tones.check(source.count)
+
+
+def _schema(values: Values, image_column: str | None) -> Any:
     fields = {"sample_id": pa.int64()}
     if "label" in values:
         fields["label"] = pa.float64() if isinstance(values["label"][0], float) else pa.int64()
@@ -106,9 +124,9 @@ def _check(source: SourceRows, tones: Tones, row: int, image: StoredImage, decod
         )
     content = pixels.tobytes()
     if decoded:
-        return _Checked(pixels.shape, _digest(content), content if _is_small(pixels.shape) else b"")
+        return _Checked(pixels.shape, digest(content), content if _is_small(pixels.shape) else b"")
     encoded = stored if isinstance(stored, bytes) and not rescaled else _png(pixels)
-    return _Checked(pixels.shape, _digest(content), encoded)
+    return _Checked(pixels.shape, digest(content), encoded)
 
 
 def _is_small(shape: Shape) -> bool:
@@ -119,12 +137,3 @@ def _png(pixels: Pixels) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
-
-
-def _text_digest(texts: Sequence[str], running: bool) -> int:
-    content = "\0".join(" ".join(text.split()) for text in texts)
-    return NO_DIGEST if running and len(content) < TELLING_LINE else _digest(content.encode())
-
-
-def _digest(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())

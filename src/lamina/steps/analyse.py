@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from lamina.activations.about import about_cache
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
+from lamina.data.copies import joined, originals_of
 from lamina.data.cuts import stratified_order
+from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.chance import has_learned
@@ -163,8 +165,17 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
     if apart:
         return as_curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
     warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
-    groups = fit.column("group") if "group" in fit.columns else np.arange(len(labels))
+    groups = _kept_together(job, job.step.inputs[split], fit)
     return as_curves({"probe": cross_validated_probe(fit, labels, _folds(classes, groups))}, reported.layers)
+
+
+def _kept_together(job: Job, cache: str, rows: FeatureCache) -> NDArray[Any]:
+    """A number for each row, which those of one group share, and so do those with one content."""
+    split = PreparedSplit(job.frozen.results.step(job.frozen.plan.steps[cache].inputs["rows"]).path)
+    digests = split.column("digest")[np.searchsorted(split.column("sample_id"), rows.column("sample_id"))]
+    groups = rows.column("group") if "group" in rows.columns else np.arange(len(digests))
+    originals = originals_of(digests)
+    return groups if originals is None else joined(groups, originals)
 
 
 def _folds(classes: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ from lamina.errors import DivergedError
 from lamina.models.build import Network, save_trained
 from lamina.models.tuning import Tuning, load_changing
 from lamina.registry import TASKS
+from lamina.steps.enough import check_enough
 from lamina.steps.job import Job
 from lamina.steps.subject import device_of, load_start, snapshot_folder
 from lamina.steps.torchrun import run_as_team
@@ -30,6 +31,7 @@ CHECKPOINT_SECONDS = 600
 
 
 def run(job: Job) -> None:
+    check_enough(job)
     if (processes := job.need.processes or job.gpus) > 1:
         device_of(job)
         run_as_team(job, processes, f"{__name__}:work")

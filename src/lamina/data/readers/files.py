@@ -1,19 +1,21 @@
 """Reading the paths under `files`: which reader each one goes to."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from lamina.data.readers.cifar import read_cifar
 from lamina.data.readers.coco import is_coco, read_coco
-from lamina.data.readers.decoding import read_bytes, read_text
+from lamina.data.readers.decoding import LONGEST_ROW, TextFile, read_bytes
 from lamina.data.readers.delimited import read_delimited
 from lamina.data.readers.folders import open_folder, plain_suffix, refuse_unused
 from lamina.data.readers.idx import is_idx, read_idx
-from lamina.data.readers.json_rows import parse_json, read_json
+from lamina.data.readers.json_rows import LONGEST_COCO, LONGEST_WRAPPER, parse_json, read_json
 from lamina.data.readers.parquet import read_parquet
 from lamina.data.readers.plain import read_labelled_lines, read_running_text
 from lamina.data.readers.plugin import read_with
 from lamina.data.readers.records import find_delimiter
+from lamina.data.readers.workbook import read_workbook
 from lamina.data.select import select_rows
 from lamina.data.source import Reading, SourceRows, concatenate
 from lamina.data.table import Table
@@ -22,6 +24,7 @@ from lamina.registry import READERS
 from lamina.study.plan.companions import IMAGE_SUFFIXES
 
 _DELIMITED, _JSON = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xlsm")
 
 Part = Table | SourceRows
 """A format without columns to choose from gives its rows at once."""
@@ -78,7 +81,7 @@ def _is_indexed(paths: Sequence[Path], reading: Reading) -> bool:
 def _names_images(path: Path) -> bool:
     if plain_suffix(path) == ".parquet":
         return not any(column.images for column in read_parquet(path, ()).columns)
-    return plain_suffix(path) in (*_DELIMITED, *_JSON, ".txt")
+    return plain_suffix(path) in (*_DELIMITED, *_JSON, *_WORKBOOKS, ".txt")
 
 
 def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
@@ -93,21 +96,26 @@ def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bo
         return read_parquet(path, pinned)
     if suffix in IMAGE_SUFFIXES:
         raise InputError(f"{path} is one image, without a label; give the folder that holds the classes' folders")
-    text = read_text(path, reading.encoding)
+    if suffix in _WORKBOOKS and read_bytes(path, 2) == b"PK":
+        return read_workbook(path, reading)
+    file = TextFile(path, reading.encoding)
     if suffix in _DELIMITED:
-        return read_delimited(path, text, reading)
+        return read_delimited(file, reading)
     if suffix not in _JSON and reading.task == "language-modelling":
         if reading.given:
             raise InputError(f"{path} is plain text, which has no columns; remove `{next(iter(reading.given))}`")
-        return read_running_text(path, text, last=last)
-    if suffix in _JSON or text.lstrip().startswith('{"'):
-        values = parse_json(path, text)
-        coco = len(values) == 1 and is_coco(values[0][1])
-        return read_coco(path, values[0][1], reading, pinned) if coco else read_json(path, values)
-    if table := read_labelled_lines(path, text, reading):
+        return read_running_text(file, last=last)
+    if suffix in _JSON or file.start().startswith('{"'):
+        whole = LONGEST_COCO if reading.task in ("detection", "image-text") else LONGEST_WRAPPER
+        values = parse_json(file, whole if suffix == ".json" else LONGEST_ROW)
+        head = list(itertools.islice(values, 2))
+        if len(head) == 1 and is_coco(head[0][2]):
+            return read_coco(path, head[0][2], reading, pinned)
+        return read_json(path, itertools.chain(head, values))
+    if table := read_labelled_lines(file, reading):
         return table
-    if find_delimiter(text)[1] > 0.7 or not text.strip():
-        return read_delimited(path, text, reading)
+    if find_delimiter(file)[1] > 0.7 or not file.start():
+        return read_delimited(file, reading)
     raise InputError(
         f"{path} is plain text without labels, and the task is {reading.task}; set `task: language-modelling`, or "
         "`task: text-classification` and `label: 0` if each line's first word is its label"

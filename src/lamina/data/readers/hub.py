@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lamina.data.readers.decoding import read_text
+from lamina.data.readers.decoding import TextFile
 from lamina.data.readers.delimited import read_delimited
 from lamina.data.readers.files import join_parts
 from lamina.data.readers.parquet import arrow_columns, distinct_names, read_parquet
@@ -44,7 +44,7 @@ def _own_tables(builder: Any, part: str, reading: Reading, pinned: list[Path], n
         if builder.name == "parquet":
             yield read_parquet(path, pinned)
         else:
-            yield read_delimited(path, read_text(path, reading.encoding), reading)
+            yield read_delimited(TextFile(path, reading.encoding), reading)
 
 
 def _built_table(builder: Any, part: str, name: str) -> Table:

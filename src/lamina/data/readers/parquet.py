@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from lamina.data.image_files import find_images
 from lamina.data.source import Indices, StoredImage
+from lamina.data.spool import Spool
 from lamina.data.table import Column, Table
 from lamina.errors import InputError
 
@@ -48,8 +49,8 @@ def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], S
     features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
 
     @functools.cache
-    def values(name: str) -> list[Any]:
-        return [value for array in batches(name) for value in array.to_pylist()]
+    def values(name: str) -> Sequence[Any]:
+        return Spool(value for array in batches(name) for value in array.to_pylist())
 
     def images(name: str, rows: Indices) -> Iterator[StoredImage]:
         position = 0

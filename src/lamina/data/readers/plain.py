@@ -1,9 +1,12 @@
 """Plain text: running text, and lines that each start with a label."""
 
+import itertools
 import re
-from pathlib import Path
+from collections.abc import Iterator
 
+from lamina.data.readers.decoding import TextFile
 from lamina.data.source import Reading, SourceRows
+from lamina.data.spool import Spool, in_chunks
 from lamina.data.table import Table, column_of
 
 _TREC = re.compile(r"([A-Z]+):(\w+)\s+(.*)")
@@ -12,30 +15,44 @@ _NUMBERED = re.compile(r"([-+]?[0-9]+(?:\.[0-9]+)?) +(.*)")
 _ANY = re.compile(r"(\S+)\s+(.*)")
 
 
-def read_running_text(path: Path, text: str, *, last: bool) -> SourceRows:
+def read_running_text(file: TextFile, *, last: bool) -> SourceRows:
     """One row for each line, with its line break. A file that others follow always ends in one."""
-    lines = re.findall(r"[^\n]*\n|[^\n]+", text if last or text.endswith("\n") or not text else f"{text}\n")
-    return SourceRows(len(lines), lambda row: f"{path}, line {row + 1}", {"text": lines}, columns={"text": "'text'"})
+
+    def rows() -> Iterator[str]:
+        for line, following in itertools.pairwise(itertools.chain(file.lines(), [None])):
+            if following is not None or line:
+                yield f"{line}" if following is None and last else f"{line}\n"
+
+    def place(row: int) -> str:
+        return f"{file.path}, line {row + 1}"
+
+    texts = Spool(rows())
+    return SourceRows(len(texts), place, {"text": texts}, columns={"text": "'text'"}, reads_on=True)
 
 
-def read_labelled_lines(path: Path, text: str, reading: Reading) -> Table | None:
+def read_labelled_lines(file: TextFile, reading: Reading) -> Table | None:
     """TREC's `COARSE:fine text`, fastText's `__label__x text`, or a number and a text; None for anything else.
 
     Any other first word is a label only if the user says `label: 0`, since unlabelled lines start with words too.
     """
-    lines = [(number, line.lstrip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    forms = [_TREC, _MARKED, _NUMBERED]
-    if reading.label == 0 and not any("\t" in line or re.match(r"\S*[,;|]", line) for _, line in lines[:1]):
+
+    def lines() -> Iterator[tuple[int, str]]:
+        return ((number, line.lstrip()) for number, line in enumerate(file.lines(), 1) if line.strip())
+
+    forms, first = [_TREC, _MARKED, _NUMBERED], next(lines(), (0, ""))[1]
+    if reading.label == 0 and not ("\t" in first or re.match(r"\S*[,;|]", first)):
         forms.append(_ANY)
-    form = next((f for f in forms if 2 * sum(bool(f.fullmatch(line)) for _, line in lines) > len(lines)), None)
+    form = next((f for f in forms if sum(1 if f.fullmatch(line) else -1 for _, line in lines()) > 0), None)
     if form is None:
         return None
-    # A line of another form keeps its place, and is then refused for its missing label.
-    matches = [(form.fullmatch(line), line) for _, line in lines]
-    columns = [
-        column_of("label", [match and match[1] for match, _ in matches]),
-        column_of("text", [match[form.groups] if match else line for match, line in matches]),
-    ]
-    if form is _TREC:
-        columns.append(column_of("fine_label", [match and f"{match[1]}:{match[2]}" for match, _ in matches]))
-    return Table(str(path), len(lines), columns, lambda row: f"{path}, line {lines[row][0]}", path)
+    numbers, labels, texts, fine = Spool[int](), Spool[str | None](), Spool[str](), Spool[str | None]()
+    for chunk in in_chunks(lines(), lambda numbered: len(numbered[1])):
+        # A line of another form keeps its place, and is then refused for its missing label.
+        matches = [(form.fullmatch(line), line) for _, line in chunk]
+        numbers.add_chunk([number for number, _ in chunk])
+        labels.add_chunk([match and match[1] for match, _ in matches])
+        texts.add_chunk([match[form.groups] if match else line for match, line in matches])
+        if form is _TREC:
+            fine.add_chunk([match and f"{match[1]}:{match[2]}" for match, _ in matches])
+    columns = [column_of("label", labels), column_of("text", texts), *([column_of("fine_label", fine)] if fine else [])]
+    return Table(str(file.path), len(numbers), columns, lambda row: f"{file.path}, line {numbers[row]}", file.path)

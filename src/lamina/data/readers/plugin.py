@@ -12,6 +12,7 @@ from PIL import Image
 from lamina.data.images import DEEP_TYPES, read_samples
 from lamina.data.readers.json_rows import table_of_objects
 from lamina.data.source import Indices, StoredImage
+from lamina.data.spool import in_chunks
 from lamina.data.table import Column, Table
 from lamina.errors import InputError
 
@@ -33,7 +34,7 @@ def read_with(reader: Reader, path: Path) -> Table:
             yield _stored(found.get(key), place(row))
 
     light = [_light(found) for found in reader(path)]
-    table = table_of_objects(path, light, place)
+    table = table_of_objects(path, in_chunks(light), place)
     pictured = {key for found in light for key, value in found.items() if value is _IMAGE}
     columns = [
         Column(column.name, images=functools.partial(images, str(column.name))) if column.name in pictured else column

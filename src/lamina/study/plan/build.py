@@ -145,7 +145,8 @@ def _first_steps(run: PlannedRun) -> Iterable[Part]:
     steps = [*filter(None, [run.subject.training]), *run.caches.values()]
     read = {key for step in steps for key in step.inputs.values()}
     own = [run_part(step, run) for step in (*(s for s in run.splits.values() if s.key in read), *steps)]
-    return [*(Part(step, run, {}) for step in run.subject.earlier), *own]
+    earlier = [Part(step, run, {}) for step in run.subject.earlier]
+    return sorted([*earlier, *own], key=lambda part: part.step.kind != "prepare")
 
 
 def _distinct(parts: Iterable[Part]) -> list[Part]:

@@ -20,14 +20,14 @@ def check_source(config: Config, portions: Portions) -> None:
     for split in ("validation", "test")[: 1 if config.within else 2]:
         if (rows := portions(config).get(split)) and (use := _use_of(rows, config.source, portions, split)):
             problem = f"the source {use}, which may include this run's {split} rows"
-            cure = "give both the same `files`, `label` and `split`, or files that share no row"
+            cure = "give both the same `files`, columns and `split`, or files that share no row"
             raise config.document.error(config.place("train", "start_from"), f"{problem}; {cure}")
 
 
 def check_shifted(config: Config, rows: Portion, portions: Portions) -> None:
     if use := _use_of(rows, config, portions, "shifted"):
         problem = f"the run {use}, which may include those that '{config.run.test_on}' tests on"
-        cure = "give both data sets the same `files`, `label` and `split`, or files that share no row"
+        cure = "give both data sets the same `files`, columns and `split`, or files that share no row"
         raise config.document.error(config.place("test_on"), f"{problem}; {cure}")
 
 

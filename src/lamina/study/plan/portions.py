@@ -1,7 +1,8 @@
 """Whether two splits can share a row, told from the plan alone.
 
 `lamina.data.cuts` puts a source's rows in one order, and takes test rows off its front, then validation rows. So a
-split is a stretch of that order. A `limit` only thins a stretch out, and never moves it.
+split is a stretch of that order. A `limit` only thins a stretch out, and never moves it. Identical rows share one
+place in the order.
 """
 
 import itertools
@@ -35,6 +36,9 @@ class Portion:
 
     def may_overlap(self, other: "Portion") -> bool:
         if not self.holders & other.holders:
+            return False
+        sheets = {str(one.order.get("source", {}).get("sheet", "")).strip().casefold() for one in (self, other)}
+        if len(sheets - {""}) == 2 and len(self.holders | other.holders) == 1:
             return False
         return self.order != other.order or not (self._ends_before(other) or other._ends_before(self))
 

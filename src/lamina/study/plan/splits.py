@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from lamina.study.step import Step, make_step
 _CUT_ORDER: tuple[SplitName, ...] = ("test", "validation")
 """Test rows are cut first, so they are the same whether or not validation rows are held out."""
 
-_NOT_READING = ("builtin", "files", "hub", "subset", "hub_splits", "coarse", "split", "limit", "metrics", "positive")
+_SOURCE_KEYS = ("builtin", "files", "hub", "subset", "hub_splits", "sheet")
+_NOT_READING = (*_SOURCE_KEYS, "also_classes", "coarse", "split", "limit", "metrics", "positive")
 
 Provided = dict[SplitName, dict[str, Any]]
 
@@ -47,6 +49,11 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
         if dataset.coarse:
             relabelled = settings | {"coarse": dataset.coarse, "rows_id": steps[split].id}
             steps[split] = make_step("prepare", f"{words} coarse", relabelled, {})
+    # These decide only whether a label is refused, never what the rows are, so they stay out of the id.
+    if declared := dataset.also_classes:
+        return {
+            name: replace(step, settings=step.settings | {"also_classes": declared}) for name, step in steps.items()
+        }
     return steps
 
 
@@ -74,7 +81,9 @@ def plan_shifted(config: Config, second: Config, sources: Sources) -> Step:
 def portions_of(config: Config, sources: Sources) -> dict[str, Portion]:
     dataset, provided = config.dataset, _pin(config, sources)
     cuts = _cuts(config, provided)
-    reading = dataset.model_dump(include={"task", "reader", "header", "label"}) | {"group": dataset.split.group}
+    # The columns of texts and images decide which rows are copies, and those move together.
+    reading = dataset.model_dump(include={"task", "reader", "header", "label", "image", "text", "text_pair"})
+    reading["group"] = dataset.split.group
     portions: dict[str, Portion] = {}
     for origin, source in provided.items():
         holders, order = _holders(config, origin, source, sources), {"source": source, **reading}
@@ -115,6 +124,9 @@ def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], source
         digest = sources.pin_files(config.document, where, [*patterns, *map(str, companions)])
     packed = [Path(path.stem).suffix.lower() for path in paths if path.suffix.lower() == ".gz"]
     source: dict[str, Any] = {"files": digest, "packed": packed} if any(packed) else {"files": digest}
+    sheets = config.dataset.sheet
+    if sheet := sheets.get(split) if isinstance(sheets, dict) else sheets:
+        source["sheet"] = sheet
     within = places_within([*paths, *companions], config.dataset.task)
     return source | {"within": within} if within else source
 

@@ -20,6 +20,12 @@ COLUMN_KEYS = {
 }
 """For each task, the columns that a study may name."""
 CLASSIFICATION = ("image-classification", "text-classification")
+MISSING = frozenset({"", "nan", "n/a", "#n/a", "<na>", "null", "\\n", "#value!", "#ref!", "#name?", "#div/0!"})
+"""In any case, these mark a missing value, unless they are declared as classes."""
+PERHAPS_MISSING = frozenset({"NA", "None", "-", "–", "—", "--", "?"})
+"""These are classes in some data sets: North America, or no finding."""
+UNLABELLED = frozenset({"-1", "-99", "-100", "-999"})
+"""Likewise among numbers."""
 DEFAULT_VALIDATION_SHARE, DEFAULT_VALIDATION_ROWS = 0.1, 5_000
 
 
@@ -91,9 +97,11 @@ class Dataset(Settings):
     reader: Annotated[str, named_in(READERS)] | None = None
     """The plug-in that reads `files`. Unset, each file's format is recognised."""
     encoding: Annotated[str, AfterValidator(_codec)] | None = None
-    """The encoding of text files, needed only if it is not UTF-8, UTF-16 or Latin-1."""
+    """The encoding of text files, such as `cp1250`. Unset, it is found from their bytes."""
     header: bool | None = None
-    """Whether CSV and TSV files start with the columns' names. Inferred where there is no doubt."""
+    """Whether CSV, TSV and Excel files start with the columns' names. Inferred where there is no doubt."""
+    sheet: Label | dict[SplitName, Label] | None = None
+    """The sheet to read in Excel workbooks, or one for each split. Needed if several hold a table."""
     image: Column | None = None
     """The column of images, by name or by index from 0. Inferred where there is no doubt."""
     text: Column | None = None
@@ -104,12 +112,14 @@ class Dataset(Settings):
     """The column of labels, by name or by index from 0. Inferred where there is no doubt."""
     pixel_range: Annotated[list[FiniteFloat], AfterValidator(_is_a_range)] | None = None
     """The values of black and white in images of more than 8 bits, such as `[0, 4095]` for 12 bits in 16-bit files."""
+    also_classes: Unordered[Label] = []
+    """Labels that are classes, although they look like the mark of a missing one, such as `-1`, `NA` or `"null"`."""
     coarse: _Coarse | None = None
     """Labels to use in place of the data's own, each with the classes that it stands for. The rows stay the same."""
     split: Split = Split()
     """How to cut missing splits."""
     limit: Annotated[dict[SplitName, Count], BeforeValidator(_without_nulls)] = {}
-    """For each split, use only its first N rows, after any cut; for language modelling, its first N windows."""
+    """For each split, use only its first N rows after any cut, or those of each class if one would be lost."""
     max_length: Count | None = None
     """The most tokens of a text that a model is given; for language modelling, the length of a window."""
     metrics: Unordered[Literal["f1", "matthews"]] = []
@@ -121,7 +131,7 @@ class Dataset(Settings):
     def _has_one_source(self) -> Self:
         if [self.builtin, self.files, self.hub].count(None) != 2:
             raise ValueError("give exactly one of `builtin`, `files` and `hub`")
-        for key, source in {"subset": "hub", "hub_splits": "hub", "reader": "files"}.items():
+        for key, source in {"subset": "hub", "hub_splits": "hub", "reader": "files", "sheet": "files"}.items():
             if getattr(self, key) is not None and getattr(self, source) is None:
                 raise ValueError(f"`{key}` applies only with `{source}`; remove it")
         if self.hub_splits and len(set(self.hub_splits.values())) < len(self.hub_splits):
@@ -135,7 +145,7 @@ class Dataset(Settings):
             raise ValueError(f"'{self.builtin}' is for image-classification and has no columns to name")
         unfit = [key for key in given if key not in COLUMN_KEYS[self.task]]
         if self.task not in CLASSIFICATION:
-            unfit += [key for key in ("coarse", "metrics", "positive") if getattr(self, key)]
+            unfit += [key for key in ("also_classes", "coarse", "metrics", "positive") if getattr(self, key)]
         if unfit and "task" not in self.model_fields_set:
             tasks = ", ".join(task for task, keys in COLUMN_KEYS.items() if set(given) <= set(keys))
             cure = f"set `task` to one of: {tasks}" if tasks else "remove it"

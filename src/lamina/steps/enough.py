@@ -1,0 +1,54 @@
+"""Refusing, before a training starts, the data that could give it no result."""
+
+from collections.abc import Iterator, Mapping
+
+from lamina.data.prepared import PreparedSplit, Summary
+from lamina.errors import InputError
+from lamina.registry import MEASURES, PLUGIN
+from lamina.steps.job import Job
+from lamina.store.manifest import read_manifest
+from lamina.study.schema.analyses import MeasureOptions
+from lamina.study.schema.data import CLASSIFICATION
+from lamina.study.step import Step
+
+
+def check_enough(job: Job) -> None:
+    _check_classes(PreparedSplit(job.input("train")).summary)
+    plan = job.frozen.plan
+    for key in plan.after.get(job.step.key, ()):
+        needs = [need for step in plan.steps.values() if key in _measured(step, plan.steps) for need in _needs(step)]
+        if not needs or read_manifest(folder := job.frozen.results.step(key)) is None:
+            continue
+        about, (least, measure) = PreparedSplit(folder.path).summary, max(needs)
+        # The samples of these tasks are tokens and objects, of which one row has many.
+        if about.rows < least and about.task not in ("language-modelling", "detection"):
+            raise InputError(
+                f"the {about.split} split has {about.rows} row{'s' * (about.rows > 1)}, and {measure} needs at least "
+                f"{least} to measure a layer; give it more rows, or raise `split` or `limit`"
+            )
+
+
+def _check_classes(about: Summary) -> None:
+    present = [name for name, count in zip(about.classes, about.class_counts, strict=True) if count]
+    if about.task in CLASSIFICATION and len(present) < 2:
+        raise InputError(
+            f"every training row has the class '{present[0]}', so there is nothing to learn; add rows of another "
+            "class, or check `label`, `split` and `limit`"
+        )
+
+
+def _measured(step: Step, steps: Mapping[str, Step]) -> list[str]:
+    """The `prepare` steps on whose rows an analysis reports."""
+    roles = ("train", "validation", "test", "shifted") if step.kind == "analyse" else ()
+    return [steps[step.inputs[role]].inputs["rows"] for role in roles if role in step.inputs]
+
+
+def _needs(analysis: Step) -> Iterator[tuple[int, str]]:
+    """The fewest samples of each measure, and its name."""
+    asked = analysis.settings.get("similarity")
+    options = MeasureOptions.model_validate(asked or {})
+    for name in ("cka", *(options.measures if asked is not None else ())):
+        if name == "mutual_knn":
+            yield options.neighbours + 2, name
+        elif not PLUGIN.fullmatch(name):
+            yield MEASURES.load(name).least_samples, name
