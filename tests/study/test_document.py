@@ -1,6 +1,8 @@
 import pytest
 
+from lamina.errors import InputError
 from lamina.study.document import parse_value, read_document
+from lamina.study.grid import expand_grid
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,43 @@ def test_set_reaches_dotted_keys_list_items_and_new_keys(tmp_path):
         "list": [{"a": 2}],
         "run": {"train": {"lr": 0.01}},
     }
+
+
+def nested(first, level, count):
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {level.replace('@', f'*a{n}')}\n" for n in range(count))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (nested("[x]", "[@, @, @, @, @, @, @, @, @]", 12), "limit of 1,000,000 characters"),
+        (nested("{x: 1}", "{<<: [@, @, @, @]}", 20), "limit of 1,000,000 characters"),
+        (nested("x" * 50_000, f"[{'@, ' * 30}]", 1), "limit of 1,000,000 characters"),
+        (nested("x", "[@]", 60), "more than 50 deep"),
+        ("a: " + "[" * 5_000, "more than 50 deep"),
+        ("a" + ".a" * 400 + ": 1", "more than 50 deep"),
+        ("a: &a [1, *a]", r"\*a lies within its own value"),
+        ("a: &a {<<: *a}", r"\*a lies within its own value"),
+    ],
+    ids=range(8),
+)
+def test_a_study_or_a_value_that_expands_past_the_limits_is_refused(tmp_path, text, message):
+    (path := tmp_path / "s.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"s.yaml, line \d+: .*{message}"):
+        read_document(path)
+    path.write_text("name: s")
+    with pytest.raises(InputError, match=message):
+        read_document(path, [f"run={text}"])
+
+
+def test_a_huge_file_key_or_grid_is_refused(tmp_path):
+    (path := tmp_path / "s.yaml").write_text("name: s")
+    with pytest.raises(InputError, match="more than 50 deep"):
+        read_document(path, ["a." * 2_000 + "a=1"])
+    with pytest.raises(InputError, match="more than 100 axes"):
+        expand_grid(read_document(path), {f"model_args.a{n}": [0] for n in range(101)})
+    with pytest.raises(InputError, match="has 1,001 entries"):
+        expand_grid(read_document(path), {"include": [{"seed": n} for n in range(1_001)]})
+    path.write_text("#" * 1_000_001)
+    with pytest.raises(InputError, match="has 1,000,001 bytes"):
+        read_document(path)

@@ -24,6 +24,7 @@ from lamina.study.load import Study
 from lamina.study.plan.build import make_plan
 from lamina.study.state import assess, stored_status
 from lamina.study.step import KINDS
+from lamina.tracking.repair import set_aside_if_damaged
 from lamina.tracking.target import is_behind
 
 TRACKED = "done/track"
@@ -112,7 +113,7 @@ def launching(frozen: FrozenPlan) -> Iterator[list[str]]:
         for key, status in frozen.statuses.items():
             if status.refreshed:
                 request_refresh(results.step(key), frozen.launch)
-        yield [
+        yield set_aside_if_damaged(results) + [
             f"{other} is also named '{study.name}', and its report will be replaced; give one of them another `name`"
             for study in studies
             if (other := claim(results, study.name, str(study.file.resolve()), study.steps, add=True))

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from lamina.errors import InputError
 from lamina.models.layered import Inputs
+from lamina.models.shortening import Shortener
 
-_TEXTS_AT_ONCE = 512
+_TEXTS_AT_ONCE = 128
 _PIECE, _CONTEXT = 100_000, 200
 _PADDING = "<|padding|>"
 _WORD_END = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
@@ -56,9 +57,14 @@ class Tokenizer:
         kinds = {"input_ids": np.int32, "token_type_ids": np.int8, "special_tokens_mask": np.bool_}
         parts: dict[str, list[NDArray[Any]]] = {name: [] for name in kinds}
         sizes: list[int] = []
-        truncated = 0
+        truncated, shortener = 0, Shortener(self._plain, keep_end=self.library.truncation_side == "left")
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            given = [list(column[start : start + _TEXTS_AT_ONCE]) for column in (texts, pairs) if column is not None]
+            lot = slice(start, start + _TEXTS_AT_ONCE)
+            if pairs is None:
+                given = [[shortener.text(text, length) for text in texts[lot]]]
+            else:
+                both = [shortener.pair(*pair, length) for pair in zip(texts[lot], pairs[lot], strict=True)]
+                given = [list(column) for column in zip(*both, strict=True)]
             options = {"return_token_type_ids": True, "return_special_tokens_mask": True, "verbose": False}
             encoded = self.library(*given, **options)
             if too_long := sum(len(row) > length for row in encoded["input_ids"]):
@@ -101,8 +107,9 @@ class Tokenizer:
 
     def endings(self, texts: Sequence[str], max_length: int | None) -> Encoded:
         """The last tokens of each text, without special ones, as a language model's windows hold them."""
-        whole = [self.stream(text) for text in texts]
-        parts = [tokens[-self.length(max_length) :] for tokens in whole]
+        length, shortener = self.length(max_length), Shortener(self._plain, keep_end=True)
+        whole = [self.stream(shortener.text(text, length)) for text in texts]
+        parts = [tokens[-length:] for tokens in whole]
         tokens, lengths = np.concatenate(parts), np.array([len(part) for part in parts], np.int64)
         truncated = sum(len(part) < len(all_of_it) for part, all_of_it in zip(parts, whole, strict=True))
         zeros = np.zeros(len(tokens), np.int8)

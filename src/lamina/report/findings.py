@@ -41,6 +41,8 @@ class Overview:
 class Findings:
     sentences: list[str]
     overviews: list[Overview]
+    notices: Sequence[str] = ()
+    """About the report itself."""
     standing: Sequence[str] = ()
     """What a reader must know first."""
 

@@ -29,6 +29,9 @@ _ESCAPES = str.maketrans(
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
         "`": r"\textasciigrave{}",
+        # Plain quotes would be curled, and only the typewriter face has a straight double one in every encoding.
+        "'": r"\textquotesingle{}",
+        '"': r"\texttt{\char34}",
         "−": "$-$",
         "±": r"$\pm$",
         "×": r"$\times$",
@@ -40,13 +43,14 @@ _ESCAPES = str.maketrans(
         **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
     }
 )
+_OTHER_SCRIPTS = "% Some letters here are not Latin: use XeLaTeX or LuaLaTeX, with a font that has them.\n"
 _NUMBER = re.compile(r"[-+−]?[0-9][0-9.,e+-]*[%×]?|undefined")
 
 
 def escape(text: str) -> str:
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
     text = re.sub(r"(?<!\S)-(?=[0-9])", "−", text)
-    return re.sub(r"-(?=-)", "-{}", text.translate(_ESCAPES))
+    return re.sub(r"([-,])(?=\1)", r"\1{}", text.translate(_ESCAPES))
 
 
 def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -64,7 +68,8 @@ def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     first, *lines = (_line(row, len(header)) for row in (header, *rows))
     head = [r"\toprule", first, r"\midrule", *[r"\endhead"] * (environment == "longtable")]
     begin, end = f"\\begin{{{environment}}}{{{''.join(kinds)}}}", f"\\end{{{environment}}}"
-    return "\n".join([begin, *head, *lines, r"\bottomrule", end, ""])
+    table = "\n".join([begin, *head, *lines, r"\bottomrule", end, ""])
+    return _OTHER_SCRIPTS * any(letter.isalpha() and letter > "\u024f" for letter in table) + table
 
 
 def _line(row: Sequence[str], columns: int) -> str:

@@ -15,6 +15,7 @@ import polars as pl
 from lamina.report.claims.wording import claim_rows, statements
 from lamina.report.figures.canvas import STYLE, Chart
 from lamina.report.figures.exits import exit_charts, generation_charts
+from lamina.report.figures.fonts import Fonts
 from lamina.report.figures.layers import layer_charts
 from lamina.report.figures.selection import selection_charts
 from lamina.report.figures.similarity import similarity_charts
@@ -52,9 +53,10 @@ def write_report(
     layout = lay_out(tables["runs"], axes)
     findings = replace(find(tables, layout), standing=list(standing(tables, layout, unfinished)))
     (folder / "figures").mkdir()
+    fonts = Fonts()
     with matplotlib.rc_context(STYLE):
         sections = {
-            heading: [_save(chart, folder / "figures") for chart in charts(tables, layout)]
+            heading: [_save(chart, folder / "figures", fonts) for chart in charts(tables, layout)]
             for heading, (charts, _) in SECTIONS.items()
         }
     environment = jinja2.Environment(
@@ -72,7 +74,7 @@ def write_report(
         statements=statements(tables["claims"]),
         latex=_save_latex(tables, findings, folder / "tables"),
         cell_text=cell_text,
-        notices=_notices(tables, layout),
+        notices=[(text, "the figures") for text in fonts.notices] + _notices(tables, layout),
         sections={heading: figures for heading, figures in sections.items() if figures},
         unfolded=sum(figure["height"] for figures in sections.values() for figure in figures) <= UNFOLDED_PIXELS,
         tables=tables,
@@ -82,17 +84,20 @@ def write_report(
         environments=_environments(tables["steps"]),
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
-    return findings
+    return replace(findings, notices=fonts.notices)
 
 
-def _save(chart: Chart, folder: Path) -> dict[str, Any]:
+def _save(chart: Chart, folder: Path, fonts: Fonts) -> dict[str, Any]:
     stem = re.sub(r"[^\w-]", "_", chart.name, flags=re.ASCII)
     while (folder / f"{stem}.png").exists():
         stem += "_"
+    borrowed = fonts.fit(chart.figure)
     chart.figure.savefig(folder / f"{stem}.png")
     # The layout is settled, and finding it again would take most of the time.
     chart.figure.set_layout_engine("none")
-    chart.figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
+    # Only a TrueType font can be embedded as one, and the usual fonts for Chinese and Japanese are not.
+    with matplotlib.rc_context({"pdf.fonttype": 3} if borrowed else {}):
+        chart.figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
     image = base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
     size = {"width": round(chart.figure.get_figwidth() * 100), "height": round(chart.figure.get_figheight() * 100)}
     return {"stem": stem, "title": chart.title, "caption": chart.caption, "image": image, **size}

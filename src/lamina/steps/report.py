@@ -15,7 +15,7 @@ def run(job: Job) -> None:
     source = job.input("tables")
     tables = load_tables(source)
     findings = write_report(tables, job.out, **job.settings)
-    notices = tables["notices"]["notice"].unique(maintain_order=True).to_list()
+    notices = [*findings.notices, *tables["notices"]["notice"].unique(maintain_order=True)]
     claims = asdict(Overview("Claims", *claim_tallies(tables["claims"])))
     write_record(job.out / "findings.json", asdict(findings) | {"claims": claims, "notices": notices})
     for name in (f"{table}.{suffix}" for table in tables for suffix in ("parquet", "csv")):

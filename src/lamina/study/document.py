@@ -13,6 +13,11 @@ from lamina.text import encoding_of
 
 KeyPath = tuple[str | int, ...]
 
+MAX_SIZE = 1_000_000
+"""Of a study's file in bytes, and of its keys and values in characters, with every alias written out."""
+MAX_DEPTH = 50
+_TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep, which is the limit"
+
 _NUMBERS = {
     "int": r"[-+]?[0-9][0-9_]*",
     "float": r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
@@ -21,6 +26,42 @@ _NUMBERS = {
 
 class _Loader(yaml.SafeLoader):
     """YAML without its traps: `1e-3` is a number, `010` is ten, dates and `12:30` are text, and so is every key."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._size = 0
+        self._extents: dict[yaml.Node | None, tuple[int, int]] = {}
+        """The size and the height of each finished node."""
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """Measures the study as it is read, since a few nested aliases can stand for billions of values."""
+        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        levels = 1 + (index.value.count(".") if isinstance(index, yaml.ScalarNode) else 0)
+        if self._depth + levels > MAX_DEPTH:
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=event.start_mark)
+        self._depth += levels
+        node = super().compose_node(parent, index)
+        if not isinstance(event, yaml.AliasEvent):
+            self._size += 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+            self._extents[node] = (self._size - before, self._height(node))
+        elif node in self._extents:
+            self._size += self._extents[node][0]
+        else:
+            problem = f"the alias *{event.anchor} lies within its own value, which would never end; remove it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        if self._depth + self._extents[node][1] > MAX_DEPTH:
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=event.start_mark)
+        if self._size > MAX_SIZE:
+            problem = f"with its aliases written out, the study passes the limit of {MAX_SIZE:,} characters; split it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        self._depth -= levels
+        return node
+
+    def _height(self, node: yaml.Node | None) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return max((1 + self._extents[value][1] for _, value in node.value), default=0)
+        items = node.value if isinstance(node, yaml.SequenceNode) else ()
+        return max((1 + self._extents[item][1] for item in items), default=0)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         self.flatten_mapping(node)
@@ -64,6 +105,10 @@ class Document:
 
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
     try:
+        if (size := path.stat().st_size) > MAX_SIZE:
+            raise InputError(
+                f"{path} has {size:,} bytes, and a study's limit is {MAX_SIZE:,}; check the path, or split it"
+            )
         values, lines = _parse(_decode(path.read_bytes(), path), str(path))
     except OSError as error:
         raise InputError(f"cannot read the study {path}: {error.strerror}") from None
@@ -77,7 +122,7 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
 
 def parse_value(text: str) -> Any:
     """A value from the command line, read as it would be in the file."""
-    return _parse(text, f"'{text}'")[0]
+    return _parse(text, f"'{text[:80]}{'…' * (len(text) > 80)}'")[0]
 
 
 def _decode(raw: bytes, path: Path) -> str:
@@ -128,6 +173,8 @@ def _override(document: Document, override: str) -> None:
     if not equals or not dotted:
         raise InputError(f"--set {override}: write KEY=VALUE, as in --set run.train.lr=1e-3")
     parts = dotted.strip().split(".")
+    if len(parts) > MAX_DEPTH:
+        raise InputError(f"--set {dotted[:80]}…: {_TOO_DEEP}")
     where: KeyPath = ()
     parent: Any = document.values
     while True:

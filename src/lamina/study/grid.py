@@ -14,7 +14,7 @@ from lamina.study.dotted import flatten
 from lamina.study.schema.base import check_label
 from lamina.study.schema.run import Run
 
-MAX_RUNS = 100_000
+MAX_RUNS, MAX_AXES, MAX_ENTRIES = 100_000, 100, 1_000
 RUN_COLUMNS = frozenset(
     {
         "run",
@@ -100,6 +100,9 @@ def is_level(value: Any, level: Level) -> bool:
 
 
 def expand_grid(document: Document, grid: Mapping[str, Any]) -> tuple[list[Axis], list[Cell]]:
+    included = _entries(document, grid, "include")
+    if len(set(grid).union(*(entry for _, entry in included)) - {"exclude", "include"}) > MAX_AXES:
+        raise document.error(("grid",), f"has more than {MAX_AXES} axes, which is the limit; make some one named axis")
     axes = {name: _axis(document, name, values) for name, values in grid.items() if name not in ("exclude", "include")}
     if (size := math.prod(len(axis.choices) for axis in axes.values())) > MAX_RUNS:
         raise document.error(("grid",), f"makes {size:,} runs, and the limit is {MAX_RUNS:,}; split the study")
@@ -107,7 +110,7 @@ def expand_grid(document: Document, grid: Mapping[str, Any]) -> tuple[list[Axis]
     excluded = [_exclusion(document, axes, *entry) for entry in _entries(document, grid, "exclude")]
     product = (dict(zip(axes, row, strict=True)) for row in itertools.product(*(a.choices for a in axes.values())))
     cells = [cell for cell in product if not any(all(cell[n] in among for n, among in e.items()) for e in excluded)]
-    for where, entry in _entries(document, grid, "include"):
+    for where, entry in included:
         cells.append({name: _include(document, axes, (*where, name), name, value) for name, value in entry.items()})
         _refuse_shared_keys(document, [Axis(name, (choice,), named=False) for name, choice in cells[-1].items()])
     if not cells:
@@ -159,6 +162,10 @@ def _entries(document: Document, grid: Mapping[str, Any], key: str) -> list[tupl
     entries = grid.get(key) or []
     if not isinstance(entries, list) or not all(isinstance(entry, dict) and entry for entry in entries):
         raise document.error(("grid", key), "should be a list of mappings, as in [{model: large, seed: 2}]")
+    if len(entries) > MAX_ENTRIES:
+        raise document.error(
+            ("grid", key), f"has {len(entries):,} entries, and the limit is {MAX_ENTRIES:,}; split the study"
+        )
     return [(("grid", key, position), entry) for position, entry in enumerate(entries)]
 
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from lamina.errors import InputError
 from lamina.store.layout import Results
-from lamina.tracking import target
+from lamina.tracking import repair, target
 
 HOST = "127.0.0.1"
 
@@ -18,10 +18,10 @@ def serve(results: Results, port: int) -> NoReturn:
     if uri and uri.startswith(("http:", "https:", "databricks")):
         raise InputError(f"MLFLOW_TRACKING_URI is set, so the runs are at {target.without_credentials(uri)}; open that")
     if not uri:
+        if results.scratch.is_dir() or results.mlflow_database.exists():
+            _mend(results)
         if not results.mlflow_database.exists():
             raise InputError(f"there is no {results.mlflow_database}; run a study first, or give --results")
-        with target.writer_lock(results):
-            target.adopt_database(results)
         os.chdir(results.root)
     try:
         socket.create_server((HOST, port)).close()
@@ -35,3 +35,11 @@ def serve(results: Results, port: int) -> NoReturn:
     lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri or target.EMBEDDED_URI}
     options = ["--host", HOST, "--port", str(port), "--workers", "1"]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], target.QUIET | os.environ | lean)
+
+
+def _mend(results: Results) -> None:
+    warnings = repair.set_aside_if_damaged(results)
+    with target.writer_lock(results):
+        target.adopt_database(results)
+    for warning in (*warnings, *repair.restore_studies(results)):
+        print(f"warning: {warning}", file=sys.stderr, flush=True)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -91,6 +92,23 @@ def mark(frozen: FrozenPlan, study: StudyPlan, *, complete: bool) -> None:
     """Record whether the embedded store shows the whole study, finished."""
     if not own_server():
         write_atomically(_stamps(frozen.results) / study.name, _state(frozen, study).encode() if complete else b"")
+
+
+def keep_plan(frozen: FrozenPlan, study: StudyPlan) -> None:
+    """From this and the journals, the study's runs can be written again without its file or its data."""
+    path = _plans(frozen.results) / study.name
+    if not own_server() and not (study.partial and path.exists()):
+        replace(frozen, plan=replace(frozen.plan, studies=[study])).save(path)
+
+
+def lost_plans(results: Results) -> list[Path]:
+    """The kept plans of the studies that still have a folder, and that the embedded store has never been given."""
+    plans = sorted(_plans(results).glob("*"))
+    return [path for path in plans if results.study(path.name).is_dir() and not (_stamps(results) / path.name).exists()]
+
+
+def _plans(results: Results) -> Path:
+    return results.scratch / "tracked-plans"
 
 
 def _stamps(results: Results) -> Path:

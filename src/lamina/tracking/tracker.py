@@ -35,6 +35,7 @@ class Tracker:
                 if not server:
                     target.adopt_database(frozen.results)
                 target.mark(frozen, study, complete=False)
+                target.keep_plan(frozen, study)
                 artifacts = None if server else target.artifact_location(frozen.results, study.name)
                 self._mirrors[study.name] = Mirror(MlflowClient(server or target.EMBEDDED_URI), study.name, artifacts)
             nodes = self._journals.nodes(study, final=final)

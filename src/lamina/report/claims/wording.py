@@ -64,8 +64,15 @@ def figure_words(claim: Mapping[str, Any]) -> str:
 
 
 def _conditions(conditions: Mapping[str, Any]) -> str:
-    texts = {key: json.dumps(value, ensure_ascii=False).replace('"', "") for key, value in conditions.items()}
-    return ", ".join(f"{key.removeprefix('figure.')}={text}" for key, text in texts.items())
+    return ", ".join(f"{key.removeprefix('figure.')}={_as_typed(value)}" for key, value in conditions.items())
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_as_typed(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_typed, value))}]"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def statements(claims: pl.DataFrame) -> list[Statement]:

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -77,7 +78,7 @@ def panel_grid(titles: Sequence[str], size: tuple[float, float], *, share_y: boo
     for spare in grid[len(titles) :]:
         spare.remove()
     for axes, title in zip(grid, titles, strict=False):
-        axes.set_title(textwrap.fill(title, 36, max_lines=3, placeholder="…"))
+        axes.set_title(_wrapped(title, 36, 3))
         axes.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
     return figure, grid[: len(titles)]
 
@@ -108,7 +109,16 @@ def line_charts(
 
 def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
     """Above the panels, in as many columns as fit. The figure grows by the further rows."""
-    labels = [textwrap.fill(label, 48, max_lines=2, placeholder="…") for label in handles]
-    columns = max(1, int(figure.get_figwidth() / (0.075 * min(48, max(map(len, labels))) + 0.6)))
+    labels = [_wrapped(label, 48, 2) for label in handles]
+    columns = max(1, int(figure.get_figwidth() / (0.075 * min(48, max(map(_width, labels))) + 0.6)))
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(labels) / columns) - 1))
     figure.legend(list(handles.values()), labels, loc="outside upper center", ncols=columns)
+
+
+def _wrapped(text: str, width: int, lines: int) -> str:
+    return textwrap.fill(text, width * len(text) // _width(text) if text else width, max_lines=lines, placeholder="…")
+
+
+def _width(text: str) -> int:
+    """In Latin letters. One of Chinese, Japanese or Korean is as wide as two."""
+    return sum(1 + (unicodedata.east_asian_width(letter) in ("W", "F")) for letter in text)
