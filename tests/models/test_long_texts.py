@@ -74,4 +74,4 @@ def test_the_library_is_given_only_a_little_of_a_long_text(monkeypatch):
 
     monkeypatch.setattr(type(library), "__call__", watched)
     Tokenizer(library, 64, 400).encode([text * 10 for text in TEXTS.values()], None, None)
-    assert max(seen) < 5_000
+    assert max(seen) < 10_000

@@ -97,7 +97,7 @@ def mark(frozen: FrozenPlan, study: StudyPlan, *, complete: bool) -> None:
 def keep_plan(frozen: FrozenPlan, study: StudyPlan) -> None:
     """From this and the journals, the study's runs can be written again without its file or its data."""
     path = _plans(frozen.results) / study.name
-    if not own_server() and not (study.partial and path.exists()):
+    if not own_server() and not (study.only and path.exists()):
         replace(frozen, plan=replace(frozen.plan, studies=[study])).save(path)
 
 

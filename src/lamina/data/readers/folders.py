@@ -24,22 +24,8 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 _LIKE_DATA = r".*\.(csv|tsv|tab|jsonl|ndjson|parquet)(\.gz)?$|-[0-9]+\.(json|txt)"
 _NOTES = re.compile(rf"(readme|licen[cs]e|citation|dataset_infos?|_success)\b(?!{_LIKE_DATA})", re.IGNORECASE)
 _INDEXES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_TABLES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".xlsx")
-_OTHER_IMAGES = (
-    ".arw",
-    ".cr2",
-    ".cr3",
-    ".dcm",
-    ".dng",
-    ".exr",
-    ".heic",
-    ".heif",
-    ".jxl",
-    ".nef",
-    ".nii",
-    ".npy",
-    ".svg",
-)
+_TABLES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".xlsx", ".xlsm")
+_OTHER_IMAGES = re.compile(r"\.(arw|cr[23]|dcm|dng|exr|hei[cf]|jxl|nef|nii|npy|svg)")
 """Formats that Pillow does not recognise."""
 
 
@@ -178,7 +164,7 @@ def _is_picture(path: Path) -> bool:
         with Image.open(path):
             return True
     except (OSError, ValueError):
-        return plain_suffix(path) in _OTHER_IMAGES
+        return bool(_OTHER_IMAGES.fullmatch(plain_suffix(path)))
 
 
 def plain_suffix(path: Path) -> str:
