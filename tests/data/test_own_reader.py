@@ -54,3 +54,16 @@ def test_rows_that_would_be_misread_are_refused(bench, function, kind, message):
     np.save(bench.folder / "a.npy", np.arange(12, dtype=kind).reshape(3, 2, 2))
     with pytest.raises(InputError, match=message):
         read(bench, function, "a.npy")
+
+
+def test_a_reader_may_give_objects_of_its_own(bench):
+    source = """def read(path):
+    class Label:
+        def __str__(self):
+            return "mine"
+
+    yield {"text": "some words", "label": Label(), "unread": lambda: 0}
+"""
+    plugins = {"own": f"{bench.file('own.py', source)}:read"}
+    split = bench.read(bench.file("a.dat", "x"), reader="own", plugins=plugins, task="text-classification")
+    assert split.summary.classes == ["mine"]

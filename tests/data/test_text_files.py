@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
+from lamina.steps.runner import run_step
 from tests.data.bench import labels_of, rows_of
 
 TASK = {"task": "text-classification"}
@@ -325,6 +327,14 @@ def test_a_class_with_the_name_of_a_missing_label_is_read_where_it_is_declared(b
     if "/" not in odd:
         assert rows_of(bench.prepare(files={"train": "folders", "test": name}, **TASK)["test"]) == rows
     assert rows_of(bench.read(name, also_classes=[odd], **TASK)) == rows
+
+
+def test_a_class_may_be_called_null_where_the_model_says_so(lab, bench):
+    bench.file("model/config.json", json.dumps({"model_type": "bert", "id2label": {"0": "null", "1": "bug"}}))
+    data = {"files": {"test": bench.file("a.csv", table([("all is well", "null"), ("it broke", "bug")]))}} | TASK
+    study = lab.write(base={"datasets": {"a": data}, "models": {"m": {"hf": "./model", "pretrained": False}}})
+    assert run_step(lab.freeze(study), lab.steps(study, "prepare")[0].key) == 0
+    assert labels_of(PreparedSplit(lab.folders(study, "prepare")[0])) == ["null", "bug"]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,13 @@ def _light(row: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    """Any object of the reader's own becomes its text, which can be stored."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if value is None or type(value) in (str, int, float, bool, bytes) else str(value)
 
 
 def _is_image(value: Any) -> bool:

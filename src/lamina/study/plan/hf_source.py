@@ -202,6 +202,7 @@ def _about(place: Place) -> dict[str, Any]:
         about["config"] = {
             "model_type": config["model_type"],
             "architectures": config.get("architectures") or [],
+            "labels": names,
             "one_logit": len(names) == 1 and config.get("problem_type") != "regression",
             "unnamed": all(is_placeholder(name, number) for number, name in enumerate(names)),
             "named_by_label2id": names != output_names(config | {"label2id": None}),

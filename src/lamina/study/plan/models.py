@@ -36,6 +36,8 @@ class PinnedModel:
     """None if only loading it can tell."""
     reading: dict[str, Any]
     """What else decides how its files are read, as fields of `Origin`. Empty for most models."""
+    labels: tuple[str, ...] = ()
+    """The classes that its configuration names."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class _Source:
     has_head: bool | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     adapter: Pinned | None = None
+    labels: tuple[str, ...] = ()
 
 
 def pin_model(config: Config, sources: Sources) -> PinnedModel:
@@ -75,7 +78,7 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
         reading["numbered_folders"] = True
     family = TRAITS.get(model.family or source.family or "")
     has_head = False if model.head == "new" else has_head
-    return PinnedModel(source.words, identity, source.commit, family, has_head, reading)
+    return PinnedModel(source.words, identity, source.commit, family, has_head, reading, source.labels)
 
 
 def _adapter_files(config: Config, sources: Sources) -> tuple[Config, dict[str, str]]:
@@ -137,7 +140,9 @@ def _hf(config: Config, name: str, sources: Sources, wanted: str | bool | None) 
     found = pin_hf(config, name, sources, wanted=wanted if model.published or wanted else False)
     base, about = found.base, found.base.about.get("config")
     words = base.name.rpartition("/")[2] if base.commit else str(about["model_type"]) if about else "folder"
-    source = _Source(words, {"hf": base.name}, base.commit, adapter=found.adapter)
+    configs = (one.about.get("config") or {} for one in (base, found.adapter) if one)
+    labels = tuple(name for settings in configs for name in settings.get("labels", ()))
+    source = _Source(words, {"hf": base.name}, base.commit, adapter=found.adapter, labels=labels)
     if about is None:
         return source
     endings = _HEADS.get(task)

@@ -10,9 +10,10 @@ from lamina.study.configs import Config
 from lamina.study.plan.companions import IMAGE_SUFFIXES, companions_of, places_within
 from lamina.study.plan.hub_data import pin_hub_splits
 from lamina.study.plan.leakage import check_shifted, check_source
+from lamina.study.plan.models import pin_model
 from lamina.study.plan.portions import Portion
 from lamina.study.schema.base import SplitName
-from lamina.study.schema.data import CLASSIFICATION
+from lamina.study.schema.data import CLASSIFICATION, MISSING, PERHAPS_MISSING, UNLABELLED
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
@@ -50,11 +51,18 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
             relabelled = settings | {"coarse": dataset.coarse, "rows_id": steps[split].id}
             steps[split] = make_step("prepare", f"{words} coarse", relabelled, {})
     # These decide only whether a label is refused, never what the rows are, so they stay out of the id.
-    if declared := dataset.also_classes:
-        return {
-            name: replace(step, settings=step.settings | {"also_classes": declared}) for name, step in steps.items()
-        }
-    return steps
+    declared = {"also_classes": names} if (names := _odd_classes(config, sources)) else {}
+    return {split: replace(step, settings=step.settings | declared) for split, step in steps.items()}
+
+
+def _odd_classes(config: Config, sources: Sources) -> list[str]:
+    """The classes that the study or the model declares, and whose names would otherwise mark a missing label."""
+    model, marks = config.model, PERHAPS_MISSING | UNLABELLED
+    if config.dataset.task not in CLASSIFICATION:
+        return []
+    labels = model.head if isinstance(model.head, list) else pin_model(config, sources).labels if model.hf else ()
+    odd = [name for name in labels if name and (name.casefold() in MISSING or name in marks)]
+    return sorted({*config.dataset.also_classes, *odd})
 
 
 def same_rows(one: Step, other: Step) -> bool:
