@@ -32,7 +32,6 @@ analyses:
       where: {variant: base}
       bottom_seed: next
       fit: [least-squares, task]
-      fit_rows: top
       max_rows: 1000
       controls: [self, random]
     - &into-base

@@ -35,7 +35,6 @@ analyses:
       where: {variant: base}
       bottom_seed: next
       fit: [least-squares, task]
-      fit_rows: top
       max_rows: 1000
       controls: [self, random]
     - &with-base
@@ -43,7 +42,6 @@ analyses:
       bottom: {variant: disjoint, seed: 1}
       top: {variant: base, seed: 0}
       fit: [least-squares, task]
-      fit_rows: top
       max_rows: 1000
     - {<<: *with-base, name: self-supervision, bottom: {variant: simclr}}
     - {<<: *with-base, name: coarse-labels, bottom: {variant: coarse}}

@@ -9,6 +9,8 @@ from lamina.exits.rules import Policy, candidates
 from lamina.exits.scored import Scored, one_of_each_window
 from lamina.exits.text_quality import diversity
 from lamina.registry import EXIT_RULES
+from lamina.steps.exits import _choice
+from lamina.study.schema.exits import Exits
 
 SCORES = {
     "prediction": np.array([[0, 1, 2], [0, 2, 1], [1, 2, 2], [1, 2, 1]]),
@@ -108,3 +110,14 @@ def test_one_token_is_drawn_from_each_window_at_any_position():
 def test_diversity_multiplies_the_shares_of_distinct_ngrams():
     assert diversity([[1, 2, 3, 4, 5]]) == 1
     assert diversity([[1, 2, 1, 2, 1, 2], [1, 2, 3, 4, 5, 6]]) == pytest.approx(7 / 10 * 6 / 8 * 5 / 6)
+
+
+def test_the_threshold_of_the_findings_is_measured_on_rows_that_did_not_pick_it():
+    """Layer 1 is wrong on 3% of the rows and equally sure of all, so it passes only where it was lucky."""
+    changed = []
+    for seed in range(200):
+        wrong = np.random.default_rng(seed).random(200) < 0.03
+        scores = {"prediction": np.stack([wrong.astype(int), np.zeros(200, int)]), "confidence": np.full((2, 200), 0.9)}
+        (row,) = _choice(Scored(scores, np.zeros(200, int)), Exits(rules=["confidence"]))
+        changed += [row["disagreement"]] * (row["speedup_layers"] > 1)
+    assert np.mean(changed) == pytest.approx(0.03, abs=0.01)

@@ -136,7 +136,7 @@ def test_changed_training_data_reruns_everything_even_at_the_same_size_and_time(
 def test_one_more_measure_reruns_only_the_analyses(lab, study):
     edit(study, lambda values: values["analyses"]["similarity"]["measures"].append("cka"))
     assert kinds(lab.run(study)) == {"analyse": 4, "tables": 1}
-    assert set(lab.table(study, "similarity")["measure"]) == {"cosine", "cka"}
+    assert set(lab.table(study, "similarity")["measure"]) == {"cosine", "cka", "cka_debiased"}
 
 
 def test_one_more_control_runs_only_that_control(lab, study):

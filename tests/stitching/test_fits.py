@@ -26,6 +26,7 @@ from lamina.stitching.stitchers import Fitted
 from lamina.study.schema.model import Model
 from lamina.study.schema.stitching import StitchOptions
 from lamina.tasks.task import Batch
+from tests.hsic import debiased_cka
 from tests.lab import TINY_VIT, Lab, bars
 from tests.zoo import scramble
 
@@ -132,6 +133,7 @@ def test_each_cut_of_the_matrix_has_the_error_distance_and_cka_of_a_plain_comput
         assert outcome.top_error == pytest.approx((top.model(batch.inputs).argmax(1) != batch.labels).float().mean())
         assert outcome.distance == pytest.approx(np.linalg.norm(estimate - y) / np.linalg.norm(y - mean), abs=1e-3)
         assert outcome.cka == pytest.approx(grams[0] @ grams[1] / np.prod(np.linalg.norm(grams, axis=1)), abs=1e-4)
+        assert outcome.cka_debiased == pytest.approx(debiased_cka(x, y), abs=1e-4)
 
 
 @pytest.mark.parametrize("pass_size", [16, 5])

@@ -1,9 +1,11 @@
 """Stitching as a study asks for it: pairs, refusals, rows, tables and the report."""
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
 
+from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.report.figures.freezing import freezing_charts
 from lamina.report.figures.stitching import stitching_charts
@@ -11,12 +13,16 @@ from lamina.report.groups import lay_out
 from lamina.report.stitching_findings import stitching_sentences
 from lamina.report.tables import load_tables
 from lamina.stitching import task_loss
+from lamina.stitching.moments import Moments
+from lamina.stitching.unseen import unseen
 from lamina.tasks.classification import Classification
+from tests.hsic import debiased_cka
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, Lab, needs_shared, write_images
 from tests.zoo import WORDS, tokenizer
 
 CNN = {"family": "myrtle", "args": {"width": 1 / 16}}
 SEEDS = {"name": "seeds", "vary": "seed", "top": {"seed": 0}}
+NAMED = {"bottom": {"train.lr": 1}, "top": {"train.lr": 2}}
 COARSE = {"low": ["0", "1"], "high": ["2"]}
 
 
@@ -34,7 +40,12 @@ def pairs(lab, grid, **experiment):
 @pytest.mark.parametrize(
     ("experiment", "expected"),
     [
-        ({"bottom": {"train.lr": 1}, "top": {"train.lr": 2}}, {((1, seed), (2, seed)) for seed in range(3)}),
+        (NAMED, {((1, 1), (2, 0)), ((1, 2), (2, 1)), ((1, 0), (2, 2))}),
+        (NAMED | {"bottom_seed": "same"}, {((1, seed), (2, seed)) for seed in range(3)}),
+        (NAMED | {"top": {"train.lr": 2, "seed": 0}}, {((1, 1), (2, 0)), ((1, 2), (2, 0))}),
+        ({"vary": "train.lr", "top": {"train.lr": 2, "seed": 2}}, {((1, 0), (2, 2))}),
+        ({"vary": "train.lr", "bottom": {"train.lr": 1, "seed": 0}}, {((1, 0), (2, 2))}),
+        (NAMED | {"where": {"seed": [0, 2]}}, {((1, 2), (2, 0)), ((1, 0), (2, 2))}),
         ({"bottom": {"train.lr": 1, "seed": 2}, "top": {"train.lr": 2, "seed": 0}}, {((1, 2), (2, 0))}),
         (
             {"vary": "train.lr", "where": {"seed": 0}, "top": {"train.lr": 2}, "both_directions": True},
@@ -54,13 +65,20 @@ def test_pairs_are_named_outright_reversed_or_given_the_next_seed(lab, experimen
     assert pairs(lab, {"train.lr": [1, 2], "seed": [0, 1, 2]}, **experiment) == expected
 
 
+def test_one_seed_is_shared_only_where_the_study_has_no_other_and_only_never_changes_a_pair(lab):
+    assert pairs(lab, {"train.lr": [1, 2]}, **NAMED) == {((1, 0), (2, 0))}
+    uneven = {"train.lr": [1, 2], "seed": [0, 1], "exclude": [{"train.lr": 1, "seed": 1}]}
+    assert pairs(lab, uneven, **NAMED) == {((1, 0), (2, 1))}
+    assert not lab.steps(lab.folder / "study.yaml", "stitch", only=["seed=0"])
+
+
 def test_settings_that_a_fit_does_not_read_and_the_tolerance_rerun_nothing(lab):
     def ids(**options):
         experiment = SEEDS | {"fit": ["least-squares", "task"], "controls": []} | options
         study = lab.write(stitching(experiment, grid={"seed": [0, 1]}, models={"cnn": CNN}, run={"model": "cnn"}))
         return {step.id for step in lab.steps(study, "stitch")}
 
-    assert ids(tolerance=0.5) == ids(fit_rows="top") == ids()
+    assert ids(tolerance=0.5) == ids(fit_rows="all") == ids()
     assert ids(kernel=[1, 3]) > ids()
     assert [name.split("-")[0] for name in ids(lr=0.1, steps=5) & ids()] == ["least"]
 
@@ -119,13 +137,75 @@ def test_a_bottom_that_is_trained_on_the_tops_test_rows_is_refused(lab):
     assert lab.steps(study(20, **{"data.coarse": COARSE}), "stitch")
 
 
-def test_copies_of_the_tops_test_rows_in_the_bottoms_own_file_are_pointed_out(lab):
-    write_images(lab.folder / "copies.parquet", 21, seed=1)
-    grid = {"role": {"below": {"data.files.train": "copies.parquet", "data.split.validation": 0}, "above": {}}}
-    study = lab.write(stitching({"name": "x", "vary": "role", "top": {"role": "above"}, "controls": []}, grid=grid))
+@pytest.mark.parametrize("through", ["", "train.start_from."])
+def test_test_rows_that_the_bottom_was_trained_on_count_as_if_the_file_lacked_them(lab, through):
+    test = pl.read_parquet(lab.folder / "test.parquet")
+    test[:21].reverse().write_parquet(lab.folder / "copies.parquet")
+    below = {f"{through}data.files.train": "copies.parquet", f"{through}data.split.validation": 0}
+    experiment = {"name": "x", "vary": "role", "top": {"role": "above"}, "layers": 2}
+    study = lab.write(stitching(experiment, grid={"role": {"below": below, "above": {}}}))
     lab.run(study)
-    notices = lab.table(study, "notices").filter(step="stitch")["notice"]
+    table, notices = lab.table(study, "stitching"), lab.table(study, "notices").filter(step="stitch")["notice"]
     assert notices[0].startswith("21 of the top's 45 test rows are also in the bottom's training split")
+    assert table["test_rows"].to_list() == [24] * 3
+    test[21:].write_parquet(lab.folder / "test.parquet")
+    lab.run(study)
+    figures = ["control", "error", "top_error", "distance", "cka", "cka_debiased"]
+    assert lab.table(study, "stitching").select(figures).equals(table.select(figures))
+
+
+def test_only_the_samples_that_were_trained_on_are_left_out_and_all_rows_are_refused(lab):
+    study = lab.write({"run": {"train": None}})
+    lab.run(study)
+    split = next(split for split in map(PreparedSplit, lab.folders(study, "prepare")) if len(split) == 45)
+    with pytest.warns(UserWarning, match="9 of the top's 45"):
+        assert np.bincount(unseen(split, [(split, {"samples": 9})]).column("label")).tolist() == [12, 12, 12]
+    with pytest.raises(InputError, match="leaves none to measure on"):
+        unseen(split, [(split, {})])
+
+
+def test_a_language_models_stitch_leaves_out_seen_lines_and_its_debiased_cka_first_positions(lab, study, monkeypatch):
+    met, add = [], Moments.add
+
+    def spy(self, meeting):
+        met.extend([meeting] * self._skip)
+        add(self, meeting)
+
+    monkeypatch.setattr(Moments, "add", spy)
+    seen, fresh = ("the good dog sat " * 8 + "\n"), ("a very bad cat ran " * 7 + "\n")
+    (lab.folder / "train.txt").write_text((lab.folder / "train.txt").read_text() + "\n" + seen)
+    (lab.folder / "test.txt").write_text(seen + fresh + seen)
+    experiment = SEEDS | {"controls": [], "layers": 2}
+    run = {"train": {"steps": 1}, "data": {"split": {"validation": 0}}}
+    sections = stitching(experiment, grid={"seed": [0, 1]}, run=run)
+    path = study("prose", {"hf": "gpt2", "pretrained": False}, **sections)
+    lab.run(path)
+    row = lab.table(path, "stitching").row(0, named=True)
+    assert row["test_rows"] == 3  # The 35 fresh words, in windows of 16.
+    windows = [
+        (one.source[at, 1:length], one.target.hidden[at, 1:length])
+        for one in met
+        for at, length in enumerate(one.target.context["mask"].sum(1))
+    ]
+    x, y = map(torch.cat, zip(*windows, strict=True))
+    assert row["cka_debiased"] == pytest.approx(debiased_cka(x, y), abs=1e-6)
+
+
+def test_a_task_fit_sees_the_noisy_labels_that_the_top_saw(lab, monkeypatch):
+    seen, loss = [], Classification.loss
+
+    def spy(task, model, state, batch):
+        seen.extend(zip(batch.sample_ids.tolist(), batch.labels.tolist(), strict=True))
+        return loss(task, model, state, batch)
+
+    monkeypatch.setattr(Classification, "loss", spy)
+    sections = {"run": {"train": {"label_noise": 1.0}}, "grid": {"seed": [0, 1]}}
+    lab.run(lab.write(sections))
+    trained = set(seen)
+    seen.clear()
+    lab.run(lab.write(stitching(SEEDS | {"fit": "task", "controls": [], "layers": 1}, **sections)))
+    assert set(seen) == trained
+    assert any(label != row % 3 for row, label in trained)
 
 
 @pytest.fixture
@@ -158,12 +238,12 @@ def test_other_test_rows_leave_the_stitchers_of_a_coarse_bottom_the_same_bit_for
     assert (lab.table(study, "stitching")["distance"] != before["distance"]).all()
 
 
-def test_with_fit_rows_top_the_pair_and_its_control_read_only_what_the_top_was_trained_on(lab, fitted, monkeypatch):
+def test_the_pair_and_its_control_read_only_what_the_top_was_trained_on(lab, fitted, monkeypatch):
     trained, loss = set(), Classification.loss
     with monkeypatch.context() as patch:
         patch.setattr(Classification, "loss", lambda *given: trained.update(given[3].sample_ids) or loss(*given))
         lab.run(lab.write({"run": {"train": {"samples": 12, "subset": 1}}}))
-    experiment = {"name": "x", "vary": "train.samples", "top": {"train.samples": 12}, "fit_rows": "top"}
+    experiment = {"name": "x", "vary": "train.samples", "top": {"train.samples": 12}}
     experiment |= {"fit": "task", "controls": "self", "batch_size": 4}
     study = lab.write(
         stitching(experiment, run={"train": {"samples": 12, "subset": 1}}, grid={"train.samples": [12, 24]})

@@ -111,3 +111,15 @@ def test_workers_keep_the_order_stay_a_bounded_way_ahead_and_pass_errors_on():
     assert len(asked) <= 4 + 3
     with pytest.raises(ZeroDivisionError):
         list(made)
+
+
+def test_a_language_models_train_cache_holds_the_first_tokens_of_the_windows_it_was_trained_on(lab, study):
+    def cached(**cache):
+        run = {"train": {"steps": 1, "samples": 4}, "cache": {"splits": "train", "skip_first": 2, **cache}}
+        path = study("prose", {"hf": "gpt2", "pretrained": False}, run=run)
+        lab.run(path)
+        return FeatureCache(lab.folders(path, "cache")[0]).column("sample_id").tolist()
+
+    windows = sorted({sample // 16 for sample in cached()})
+    assert len(windows) == 4 < windows[-1]
+    assert cached(max_rows=20) == [16 * window + place for window in windows for place in range(2, 15)][:20]

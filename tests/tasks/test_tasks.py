@@ -225,10 +225,11 @@ def test_a_resnet_has_an_accuracy_at_its_last_layer_alone_and_probes_at_all(lab,
         "accuracy": 1,
         "loss": 1,
         "cka_to_last": 4,
+        "cka_debiased_to_last": 4,
         "probe": 4,
     }
     assert lab.table(path, "layers").filter(metric="accuracy")["layer"].to_list() == [4]
-    assert set(lab.table(path, "similarity")["measure"]) == {"cka"}
+    assert set(lab.table(path, "similarity")["measure"]) == {"cka", "cka_debiased"}
     assert "validation_by_layer/loss/04" in lab.table(path, "training")["metric"]
     assert "cropped at the centre to 8 × 8" in (lab.results.study("study") / "report.html").read_text()
 
@@ -236,7 +237,7 @@ def test_a_resnet_has_an_accuracy_at_its_last_layer_alone_and_probes_at_all(lab,
 def test_a_model_with_a_random_head_gets_a_probe_that_never_saw_the_rows_it_is_scored_on(lab, study, curves):
     wide = TINY_VIT | {"args": TINY_VIT["args"] | {"embed_dim": 128, "depth": 1, "global_pool": "avg"}}
     found = curves(study("images", wide))
-    assert set(found) == {"cosine_to_last", "cka_to_last", "probe"}
+    assert set(found) == {"cosine_to_last", "cka_to_last", "cka_debiased_to_last", "probe"}
     assert found["probe"][0] > 0.5
     # With more columns than rows, a probe could learn any labels by heart.
     table = pl.read_parquet(lab.folder / "test.parquet")

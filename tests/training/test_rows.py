@@ -1,6 +1,7 @@
 """Subsets of the training rows, and noisy labels."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 from lamina.errors import InputError
@@ -55,3 +56,15 @@ def test_training_sees_its_subset_alone_with_the_same_wrong_labels_in_every_epoc
     assert len(set(seen)) == len(dict(seen)) == 24
     assert np.bincount(truth[list(dict(seen))]).tolist() == [8, 8, 8]
     assert 3 <= sum(label != truth[row] for row, label in set(seen)) <= 14
+
+    analyses = {"selection": {}, "skipping": {}, "similarity": {"pairs": {"name": "sizes", "vary": "train.samples"}}}
+    run = {"train": {"label_noise": 0.5}, "cache": {"splits": "train"}}
+    trained, study = set(seen), lab.write({"run": run, "grid": {"train.samples": [24, 12]}, "analyses": analyses})
+    lab.run(study)
+    runs = lab.table(study, "runs")
+    scores = pl.read_parquet(lab.folders(study, "cache")[0] / "scores.parquet")
+    assert set(scores.select("sample_id", "label").rows()) == trained
+    assert runs["scored_rows"].to_list() == [24, 12]
+    right = lab.table(study, "layers").filter(run=runs["run"][0], metric="accuracy_if_skipped")["value"] * 24
+    assert right.to_list() == pytest.approx(right.round().to_list())
+    assert lab.table(study, "similarity").filter(experiment="sizes")["samples"].min() > 24

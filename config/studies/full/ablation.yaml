@@ -48,7 +48,7 @@ claims:   # The bounds and margins are lamina's, where the paper speaks in words
     than: 0
   - <<: *paper
     claim: Cosine tracks CKA
-    figure: {column: cosine_tracks_cka}
+    figure: {column: cosine_tracks_cka_debiased}
     than: 0.8
   - <<: *paper
     claim: Under aligned training, accuracy rises with every layer

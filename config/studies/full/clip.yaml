@@ -27,4 +27,4 @@ claims:
     than: 0.8
   - <<: *rises
     claim: Cosine tracks CKA
-    figure: {column: cosine_tracks_cka}
+    figure: {column: cosine_tracks_cka_debiased}

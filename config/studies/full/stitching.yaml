@@ -62,7 +62,6 @@ analyses:
       where: {variant: [base, myrtle, vit]}
       bottom_seed: next
       fit: [least-squares, task]
-      fit_rows: top
       max_rows: null
       epochs: 10
       batch_size: 128
@@ -116,7 +115,7 @@ claims:
   - <<: *stitches
     claim: CKA calls the layers of those two different
     published: about 0.35 to 0.9
-    figure: {experiment: dino, fit: least-squares, metric: cka, over: mean}
+    figure: {experiment: dino, fit: least-squares, metric: cka_debiased, over: mean}
     than: 0.9
   - <<: *stitches
     claim: A bottom trained on coarse labels stitches in up to half depth

@@ -27,7 +27,7 @@ from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources, find_paths
 
 _COLUMNS = ("accuracy", "pearson", "ap50", "retrieval", "probe", "loss", "saturated_at", "variability")
-_GEOMETRY = ("cosine_to_last", "cka_to_last", "block_influence")
+_GEOMETRY = ("cosine_to_last", "cka_debiased_to_last", "block_influence")
 _SCORED_ROWS = 5_000
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".label", ".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -124,7 +124,9 @@ def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
 def _print_layers(folder: Path) -> None:
     import polars as pl
 
-    table = pl.read_parquet((folder / "tables/layers.parquet").read_bytes())
+    from lamina.report.shown import shown_layers
+
+    table = shown_layers(pl.read_parquet((folder / "tables/layers.parquet").read_bytes()))
     scored = table.filter(metric="variability")
     table = pl.concat([table.filter(split=table["split"][0]), scored])
     values = {(layer, metric): value for layer, metric, value in table.select("layer", "metric", "value").iter_rows()}
@@ -134,6 +136,8 @@ def _print_layers(folder: Path) -> None:
         for layer in table["layer"].unique().sort()
     ]
     summary.print_table(["layer", *(name.replace("_", "\n") for name in metrics)], rows)
+    if (table["source"] != table["metric"]).any():
+        summary.OUT.print("Cosine, CKA and block influence leave out the first position of each window.")
     # From training rows, the report's findings give the advice.
     if len(scored) and scored["split"][0] != "train":
         _print_advice(scored["layer"].to_list(), scored["value"].to_list())

@@ -1,6 +1,8 @@
 """The prepared form of one split: `rows.arrow`, which is memory-mapped, and `summary.json`."""
 
-from dataclasses import dataclass, field
+import copy
+import itertools
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +94,13 @@ class PreparedSplit:
         """How many rows have the pixels, or the words, of one of `other`'s."""
         digests = self.column("digest")
         return int(np.isin(digests[digests != NO_DIGEST], other.column("digest")).sum())
+
+    def without(self, rows: Indices) -> "PreparedSplit":
+        """A view on the other rows. `rows` are in order."""
+        view, edges = copy.copy(self), [-1, *rows.tolist(), len(self)]
+        view._table = pa.concat_tables(self._table[start + 1 : stop] for start, stop in itertools.pairwise(edges))
+        view.summary = replace(self.summary, rows=len(view._table))
+        return view
 
     def _cells(self, name: str, rows: Indices) -> list[Any]:
         # `take` would join the column's chunks, and so read all of it.

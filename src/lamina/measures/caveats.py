@@ -87,7 +87,11 @@ def few_samples(task: Comparison, name: str, measure: Measure, samples: int, sum
         flagged = list(np.logical_or(flagged, chance > CHANCE_CKA))
         level = f"up to {np.nanmax([0, *chance]):.2f}"
     if layers := [layer for layer, flag in zip(task.layers, flagged, strict=True) if flag and layer.varies]:
-        cure = "cka_debiased" if measure.reads is Statistic.GRAM_SUMS else "the shuffled baseline"
+        cure = (
+            "cka_debiased, as a study's report does"
+            if measure.reads is Statistic.GRAM_SUMS
+            else "the shuffled baseline"
+        )
         warn(
             f"{samples} samples are few for the width (up to {max(layer.width for layer in layers)}) of "
             f"{_names(layers)}: unrelated features would score a {name} of {level}; use more samples, or {cure}"
@@ -107,7 +111,8 @@ def heavy_rows(task: Comparison, norms: RowNorms) -> None:
         where = ", ".join(f"{count} at {task.layers[place].name}" for place, count in heavy.items())
         warn(
             f"a few of the {task.samples} rows hold most of the variance ({where}), so CKA and other measures of "
-            "covariance mostly describe those rows; in a language model, try leaving out the first positions"
+            "covariance mostly describe those rows; in a language model, try leaving out the first positions, "
+            "as a study's report does"
         )
 
 

@@ -9,9 +9,9 @@ from lamina.report.curves import of_runs
 from lamina.report.figures.exits import parameters_of
 from lamina.report.groups import Layout
 from lamina.report.tables import Tables
+from lamina.study.schema.exits import CHOICE_DISAGREEMENT
 
 _HEADER = ["Setting", "Parameters", "Rule", "Accuracy", "Changed", "Counted", "Measured"]
-_UNCALIBRATED = 0.01
 
 
 def exit_overviews(tables: Tables, layout: Layout) -> Iterator[tuple[str, list[str], list[list[str]]]]:
@@ -40,19 +40,19 @@ def exit_sentences(tables: Tables, layout: Layout) -> Iterator[str]:
             f"{_times(best['speedup_layers'])} by the count of layers{measured}, with accuracy {best['accuracy']:.3f} "
             f"and {best['disagreement']:.1%} of predictions changed."
         )
-    if exits["risk_bound"].is_null().all():
-        yield from _sweep_sentence(exits, layout)
+    yield from _choice_sentence(tables["exit_choice"], layout)
     yield from _speculation_sentence(tables["speculation"], layout)
 
 
-def _sweep_sentence(exits: pl.DataFrame, layout: Layout) -> Iterator[str]:
-    points = [(row, g) for g in layout.groups for row in _pooled(of_runs(exits, g.runs), "rule", "threshold")]
-    if close := [point for point in points if point[0]["disagreement"] <= _UNCALIBRATED]:
-        best, group = max(close, key=lambda point: point[0]["speedup_layers"])
+def _choice_sentence(choices: pl.DataFrame, layout: Layout) -> Iterator[str]:
+    if points := [(own, group) for group in layout.groups if len(own := of_runs(choices, group.runs))]:
+        own, group = max(points, key=lambda point: point[0]["speedup_layers"].to_numpy().mean())
+        speedup, changed = (own[column].to_numpy().mean() for column in ("speedup_layers", "disagreement"))
         yield (
-            f"Changing at most {_UNCALIBRATED:.0%} of predictions, early exit reaches {_times(best['speedup_layers'])} "
-            f"by the count of layers, for {group.title} with the {best['rule']} rule. That threshold is picked on the "
-            "reported rows; `risk_bounds` calibrates one on others."
+            f"Aiming to change at most {CHOICE_DISAGREEMENT:.0%} of predictions, early exit reaches {_times(speedup)} "
+            f"by the count of layers and changes {changed:.1%}, for {group.title} with the "
+            f"{' or '.join(own['rule'].unique().sort())} rule. The threshold is picked on the reported rows of one "
+            "random half, and measured on the other half; `risk_bounds` gives one with a promise."
         )
 
 

@@ -12,6 +12,7 @@ from lamina.report.curves import Curve, of_runs, pool
 from lamina.report.exit_findings import exit_overviews, exit_sentences
 from lamina.report.groups import Group, Layout
 from lamina.report.selection_findings import selection_overviews, selection_sentences
+from lamina.report.shown import shown_layers
 from lamina.report.stitching_findings import stitching_sentences
 from lamina.report.tables import Tables
 
@@ -25,7 +26,7 @@ _HEADLINES = {
     "retrieval": "recall at 1",
     "probe": "probe score",
     "cosine_to_last": "cosine to the last layer",
-    "cka_to_last": "CKA to the last layer",
+    "cka_debiased_to_last": "debiased CKA to the last layer",
 }
 """The first of these that the study has is the one that the findings are about."""
 
@@ -51,10 +52,10 @@ def find(tables: Tables, layout: Layout) -> Findings:
     """Each group is reported on the first headline metric that it has, on its most held-out split."""
     sentences: list[str] = []
     overviews = []
-    left = list(layout.groups)
+    left, layers = list(layout.groups), shown_layers(tables["layers"])
     for metric, words in _HEADLINES.items():
         for split in ("test", "validation", "train"):
-            rows = tables["layers"].filter(pl.col("metric") == metric, pl.col("split") == split)
+            rows = layers.filter(pl.col("metric") == metric, pl.col("split") == split)
             curves = [(group, curve) for group in left if (curve := pool(of_runs(rows, group.runs), "layer"))]
             # Where the readout fits the last layer alone, its one value is no curve.
             curves = [(group, curve) for group, curve in curves if len(curve.x) > 1 or curve.x[0] == 1]
@@ -124,7 +125,7 @@ def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
 
 def _tracking_sentences(runs: pl.DataFrame) -> Iterator[str]:
     parts = []
-    for column, words in (("cosine_tracks_cka", "CKA"), ("cosine_tracks_accuracy", "accuracy")):
+    for column, words in (("cosine_tracks_cka_debiased", "debiased CKA"), ("cosine_tracks_accuracy", "accuracy")):
         if column in runs.columns and (values := runs[column].drop_nulls().drop_nans().to_list()):
             parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} with {words}")
     if parts:

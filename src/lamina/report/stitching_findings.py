@@ -39,7 +39,7 @@ def _sentence(case: Case, bottom: Group, fit: str) -> str:
     random = rows.filter(pl.col("bottom").is_in(bottom.runs), control="random")
     beside = {"self control": rows.filter(control="self"), "random bottom": random}
     notes = [f"{name} {_range(own, 'penalty', case.unit)}" for name, own in beside.items() if len(own)]
-    notes.append(f"CKA {_range(pairs, 'cka')}")
+    notes.append(f"debiased CKA {_range(pairs, 'cka_debiased')}")
     return (
         f"From {name_of(bottom, case.top)} into {case.top.title}, the mean penalty by layer is "
         f"{_range(pairs, 'penalty', case.unit)} {case.unit} ({'; '.join(notes)}); "

@@ -48,8 +48,8 @@ COLUMNS: dict[str, dict[str, Any]] = {
         "top_error": _REAL,
         "penalty": _REAL,
         "unit": _TEXT,
-        **dict.fromkeys(("distance", "cka"), _REAL),
-        **dict.fromkeys(("kernel", "fit_rows", "fit_steps"), _WHOLE),
+        **dict.fromkeys(("distance", "cka", "cka_debiased"), _REAL),
+        **dict.fromkeys(("kernel", "fit_rows", "fit_steps", "test_rows"), _WHOLE),
         "matched": pl.Boolean,
         "tolerance": _REAL,
     },
@@ -57,6 +57,10 @@ COLUMNS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("run", "split", "rule"), _TEXT),
         **dict.fromkeys(("threshold", "risk_bound", "accuracy", "disagreement", "mean_layer", "speedup_layers"), _REAL),
         "calibration_rows": _WHOLE,
+    },
+    "exit_choice": {
+        **dict.fromkeys(("run", "split", "rule"), _TEXT),
+        **dict.fromkeys(("threshold", "accuracy", "disagreement", "mean_layer", "speedup_layers"), _REAL),
     },
     "timing": {
         **dict.fromkeys(("run", "rule"), _TEXT),

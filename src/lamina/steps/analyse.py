@@ -20,13 +20,27 @@ from lamina.measures.chance import has_learned
 from lamina.measures.depth import effective_depth, relative_depth, saturation
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe
 from lamina.registry import LAYER_MEASURES, TASKS
-from lamina.steps.geometry import Curves, Rows, all_pairs, as_curves, blocks_of, by_name, engine_options
+from lamina.steps.geometry import (
+    Curves,
+    Rows,
+    all_pairs,
+    as_curves,
+    blocks_of,
+    by_name,
+    engine_options,
+    in_view,
+    views_of,
+    with_debiased,
+)
 from lamina.steps.job import Job
 from lamina.steps.selection import score_run
 from lamina.store.rows import write_rows
+from lamina.study.figures import PAST_FIRST
 from lamina.study.plan.analyses import PROBED
 from lamina.study.schema.analyses import Analyses, Depth, Probe
 from lamina.tasks.positive import positive_class
+
+_DEBIASED = "cka_debiased_to_last"
 
 
 def run(job: Job) -> None:
@@ -37,10 +51,12 @@ def run(job: Job) -> None:
     similarity: Rows = []
     for split in splits:
         readout = _readout(job.input(split), job.settings.get("metrics", []), job.settings.get("positive"))
-        geometry, pairs = _geometry(job, split, settings)
-        curves[split] = readout | geometry
-        bounds |= {(split, *key): row for key, row in _intervals(job, split, curves[split]).items()}
-        similarity += [{"split": split, **row} for row in pairs]
+        curves[split] = dict(readout)
+        for suffix, cache in views_of(FeatureCache(job.input(split))).items():
+            geometry, pairs = _geometry(job, split, settings, cache, suffix)
+            curves[split] |= geometry
+            bounds |= {(split, *key): row for key, row in _intervals(job, split, curves[split], cache, suffix).items()}
+            similarity += [{"split": split, **row} for row in pairs]
         if settings.probe or (not readout and about_cache(job.input(split))["task"] in PROBED):
             curves[split] |= _probe(job, split, settings.probe or Probe())
     summary = _summary(curves[splits[0]], settings.depth)
@@ -87,35 +103,40 @@ def _readout(cache: Path, asked: Sequence[str], positive: str | None) -> Curves:
     return as_curves(metrics, scored)
 
 
-def _geometry(job: Job, split: str, settings: Analyses) -> tuple[Curves, Rows]:
+def _geometry(job: Job, split: str, settings: Analyses, cache: FeatureCache, suffix: str) -> tuple[Curves, Rows]:
     """One pass serves all that needs covariances. Measures of a block's step take another, with the embedding."""
-    cache, blocks = FeatureCache(job.input(split)), blocks_of(job.input(split))
+    blocks = cache.select(layer for layer in cache.layers if layer)
     to_last = ["cosine", "cka"] if len(set(blocks.widths)) == 1 else ["cka"]
-    asked = by_name(settings.profile.measures if settings.profile else (), LAYER_MEASURES)
+    to_last = in_view(with_debiased(to_last, blocks.samples), suffix)
+    asked = by_name(in_view(settings.profile.measures if settings.profile else (), suffix), LAYER_MEASURES)
     of_steps = [
         name for name, measure in asked.items() if not callable(measure) and not LAYER_MEASURES.load(name).centred
     ]
     of_layers = {name: measure for name, measure in asked.items() if name not in of_steps}
     if settings.similarity:
-        found, rows = all_pairs(job, blocks, blocks, settings.similarity, f"inputs_{split}", to_last, of_layers)
+        found, rows = all_pairs(job, blocks, blocks, settings.similarity, f"inputs_{split}", to_last, of_layers, suffix)
     else:
         found, rows = survey(blocks, blocks.select(blocks.layers[-1:]), to_last, of_layers, **engine_options(job)), []
-    curves = as_curves({f"{name}_to_last": found.pairs[name][:, -1] for name in to_last} | found.layers, blocks.layers)
+    metrics = {f"{name}_to_last": found.pairs[name][:, -1] for name in to_last} | found.layers
     if of_steps:
         by_layer = profile(cache, of_steps, **engine_options(job))
-        curves |= as_curves({name: values[-len(blocks.layers) :] for name, values in by_layer.items()}, blocks.layers)
-    return curves, rows
+        metrics |= {name: values[-len(blocks.layers) :] for name, values in by_layer.items()}
+    # Debiased CKA to the last layer has one name, and the view without first positions comes last.
+    named = {name if name == _DEBIASED else name + suffix: values for name, values in metrics.items()}
+    return as_curves(named, blocks.layers), rows
 
 
-def _intervals(job: Job, split: str, curves: Curves) -> dict[tuple[str, int], dict[str, float]]:
+def _intervals(
+    job: Job, split: str, curves: Curves, cache: FeatureCache, suffix: str
+) -> dict[tuple[str, int], dict[str, float]]:
     """95% bootstrap intervals over samples. Those of one window, image or group are drawn together."""
-    blocks, by_sample = blocks_of(job.input(split)), {}
+    blocks, by_sample = cache.select(layer for layer in cache.layers if layer), {}
     if blocks.samples < 2:
         return {}
     if "cosine_to_last" in curves:
         last = survey(blocks, blocks.select(blocks.layers[-1:]), ["cosine"], per_sample=True, **engine_options(job))
-        by_sample["cosine_to_last"] = last.per_sample["cosine"][:, :, 0]
-    if "accuracy" in curves and (stored := read_scores(job.input(split))):
+        by_sample[f"cosine_to_last{suffix}"] = last.per_sample["cosine"][:, :, 0]
+    if "accuracy" in curves and not suffix and (stored := read_scores(job.input(split))):
         by_sample["accuracy"] = (stored[0]["prediction"] == stored[1]).T
     groups = next((blocks.column(name) for name in ("image", "group") if name in blocks.columns), None)
     if "position" in blocks.columns:
@@ -141,13 +162,18 @@ def _summary(curves: Curves, settings: Depth) -> dict[str, float]:
         ]
         tracking = cosine_tracking(*([curves[name][layer] for layer in layers] for name in names))
         summary |= {f"cosine_tracks_{name}": value for name, value in tracking.items()}
+        if _DEBIASED in curves:
+            cosine = curves.get(f"cosine_to_last{PAST_FIRST}", curves["cosine_to_last"])
+            tracking = cosine_tracking(list(cosine.values()), list(curves[_DEBIASED].values()))
+            summary["cosine_tracks_cka_debiased"] = tracking["cka"]
     return summary
 
 
 def _across_towers(job: Job) -> Rows:
     """`layer_a` is of the image tower and `layer_b` of the text tower, both through their projections."""
     image, text = (blocks_of(job.input(role)) for role in ("image_tower", "text_tower"))
-    return _pairs({f"{name}_across_towers": values for name, values in compare(image, text).items()}, image, text)
+    found = compare(image, text, with_debiased(["cosine", "cka"], image.samples))
+    return _pairs({f"{name}_across_towers": values for name, values in found.items()}, image, text)
 
 
 def _probe(job: Job, split: str, settings: Probe) -> Curves:

@@ -11,6 +11,7 @@ from lamina.steps.job import Job
 from lamina.steps.subject import load_subject
 from lamina.store.rows import write_rows
 from lamina.study.schema.run import Cache
+from lamina.training.rows import as_trained
 
 LARGE = 10**9
 """The size of a cache of this many bytes is a notice, and that of a smaller one only a line of the log."""
@@ -32,9 +33,9 @@ def run(job: Job) -> None:
         if size >= LARGE:
             warnings.warn(message, Notice, 1)
 
-    examples, progress = task.examples(split, network), job.journal.progress
+    examples = as_trained(task.examples(split, network), job.settings.get("trained_on", {}))
     rows = cache_layers(
-        network, task, examples, job.out, options, threads=job.threads, announce=announce, progress=progress
+        network, task, examples, job.out, options, threads=job.threads, announce=announce, progress=job.journal.progress
     )
     write_about(job.out, task=about.task, split=about.split, depth=network.model.depth, classes=about.classes)
     write_rows(job.out, "preprocessing", [{"preprocessing": network.describe()}])

@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from lamina.activations.about import about_cache
 from lamina.errors import Notice
 from lamina.exits.calibration import calibrate, why_unpromised
 from lamina.exits.rules import Policy, candidates
-from lamina.exits.scored import read_independent, read_scored
+from lamina.exits.scored import Scored, read_independent, read_scored
 from lamina.steps.job import Job
 from lamina.store.rows import write_rows
 from lamina.study.plan.exits import KEPT_BEST
-from lamina.study.schema.exits import Exits
+from lamina.study.schema.exits import CHOICE_DISAGREEMENT, Exits
 
 
 def run(job: Job) -> None:
@@ -29,6 +31,21 @@ def run(job: Job) -> None:
         outcome = reported.outcome(policy)
         job.journal.metrics({f"exits/{rule}/risk_{risk:g}/{name}": value for name, value in outcome.items()})
     write_rows(job.out, "exits", table)
+    if not options.risk_bounds:
+        write_rows(
+            job.out, "exit_choice", [{"split": job.settings["split"], **row} for row in _choice(reported, options)]
+        )
+
+
+def _choice(reported: Scored, options: Exits) -> Iterator[dict[str, Any]]:
+    """The fastest policy that changes few predictions in a random half of the rows, and what it does in the other."""
+    if len(reported) < 2:
+        return
+    picking, rest = map(reported.take, np.array_split(np.random.default_rng(0).permutation(len(reported)), 2))
+    tried = [(picking.outcome(policy), policy) for rule in options.rules for policy in candidates(rule, reported.depth)]
+    if close := [(outcome, policy) for outcome, policy in tried if outcome["disagreement"] <= CHOICE_DISAGREEMENT]:
+        _, policy = max(close, key=lambda pair: pair[0]["speedup_layers"])
+        yield {"rule": policy.rule, "threshold": policy.threshold, **rest.outcome(policy)}
 
 
 def _calibrated(job: Job, options: Exits, task: str) -> Iterator[tuple[str, Policy | None, float, int]]:

@@ -15,12 +15,14 @@ from lamina.measures import Survey, shuffled_baseline, survey
 from lamina.measures.summary import Array
 from lamina.registry import MEASURES, PLUGIN, Registry
 from lamina.steps.job import Job
+from lamina.study.figures import PAST_FIRST
 from lamina.study.plan.applicability import NEED_EQUAL_WIDTHS
 from lamina.study.schema.analyses import MeasureOptions
 
 Rows = list[dict[str, Any]]
 Curves = dict[str, dict[int, float]]
 """For each metric, its value at the layers where it applies."""
+LEAST_DEBIASED = 4
 
 
 def as_curves(metrics: Mapping[str, Array], layers: Iterable[int]) -> Curves:
@@ -30,6 +32,22 @@ def as_curves(metrics: Mapping[str, Array], layers: Iterable[int]) -> Curves:
 def blocks_of(cache: Path) -> FeatureCache:
     features = FeatureCache(cache)
     return features.select(layer for layer in features.layers if layer)
+
+
+def views_of(cache: FeatureCache) -> dict[str, FeatureCache]:
+    """By the suffix of their measures: all samples, and a language model's without the first of each window."""
+    later = cache.column("position") > 0 if "position" in cache.columns else np.ones(cache.samples, bool)
+    return {"": cache} | ({PAST_FIRST: cache.where(later)} if LEAST_DEBIASED <= later.sum() < len(later) else {})
+
+
+def in_view(names: Iterable[str], suffix: str) -> list[str]:
+    """Plain CKA and plug-ins are of all samples alone."""
+    return [name for name in names if not suffix or not (name == "cka" or PLUGIN.fullmatch(name))]
+
+
+def with_debiased(names: Sequence[str], samples: int) -> list[str]:
+    """The report draws no plain CKA, which is high even between unrelated layers if samples are few."""
+    return list(dict.fromkeys([*names, *(["cka_debiased"] if "cka" in names and samples >= LEAST_DEBIASED else [])]))
 
 
 def engine_options(job: Job) -> dict[str, Any]:
@@ -54,12 +72,14 @@ def all_pairs(
     inputs_role: str,
     also: Sequence[str] = (),
     of_layers: Mapping[str, Any] | None = None,
+    suffix: str = "",
 ) -> tuple[Survey, Rows]:
     """The settings' measures, `also` and `of_layers`, from shared passes; and the first as rows of the table."""
     possible = len(set(a.widths)) == 1 and set(a.widths) == set(b.widths)
     names = [name for name in settings.measures if possible or name not in NEED_EQUAL_WIDTHS]
     if names != settings.measures and b is not a:
         warnings.warn("the sample-wise cosine needs equal widths, so it is left out between these runs", Notice, 1)
+    names = in_view(with_debiased(names, a.samples), suffix)
     if not names and not also:
         return Survey({}, {}, {}, {}, 0), []
     options = settings.model_dump(exclude={"measures", "baseline", "pairs"}) | engine_options(job)
@@ -68,7 +88,7 @@ def all_pairs(
     found = survey(a, other, by_name(sorted({*names, *also}), MEASURES), of_layers or (), **options)
     chance = shuffled_baseline(a, other, by_name(names, MEASURES), **options) if names and settings.baseline else {}
     return found, [
-        {"layer_a": a.layers[at[0]], "layer_b": b.layers[at[1]], "measure": name, "value": value}
+        {"layer_a": a.layers[at[0]], "layer_b": b.layers[at[1]], "measure": name + suffix, "value": value}
         | {"samples": found.samples[name], "baseline": chance[name][at] if chance else None}
         for name in names
         for at, value in np.ndenumerate(found.pairs[name])
@@ -80,7 +100,8 @@ def _inputs(job: Job, role: str, cache: FeatureCache) -> Any:
     if role not in job.step.inputs:
         return None
     if job.step.inputs[role].startswith("cache/"):
-        return FeatureCache(job.input(role)).select([0])
+        embeddings = FeatureCache(job.input(role)).select([0])
+        return embeddings.where(np.isin(embeddings.column("sample_id"), cache.column("sample_id")))
     split = PreparedSplit(job.input(role))
     place = {sample: row for row, sample in enumerate(split.column("sample_id").tolist())}
     rows = np.array([place[sample] for sample in cache.column("sample_id").tolist()])

@@ -14,6 +14,7 @@ from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE
 from lamina.tasks.positive import positive_class
 from lamina.tasks.skipping import scores_without_each_block
+from lamina.training.rows import as_trained
 
 
 def run(job: Job) -> None:
@@ -22,7 +23,8 @@ def run(job: Job) -> None:
     network = load_subject(job, "subject", job.settings["subject"], split)
     if not network.has_trained_head:
         raise InputError("`analyses.skipping` needs a trained head, and this model has none; train it, or remove that")
-    examples = task.examples(split, network).narrowed(options.max_rows, options.skip_first)
+    examples = as_trained(task.examples(split, network), job.settings.get("trained_on", {}))
+    examples = examples.narrowed(options.max_rows, options.skip_first)
     groups = chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1))
     batches = (batch.to(device) for batch in ahead(examples.batch, groups, job.threads))
     classes, name = split.summary.classes, split.summary.split

@@ -15,34 +15,36 @@ from lamina.stitching.evaluation import evaluate
 from lamina.stitching.fitting import Fitting
 from lamina.stitching.pair import Pair, all_cuts, matched_cuts, reads_ahead
 from lamina.stitching.rows import PairedRows
+from lamina.stitching.unseen import unseen
 from lamina.store.rows import write_rows
 from lamina.study.schema.stitching import StitchOptions
-from lamina.study.schema.train import Train
-from lamina.training.rows import training_rows
+from lamina.training.rows import as_trained
 
 
 def run(job: Job) -> None:
     fit, kernel = job.settings["fit"], job.settings.get("kernel", 1)
     options = StitchOptions.model_validate(job.settings["options"])
-    training, held_out = PreparedSplit(job.input("fit_rows")), PreparedSplit(job.input("test_rows"))
+    training, top_rows = PreparedSplit(job.input("fit_rows")), job.settings.get("top_rows", {})
+    seen = [(PreparedSplit(job.input(f"seen_{n}")), part) for n, part in enumerate(job.settings.get("seen", []))]
+    held_out = unseen(PreparedSplit(job.input("test_rows")), [(training, top_rows), *seen])
     task, device = TASKS.load(training.summary.task), device_of(job)
-    bottom = load_subject(job, "bottom", job.settings["bottom"], _bottom_rows(job, training, held_out))
+    shaping = PreparedSplit(job.input("bottom_rows")) if "bottom_rows" in job.step.inputs else training
+    bottom = load_subject(job, "bottom", job.settings["bottom"], shaping)
     top = load_subject(job, "top", job.settings["top"], training)
     if not top.has_trained_head:
         raise InputError("the top of a stitched pair needs a trained head; choose trained runs with `top`")
     pair = _pair(bottom, top, options, training)
     rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
-    if training.summary.task == "language-modelling" and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
+    windows = training.summary.task == "language-modelling"
+    if windows and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
         raise InputError("the bottom reads ahead, and would show the top the token it is to predict; use a causal one")
-    if "top_rows" in job.settings:
-        rows = rows.among(training_rows(rows.above.strata(), len(rows), Train.model_validate(job.settings["top_rows"])))
-    rows = rows.at_most(options.max_rows)
+    rows = rows.with_above(as_trained(rows.above, top_rows)).at_most(options.max_rows)
     fitted = STITCH_FITS.load(fit)(Fitting(pair, rows, options, kernel, job.journal.progress))
 
     matched, table = matched_cuts(bottom.model.depth, top.model.depth, options.layers), []
     shared = {"fit": fit, "split": held_out.summary.split, "unit": task.unit}
-    shared |= {"fit_rows": len(rows), "fit_steps": fitted.steps}
-    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order()).items():
+    shared |= {"fit_rows": len(rows), "fit_steps": fitted.steps, "test_rows": len(test_rows)}
+    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order(), windows=windows).items():
         if math.isnan(outcome.cka):
             layers = f"the bottom's layer {cut.bottom} or the top's layer {cut.top}"
             warnings.warn(f"{layers} is constant, so the CKA beside their stitching penalty is undefined", Notice, 1)
@@ -59,14 +61,3 @@ def _pair(bottom: Network, top: Network, options: StitchOptions, split: Prepared
         views = views_of(bottom.preprocess, top.preprocess, split.summary.image_size)
     cuts = (all_cuts if options.cuts == "all" else matched_cuts)(bottom.model.depth, top.model.depth, options.layers)
     return Pair(bottom.model, top.model, cuts, views)
-
-
-def _bottom_rows(job: Job, training: PreparedSplit, held_out: PreparedSplit) -> PreparedSplit:
-    """The split that gives the bottom its shape. The plan refuses shared files; only their rows can show copies."""
-    if "bottom_rows" not in job.step.inputs:
-        return training
-    own = PreparedSplit(job.input("bottom_rows"))
-    if "bottom" in job.step.inputs and (seen := held_out.rows_also_in(own)) > held_out.rows_also_in(training):
-        rows = f"{seen} of the top's {len(held_out)} {held_out.summary.split} rows"
-        warnings.warn(f"{rows} are also in the bottom's training split, so penalties may be too low", Notice, 1)
-    return own

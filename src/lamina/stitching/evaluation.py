@@ -25,11 +25,17 @@ class Outcome:
     """‖stitched - own‖_F / ‖own - its mean‖_F: 0 for the top's own activations, and 1 for their mean."""
     cka: float
     """Between the two networks' activations, before the stitcher."""
+    cka_debiased: float
+    """The same with the unbiased HSIC, and without the first position of a language model's windows."""
 
 
 @torch.no_grad()
-def evaluate(pair: Pair, fitted: Fitted, task: Task, batches: Iterable[PairedBatch]) -> dict[Cut, Outcome]:
+def evaluate(
+    pair: Pair, fitted: Fitted, task: Task, batches: Iterable[PairedBatch], *, windows: bool = False
+) -> dict[Cut, Outcome]:
+    """`windows` says that the rows are a language model's."""
     moments, deepest = Moments(pair, with_targets=True), max(pair.cuts, key=lambda cut: (cut.top, cut.bottom))
+    later = Moments(pair, with_targets=True, skip_first=1) if windows else moments
     gaps: dict[Cut, Tensor | float] = dict.fromkeys(pair.cuts, 0.0)
     # Weighted sums of each batch's error and loss, for each cut and then the top: per-sample scores would grow.
     totals, samples = torch.zeros(2, len(pair.cuts) + 1, dtype=torch.float64), 0
@@ -37,7 +43,8 @@ def evaluate(pair: Pair, fitted: Fitted, task: Task, batches: Iterable[PairedBat
         scores = []
         for meeting in pair.meetings(batch):
             cut, own = meeting.cut, meeting.target
-            moments.add(meeting)
+            for sums in {moments, later}:
+                sums.add(meeting)
             stitched, top = fitted.stitchers[cut](meeting.source), fitted.tops.get(cut, pair.top)
             gaps[cut] += samples_of(stitched - own.hidden, own).square_().sum(dtype=torch.float64)
             scores.append(task.score(top, top.advance(own.holding(stitched), after=cut.top), batch[1]))
@@ -57,5 +64,5 @@ def evaluate(pair: Pair, fitted: Fitted, task: Task, batches: Iterable[PairedBat
         scatter = moments.scatter(cut)
         assert scatter.yy is not None
         distance = math.sqrt(gaps[cut] / spread) if (spread := float(scatter.yy.trace())) > 0 else math.nan
-        outcomes[cut] = Outcome(error, top_error, error - top_error, distance, scatter.cka())
+        outcomes[cut] = Outcome(error, top_error, error - top_error, distance, scatter.cka(), later.cka_debiased(cut))
     return outcomes

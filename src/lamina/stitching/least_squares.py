@@ -37,7 +37,7 @@ def least_squares(pair: Pair, batches: Iterable[PairedBatch], kernel: int = 1) -
             scarce.append(f"{scatter.count} samples for the {len(scatter.xx)} columns of layer {cut.bottom}")
     if scarce:
         problem = f"a stitcher is fitted on only {scarce[-1]}, so much of its penalty may be noise"
-        warnings.warn(f"{problem}; give it more rows with `max_rows` or `fit_rows`", Notice, 1)
+        warnings.warn(f"{problem}; raise `max_rows`, or train the top on more", Notice, 1)
     return stitchers
 
 

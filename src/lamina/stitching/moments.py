@@ -11,6 +11,8 @@ from lamina.stitching.pair import Cut, Meeting, Pair, samples_of
 
 _CPU_PIECE = 2**16
 """Numbers that are widened to float64 at a time, so that they are still in the processor's cache for the products."""
+_NOISE = 1e-10
+"""A float64 difference under this share of its terms has too few digits left."""
 
 
 @dataclass(frozen=True)
@@ -60,30 +62,66 @@ class _Side:
     def mean(self) -> Tensor:
         return self.origin + self.total / self.count
 
+    @property
+    def off_diagonal(self) -> Tensor:
+        """The sum of the Gram matrix without its diagonal."""
+        assert self.products is not None
+        return self.total @ self.total - self.products.trace()
+
     def centred(self, products: Tensor, other: "_Side") -> Tensor:
         return products - torch.outer(self.total, other.total) / self.count
 
 
 class Moments:
-    """Memory does not grow with the rows. YᵀY is kept only `with_targets`."""
+    """Memory does not grow with the rows. What CKA needs is kept only `with_targets`. `skip_first` is for text."""
 
-    def __init__(self, pair: Pair, *, with_targets: bool = False) -> None:
-        self._pair, self._with_targets = pair, with_targets
+    def __init__(self, pair: Pair, *, with_targets: bool = False, skip_first: int = 0) -> None:
+        self._pair, self._with_targets, self._skip = pair, with_targets, skip_first
+        self._by_norms: dict[Cut, list[Tensor]] = {}
+        """WᵀX, WᵀY and WᵀW, where the two columns of W are each sample's ‖x‖² and ‖y‖²."""
         self._sources: dict[Hashable, _Side] = {}
         self._targets: dict[int, _Side] = {}
         self._cuts: dict[Cut, tuple[_Side, _Side, Tensor]] = {}
 
     def add(self, meeting: Meeting) -> None:
         cut = meeting.cut
-        x, y = (samples_of(hidden, meeting.target) for hidden in (meeting.source, meeting.target.hidden))
+        x, y = (samples_of(hidden, meeting.target, self._skip) for hidden in (meeting.source, meeting.target.hidden))
+        if not x.numel():
+            return
         if cut not in self._cuts:
             key = cut.bottom, self._pair.layouts(cut)[1]
             source = self._sources.setdefault(key, _Side(x, cut, with_products=True))
             target = self._targets.setdefault(cut.top, _Side(y, cut, with_products=self._with_targets))
             self._cuts[cut] = source, target, source.total.new_zeros(x.shape[-1], y.shape[-1])
         source, target, products = self._cuts[cut]
-        for below, above in _pieces(x, y):
-            products.addmm_(source.take(below, cut).T, target.take(above, cut))
+        for piece in _pieces(x, y):
+            below, above = source.take(piece[0], cut), target.take(piece[1], cut)
+            products.addmm_(below.T, above)
+            if self._with_targets:
+                norms = torch.stack([torch.linalg.vector_norm(rows, dim=1) for rows in (below, above)]).square_()
+                sums = zip(self._by_norms.get(cut, (0, 0, 0)), (below, above, norms.T), strict=True)
+                self._by_norms[cut] = [total + norms @ rows for total, rows in sums]
+
+    def cka_debiased(self, cut: Cut) -> float:
+        """With the unbiased HSIC of Song et al., which needs no centring. NaN if a layer has no structure."""
+        if cut not in self._cuts or (n := self._cuts[cut][0].count) < 4:
+            return math.nan
+        (source, target, products), (*weighted, norms) = self._cuts[cut], self._by_norms[cut]
+        sides = source, target
+
+        def hsic(i: int, j: int, cross: Tensor | None) -> float:
+            """Times n (n - 3). The Gram matrices K and L, of the sides i and j, are without their diagonals."""
+            assert cross is not None
+            s, t = sides[i].total, sides[j].total
+            trace = cross.square().sum() - norms[i, j]
+            through = s @ cross @ t - s @ weighted[i][j] - t @ weighted[j][i] + norms[i, j]  # 1ᵀKL1
+            totals = sides[i].off_diagonal * sides[j].off_diagonal
+            return float(trace - 2 * through / (n - 2) + totals / ((n - 1) * (n - 2)))
+
+        own = [hsic(i, i, side.products) for i, side in enumerate(sides)]
+        if any(value <= _NOISE * norms[i, i] for i, value in enumerate(own)):
+            return math.nan
+        return hsic(0, 1, products) / math.sqrt(own[0] * own[1])
 
     def scatter(self, cut: Cut) -> Scatter:
         source, target, products = self._cuts[cut]

@@ -110,10 +110,10 @@ def reads_ahead(model: LayeredModel, inputs: Inputs) -> bool:
     return not torch.allclose(own, other, rtol=1e-5, atol=1e-6)
 
 
-def samples_of(hidden: Tensor, like: State) -> Tensor:
+def samples_of(hidden: Tensor, like: State, skip_first: int = 0) -> Tensor:
     """`[rows, positions, width]` without the padding of `like`. Texts differ in length, so they come as one row."""
-    positions = State(hidden).positions
-    return positions[like.context["mask"]][None] if "mask" in like.context else positions
+    positions = State(hidden).positions[:, skip_first:]
+    return positions[like.context["mask"][:, skip_first:]][None] if "mask" in like.context else positions
 
 
 def _layouts_of(model: LayeredModel, inputs: Inputs, view: View) -> list[Layout]:

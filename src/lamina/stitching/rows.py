@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 import torch
 
-from lamina.data.cuts import stratified_order
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
 from lamina.errors import InputError
@@ -46,15 +45,12 @@ class PairedRows:
     def __len__(self) -> int:
         return len(self.above.rows)
 
-    def among(self, rows: Indices) -> Self:
-        above = copy.copy(self.above)
-        above.rows = np.sort(rows)
+    def with_above(self, above: SplitExamples) -> Self:
         return replace(self, below=above if self.below is self.above else self.below, above=above)
 
     def at_most(self, most: int | None) -> Self:
         """A stratified subset, which is the same for every pair and holds every smaller one."""
-        rows = self.above.rows
-        return self.among(rows[stratified_order(self.above.strata()[rows])[:most]])
+        return self.with_above(self.above.subset(most))
 
     def in_order(self) -> Iterator[PairedBatch]:
         """Each row once, in batches half as large as suits the network with the larger input, since two run at once."""

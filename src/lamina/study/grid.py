@@ -43,6 +43,7 @@ RUN_COLUMNS = frozenset(
         "effective_depth",
         "effective_depth_relative",
         "cosine_tracks_cka",
+        "cosine_tracks_cka_debiased",
         "cosine_tracks_accuracy",
     }
 )

@@ -24,7 +24,7 @@ class Kind:
     """Later steps depend on its outputs alone, so a redo from other inputs that finds the same stops here."""
 
 
-_RUNS_A_MODEL = ("steps.subject", "tasks", "models", "data.prepared", "data.images", "data.cuts")
+_RUNS_A_MODEL = ("steps.subject", "training.rows", "tasks", "models", "data.prepared", "data.images", "data.cuts")
 _MEASURES = ("steps.geometry", "measures", "activations", "data.prepared", "data.images")
 _DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL)
 
@@ -36,7 +36,7 @@ KINDS = {
     "analyse": Kind(costly=False, code=("steps.selection", "tasks", "data.cuts", "data.copies", *_MEASURES)),
     "compare": Kind(costly=False, code=_MEASURES, asks_as="analyse"),
     "skip": Kind(costly=True, code=_RUNS_A_MODEL, asks_as="cache"),
-    "stitch": Kind(costly=True, code=("stitching", "training.rows", *_RUNS_A_MODEL), revision=2),
+    "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL), revision=3),
     "exits": Kind(
         costly=False, code=("exits.rules", "exits.calibration", "exits.scored", "activations"), asks_as="analyse"
     ),

@@ -56,6 +56,9 @@ class Examples(Protocol):
 class SplitExamples(ABC):
     """`batch` may be called from several threads at once."""
 
+    labels: Tensor
+    """One for each row, where the task has such."""
+
     def __init__(self, split: PreparedSplit, network: Network) -> None:
         if split.summary.classes != network.shape.classes:
             raise InputError(f"the model's classes {network.shape.classes} are not the data's, {split.summary.classes}")
@@ -87,9 +90,11 @@ class SplitExamples(ABC):
 
     def subset(self, max_rows: int | None) -> Self:
         """With `rows` cut to a stratified subset, which is the same for every network and holds every smaller one."""
+        return self.among(self.rows[stratified_order(self.strata()[self.rows])[:max_rows]] if max_rows else self.rows)
+
+    def among(self, rows: Indices) -> Self:
         narrow = copy.copy(self)
-        if max_rows and max_rows < len(self):
-            narrow.rows = np.sort(stratified_order(self.strata())[:max_rows])
+        narrow.rows = np.sort(rows)
         return narrow
 
     def strata(self) -> NDArray[Any]:

@@ -78,10 +78,11 @@ class Windows(SplitExamples):
         narrow, each = copy.copy(self), self.length - 1 - skip_first
         if each < 1 or skip_first >= self._end:
             raise InputError(f"`cache.skip_first` leaves nothing of windows of {self.length} tokens; lower it")
-        if max_rows:
+        starts = self.ids[self.rows]
+        if max_rows and max_rows <= each * len(starts):
             whole, rest = divmod(max_rows - 1, each)
-            narrow._end = min(self._end, whole * self.length + skip_first + rest + 1)
-        narrow._skip, narrow.rows = skip_first, np.flatnonzero(self.ids + skip_first < narrow._end)
+            narrow._end = min(self._end, int(starts[whole]) + skip_first + rest + 1)
+        narrow._skip, narrow.rows = skip_first, self.rows[starts + skip_first < narrow._end]
         return narrow
 
 

@@ -25,10 +25,10 @@ class ImageExamples(SplitExamples):
     def __init__(self, split: PreparedSplit, network: Network) -> None:
         super().__init__(split, network)
         self.preprocess = preprocess_of(network)
-        self._labels = _labels(split)
+        self.labels = _labels(split)
 
     def batch(self, rows: Indices) -> Batch:
-        return Batch(self.preprocess(self.split.images(rows)), self._labels[torch.tensor(rows)], self.ids[rows])
+        return Batch(self.preprocess(self.split.images(rows)), self.labels[torch.tensor(rows)], self.ids[rows])
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
         values = self.preprocess.example()["pixels"][0].numel()
@@ -40,10 +40,10 @@ class TextExamples(SplitExamples):
         super().__init__(split, network)
         self._tokenizer = tokenizer_of(network)
         self._encoded = encode_split(split, self._tokenizer)
-        self._labels = _labels(split)
+        self.labels = _labels(split)
 
     def batch(self, rows: Indices) -> Batch:
-        return Batch(self._tokenizer.pad(self._encoded, rows), self._labels[torch.tensor(rows)], self.ids[rows])
+        return Batch(self._tokenizer.pad(self._encoded, rows), self.labels[torch.tensor(rows)], self.ids[rows])
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
         for (rows,) in self._in_batches_of(SORTED_ROWS * scale):

@@ -3,7 +3,7 @@
 They come from NumPy's legacy generator, whose stream is the same in every release, since later steps draw them again.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,27 +44,30 @@ def _stream(settings: Train, purpose: int) -> np.random.RandomState:
     return np.random.RandomState([settings.sample_seed, purpose])
 
 
+def as_trained(examples: SplitExamples, choice: Mapping[str, Any]) -> SplitExamples:
+    """With the rows and the labels that a training sees. `choice` is its `Train.row_choice`."""
+    settings, split = Train.model_validate(choice), examples.split
+    seen = examples.among(training_rows(examples.strata(), len(examples), settings))
+    if settings.label_noise:
+        noisy = noisy_labels(split.column("label"), len(split.summary.classes), settings)
+        seen.labels = torch.tensor(noisy, dtype=torch.long)
+    return seen
+
+
 class _Chosen:
-    def __init__(self, examples: Examples, rows: Indices, labels: NDArray[Any] | None) -> None:
-        self.examples, self._rows, self._labels = examples, rows, labels
+    def __init__(self, examples: SplitExamples) -> None:
+        self.examples = examples
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.examples.rows)
 
     def batch(self, rows: Indices) -> Batch:
-        batch = self.examples.batch(self._rows[rows])
-        if self._labels is None:
-            return batch
-        return replace(batch, labels=torch.tensor(self._labels[self._rows[rows]], dtype=torch.long))
+        return self.examples.batch(self.examples.rows[rows])
 
 
 def chosen(examples: SplitExamples, settings: Train) -> Examples:
     """As `samples` and `label_noise` ask."""
-    if not (settings.samples or settings.label_noise):
-        return examples
-    split = examples.split
-    noisy = noisy_labels(split.column("label"), len(split.summary.classes), settings) if settings.label_noise else None
-    return _Chosen(examples, training_rows(examples.strata(), len(examples), settings), noisy)
+    return _Chosen(as_trained(examples, choice)) if (choice := settings.row_choice()) else examples
 
 
 def whole(examples: Examples) -> Examples:

@@ -10,6 +10,7 @@ from lamina.measures.selection import preferred
 from lamina.registry import CHOOSING_SCORES
 from lamina.report.figures.canvas import BAND, Chart, Line, line_charts, seed_lines
 from lamina.report.groups import Layout
+from lamina.report.shown import about_source, file_name, shown_layers
 from lamina.report.tables import Tables
 
 
@@ -102,10 +103,11 @@ WORDING = {
         "Mean cosine",
         "The cosine between a sample's centred features here and at the last layer, averaged over samples.",
     ),
-    "cka_to_last": Wording(
-        "CKA to the last layer",
-        "Linear CKA",
-        "How alike the samples' geometry is here and at the last layer, whatever the rotation or scale.",
+    "cka_debiased_to_last": Wording(
+        "Debiased CKA to the last layer",
+        "Debiased linear CKA",
+        "How alike the samples' geometry is here and at the last layer, whatever the rotation or scale. Unrelated "
+        "layers score about 0. For a language model, the first position of each window is left out.",
     ),
     "block_influence": Wording(
         "Block influence", "1 − cosine to the input", "How far each block turns its input. Near 0, it does little."
@@ -136,7 +138,8 @@ def _wording(metric: str) -> Wording:
 
 
 def layer_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
-    by_metric = tables["layers"].partition_by("metric", "split", as_dict=True)
+    names = set(tables["layers"]["metric"])
+    by_metric = shown_layers(tables["layers"]).partition_by("metric", "split", as_dict=True)
     rank = {metric: position for position, metric in enumerate(WORDING)}
     for metric, split in sorted(by_metric, key=lambda key: rank.get(key[0], len(rank))):
         rows = by_metric[metric, split]
@@ -148,11 +151,12 @@ def layer_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
         bands = [BAND] if max(sizes) > 1 else []
         if 1 in sizes and rows["low"].is_not_null().any():
             bands.append("The band of a single run is a 95% bootstrap interval over samples.")
-        caption = " ".join([words.caption, f"Measured on the {split} split.", *bands])
+        caption = " ".join([words.caption, f"Measured on the {split} split.", *about_source(rows), *bands])
         if metric in CHOOSING_SCORES.entries and split == "train":
             panels = [(title, [_with_best(line, metric) for line in lines]) for title, lines in panels]
             caption += " A diamond marks the best layer."
-        for chart in line_charts(f"{metric}-{split}", words.title, caption, panels, "Layer", words.axis):
+        name = f"{file_name(metric, names)}-{split}"
+        for chart in line_charts(name, words.title, caption, panels, "Layer", words.axis):
             if metric in _RATIOS and _spans_decades(rows["value"]):
                 chart.figure.axes[0].set_yscale("log")
             yield chart

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from lamina.report.figures.canvas import Chart, pages, panel_grid
 from lamina.report.groups import Layout
+from lamina.report.shown import about_source, file_name, shown_similarity
 from lamina.report.tables import Tables
 
 MOST_MAPS = 24
@@ -17,7 +18,8 @@ MOST_MAPS = 24
 
 def similarity_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
     number = {run: position for position, group in enumerate(layout.groups) for run in group.runs}
-    table = tables["similarity"].with_columns(
+    names = set(tables["similarity"]["measure"])
+    table = shown_similarity(tables["similarity"]).with_columns(
         group_a=pl.col("run_a").replace_strict(number, return_dtype=pl.Int64),
         group_b=pl.col("run_b").replace_strict(number, return_dtype=pl.Int64),
     )
@@ -29,14 +31,15 @@ def similarity_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
             (" against ".join(layout.groups[at].title for at in dict.fromkeys(pair)), own)
             for pair, own in rows.sort("group_a", "group_b").partition_by("group_a", "group_b", as_dict=True).items()
         ]
-        name, title, labels = f"similarity-{measure}-{split}", f"All pairs of layers: {measure}", ("Layer", "Layer")
+        stem = f"{file_name(measure, names)}-{split}"
+        name, title, labels = f"similarity-{stem}", f"All pairs of layers: {measure}", ("Layer", "Layer")
         caption = (
             f"Each square compares two layers of one network on the {split} split, averaged over seeds. "
             "A block of one colour is a stretch of layers that changes little; a blank square is undefined."
         )
         if experiment is not None:
             name, title = (
-                f"between-{experiments.index(experiment) + 1}-{measure}-{split}",
+                f"between-{experiments.index(experiment) + 1}-{stem}",
                 f"{experiment}: {measure} between runs",
             )
             labels = ("Layer of the second run", "Layer of the first run")
@@ -47,6 +50,7 @@ def similarity_charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
         elif measure.endswith("_across_towers"):
             labels = ("Text layer", "Image layer")
             caption = f"Each square compares a layer of each tower, through their projections, on the {split} split."
+        caption = " ".join([caption, *about_source(rows)])
         if len(chance := rows["baseline"].drop_nulls().drop_nans().to_numpy()):
             caption += f" With the samples paired at random, values reach {chance.max():.2f}."
         if len(maps) > MOST_MAPS:

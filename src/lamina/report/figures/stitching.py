@@ -30,7 +30,8 @@ _CURVES = (
     "tolerance, the bottom can stand in for the top's own layers; below the self control, it does better than they do. "
     "Below: how far the stitched activations lie from the top's own, where 1 is as far as their mean. A low penalty at "
     "a large distance means that the stitcher found other inputs that work. Lines are means over pairs, and bands span "
-    "the lowest to the highest. A control in colour belongs to the line of that colour."
+    "the lowest to the highest. A control in colour belongs to the line of that colour. CKA is the table's "
+    "cka_debiased, which leaves out the first position of a language model's window."
 )
 _MAPS = (
     "Each square is the penalty, averaged over pairs, when that layer of the bottom stands in for that layer of the "
@@ -73,8 +74,8 @@ def _curves(case: Case) -> Figure:
     # CKA does not depend on the stitcher, and is 1 for the self control.
     unfitted = case.curves.filter(pl.col("control").ne_missing("self"), fit=fits[0])
     smallest = unfitted.filter(pl.col("kernel").eq_missing(pl.col("kernel").min()))
-    _draw(grid[0, -1], _lines(case, smallest, "cka", colours))
-    grid[0, -1].set(title="before the stitcher", ylabel="CKA", ylim=(0, 1.02))
+    _draw(grid[0, -1], _lines(case, smallest, "cka_debiased", colours))
+    grid[0, -1].set(title="before the stitcher", ylabel="Debiased CKA", ylim=(min(0, grid[0, -1].dataLim.y0), 1.02))
     grid[0, -1].tick_params(labelbottom=True)
     grid[0, 0].set_ylabel(f"Penalty ({case.unit})")
     grid[1, 0].set_ylabel("Distance from the top's own")

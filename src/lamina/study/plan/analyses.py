@@ -11,7 +11,7 @@ from lamina.registry import NEED_CLASSIFIER
 from lamina.study.load import Study
 from lamina.study.plan.comparisons import confounder
 from lamina.study.plan.parts import Part, run_part
-from lamina.study.plan.runs import PlannedRun, plan_cache
+from lamina.study.plan.runs import PlannedRun, on_whole_splits, plan_cache
 from lamina.study.schema.analyses import Probe
 from lamina.study.schema.run import CLASSIFIER_INPUT
 from lamina.study.step import Step, make_step
@@ -41,7 +41,7 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
         if _is_probed(study, run):
             settings["probe"] = (analyses.probe or Probe()).identity()
         further = _selection_caches(study, run)
-        further |= _probe_cache(study, run, further.get("selection")) | _tower_caches(run)
+        further |= _probe_cache(study, run, further.get("selection")) | _tower_caches(run) | _folded_rows(study, run)
         for split in run.caches:
             further |= confounder(run, split, analyses.similarity, f"inputs_{split}")
         read = {key for cache in further.values() for key in cache.inputs.values()}
@@ -88,18 +88,28 @@ def _is_probed(study: Study, run: PlannedRun) -> bool:
     return run.config.dataset.task in PROBED and (needed or asked)
 
 
+def _may_be_probed(study: Study, run: PlannedRun) -> bool:
+    return _is_probed(study, run) or (run.subject.has_trained_head is None and run.config.dataset.task in PROBED)
+
+
+def _folded_rows(study: Study, run: PlannedRun) -> dict[str, Step]:
+    """The splits on which a probe is cross-validated. Only their rows tell which samples are copies."""
+    folded = [split for split in run.caches if split == "train" or "train" not in run.splits]
+    return {f"rows_{split}": run.splits[split] for split in folded} if _may_be_probed(study, run) else {}
+
+
 def _probe_cache(study: Study, run: PlannedRun, scored: Step | None) -> dict[str, Step]:
-    """The training rows that a probe is fitted on. Without any, it is cross-validated."""
-    may_lack_head = run.subject.has_trained_head is None and run.config.dataset.task in PROBED
-    if not (_is_probed(study, run) or may_lack_head) or "train" not in run.splits:
+    """The training rows that a probe is fitted on: the same, and truly labelled, whichever the run saw."""
+    if not _may_be_probed(study, run) or "train" not in run.splits:
         return {}
-    if "train" in run.caches:
+    whole = on_whole_splits(run)
+    if "train" in run.caches and run.caches == whole.caches:
         return {"probe": run.caches["train"]}
     pooling, rows = run.config.run.cache.pooling, (study.file.analyses.probe or Probe()).max_rows
     most = study.file.analyses.selection.max_rows if study.file.analyses.selection else None
-    if scored and (most or rows) >= rows and scored == _cache(run, "train", pooling, most):
+    if scored and (most or rows) >= rows and scored == _cache(whole, "train", pooling, most):
         return {"probe": scored}
-    return {"probe": _cache(run, "train", pooling, rows)}
+    return {"probe": _cache(whole, "train", pooling, rows)}
 
 
 def _tower_caches(run: PlannedRun) -> dict[str, Step]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lamina.study.load import Study
 from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part
-from lamina.study.plan.runs import PlannedRun, plan_cache
+from lamina.study.plan.runs import PlannedRun, on_whole_splits, plan_cache
 from lamina.study.plan.splits import same_rows
 from lamina.study.schema.analyses import MeasureOptions
 from lamina.study.step import Step, make_step
@@ -28,15 +28,20 @@ def plan_comparisons(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]
             if not splits or rows[0] != rows[1]:
                 problem = f"the runs of '{experiment.name}' are not reported on the same rows"
                 raise study.document.error(where, f"{problem}, so their features cannot be compared")
+            labels: dict[str, str | None] = {"experiment": experiment.name, "run_a": a.id, "run_b": b.id}
             for split in splits:
-                inputs = confounder(a, split, similarity, "inputs")
+                one, other = _on_common_rows(a, b, split)
+                inputs = {"a": one.caches[split], "b": other.caches[split]}
+                inputs |= confounder(one, split, similarity, "inputs")
                 settings = {"similarity": similarity.options(), "split": split}
-                step = make_step(
-                    "compare", a.subject.words, settings, {"a": a.caches[split], "b": b.caches[split]} | inputs
-                )
-                yield Part(
-                    step, b, {"experiment": experiment.name, "run_a": a.id, "run_b": b.id}, list(inputs.values())
-                )
+                needs = [step for step in inputs.values() if step not in (a.caches[split], b.caches[split])]
+                yield Part(make_step("compare", a.subject.words, settings, inputs), b, labels, needs)
+
+
+def _on_common_rows(a: PlannedRun, b: PlannedRun, split: str) -> tuple[PlannedRun, PlannedRun]:
+    """Runs that were trained on different parts of the train split are compared on all of it."""
+    parts = [run.config.run.train.row_choice(labels=False) if run.config.run.train else {} for run in (a, b)]
+    return (on_whole_splits(a), on_whole_splits(b)) if split == "train" and parts[0] != parts[1] else (a, b)
 
 
 def confounder(run: PlannedRun, split: str, settings: MeasureOptions | None, role: str) -> dict[str, Step]:

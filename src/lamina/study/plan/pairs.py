@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from lamina.errors import InputError, suggest
+from lamina.study.configs import Levels
 from lamina.study.document import KeyPath
 from lamina.study.load import Study
-from lamina.study.matching import check_conditions
+from lamina.study.matching import check_conditions, satisfies
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.schema.pairs import Pairs
 
@@ -35,12 +36,49 @@ def find_pairs(
         and bottom.matches(pairs.bottom)
         and top.matches(pairs.top)
     ]
+    if pairs.bottom_seed == "other" and found:
+        return _with_other_seeds(study, chosen, pairs, found)
     if found or study.only:
         return found
     if pairs.vary:
         raise study.document.error(where, f"no two of the chosen runs differ on '{pairs.vary}' alone")
     problem = f"no two runs fit `bottom` and `top`, and agree on the other axes ({', '.join(shared) or 'none'})"
     raise study.document.error(where, f"{problem}; name each axis on which they differ")
+
+
+def _with_other_seeds(
+    study: Study, runs: Sequence[PlannedRun], pairs: Pairs, found: Sequence[tuple[PlannedRun, PlannedRun]]
+) -> list[tuple[PlannedRun, PlannedRun]]:
+    """Runs of one seed share their first weights. So the bottom moves to a later seed, or else the top to an earlier.
+
+    The choice is made among all the study's cells, so `--only` can leave a pair out but never changes it.
+    """
+
+    def setting(levels: Levels) -> tuple[object, ...]:
+        return tuple(levels[axis.name] for axis in study.axes if axis.keys != {"seed"})
+
+    seeds = _seeds(study)
+    cells = {(setting(levels), levels["seed"]): levels for levels in study.levels if satisfies(levels, pairs.where)}
+    planned = {(setting(levels), levels["seed"]): run for run in runs for levels in (run.levels, *run.aliases)}
+
+    def others(run: PlannedRun, conditions: Mapping[str, object], step: int) -> list[PlannedRun | None]:
+        at = seeds.index(run.levels["seed"])
+        order = [*seeds[at + 1 :], *seeds[:at]][::step]
+        keys = [(setting(levels), seed) for seed in order for levels in (run.levels, *run.aliases)]
+        return [planned.get(key) for key in keys if key in cells and satisfies(cells[key], conditions)]
+
+    moved: list[tuple[PlannedRun | None, PlannedRun | None]] = []
+    for bottom, top in found:
+        options: list[tuple[PlannedRun | None, PlannedRun | None]] = []
+        if top.levels["seed"] is not None and bottom.levels["seed"] == top.levels["seed"]:
+            options += [(other, top) for other in others(bottom, pairs.bottom, 1)]
+            options += [(bottom, other) for other in others(top, pairs.top, -1)]
+        moved.append(options[0] if options else (bottom, top))
+    return list({(bottom.id, top.id): (bottom, top) for bottom, top in moved if bottom and top}.values())
+
+
+def _seeds(study: Study) -> list[object]:
+    return list(dict.fromkeys(levels["seed"] for levels in study.levels if levels["seed"] is not None))
 
 
 def _check(study: Study, pairs: Pairs, where: KeyPath) -> None:
@@ -63,8 +101,7 @@ def _axes_behind(study: Study, names: set[str]) -> set[str]:
 
 def _following_seeds(study: Study, where: KeyPath) -> dict[object, object]:
     """In the study's order, and the first follows the last. `--only` does not change it."""
-    seeds = list(dict.fromkeys(levels["seed"] for levels in study.levels if levels["seed"] is not None))
-    if len(seeds) < 2:
+    if len(seeds := _seeds(study)) < 2:
         raise study.document.error((*where, "bottom_seed"), "`next` needs two seeds; add one to the grid, or remove it")
     return dict(zip(seeds, [*seeds[1:], seeds[0]], strict=True))
 

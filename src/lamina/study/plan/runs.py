@@ -13,11 +13,6 @@ from lamina.study.plan.subjects import Subject, plan_subject
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_id, make_step
 
-_WHOLE_SPLIT = (
-    "figures on the train split are of all its rows with their true labels, whatever `train.samples` and "
-    "`train.label_noise` say; the loss on what a run saw is `train/loss` in the training table"
-)
-
 
 @dataclass(frozen=True)
 class PlannedRun:
@@ -52,9 +47,22 @@ def plan_cache(config: Config, subject: Subject, split: Step, **changes: object)
     family = subject.model.family
     idle = {"splits", "norm"} if family and not family.final_norm else {"splits"}
     options = {key: value for key, value in config.run.cache.identity().items() if key not in idle}
-    settings = {"subject": subject.settings, "cache": options | changes}
+    settings = {"subject": subject.settings, "cache": options | changes} | trained_on(config, split)
     words = f"{subject.words} {split.settings['split']}"
     return make_step("cache", words, settings, {"rows": split, **subject.inputs("subject")})
+
+
+def trained_on(config: Config, split: Step) -> dict[str, object]:
+    """The setting that keeps a step on the train split to the rows and labels that the run saw, if it needs one."""
+    choice = config.run.train.row_choice() if config.run.train and split.settings["split"] == "train" else None
+    return {"trained_on": choice} if choice else {}
+
+
+def on_whole_splits(run: PlannedRun) -> PlannedRun:
+    """For planning caches of the run that hold all training rows, with their true labels."""
+    config = replace(run.config, run=run.config.run.model_copy(update={"train": None}))
+    caches = {name: plan_cache(config, run.subject, run.splits[name]) for name in run.caches}
+    return replace(run, config=config, caches=caches)
 
 
 def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
@@ -68,9 +76,6 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
             raise config.document.error(config.place("cache", "splits"), problem)
     if "validation" in reported and "test" not in reported:
         _check_not_chosen_on(config, subject, splits["validation"])
-    train = config.run.train
-    if "train" in reported and train and (train.samples or train.label_noise) and _WHOLE_SPLIT not in sources.notices:
-        sources.notices.append(_WHOLE_SPLIT)
     caches: dict[str, Step] = {name: plan_cache(config, subject, splits[name]) for name in reported}
     if config.shifted:
         splits["shifted"] = plan_shifted(config, config.shifted, sources)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from lamina.study.load import Study
 from lamina.study.plan.parts import Part, run_part
-from lamina.study.plan.runs import PlannedRun
+from lamina.study.plan.runs import PlannedRun, trained_on
 from lamina.study.step import make_step
 
 
@@ -21,5 +21,7 @@ def plan_skipping(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
         scoring = run.config.dataset.model_dump(include={"metrics", "positive"}, exclude_defaults=True)
         for split in run.caches:
             inputs = {"rows": run.splits[split], **run.subject.inputs("subject")}
-            settings = {"subject": run.subject.settings, "cache": rows} | scoring
+            settings = (
+                {"subject": run.subject.settings, "cache": rows} | scoring | trained_on(run.config, run.splits[split])
+            )
             yield run_part(make_step("skip", f"{run.subject.words} {split}", settings, inputs), run)

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lamina.store.records import digest_of
 from lamina.study.load import Study
 from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part
@@ -12,6 +13,7 @@ from lamina.study.plan.splits import same_rows
 from lamina.study.plan.stitchable import held_out_rows, obstacles
 from lamina.study.schema.run import SEED_LIMIT
 from lamina.study.schema.stitching import CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions
+from lamina.study.schema.train import Train
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
 
@@ -23,28 +25,54 @@ def plan_stitching(study: Study, runs: Sequence[PlannedRun], sources: Sources) -
     for position, experiment in enumerate(study.file.analyses.stitching):
         where = ("analyses", "stitching", position)
         pairs = find_pairs(study, runs, experiment, where)
-        for bottom, top in [*pairs, *((top, bottom) for bottom, top in pairs if experiment.both_directions)]:
+        pairs += [(top, bottom) for bottom, top in pairs if experiment.both_directions]
+        bottoms: dict[str, list[PlannedRun]] = {}
+        for bottom, top in pairs:
             if problem := next(obstacles(bottom, top, experiment, sources), None):
                 raise study.document.error(where, problem)
+            bottoms.setdefault(top.id, []).append(bottom)
+        for bottom, top in pairs:
             for control in (None, *experiment.controls):
-                yield from _parts(experiment, top if control == "self" else bottom, top, control)
+                # One self control serves all of a top's pairs, so it is measured on the rows that all of them keep.
+                below, learners = (top, bottoms[top.id]) if control == "self" else (bottom, [bottom])
+                yield from _parts(experiment, below, top, control, learners)
 
 
-def _parts(experiment: Stitching, bottom: PlannedRun, top: PlannedRun, control: str | None) -> Iterator[Part]:
-    """Whatever the bottom was trained on, it is given the top's rows."""
+def _parts(
+    experiment: Stitching, bottom: PlannedRun, top: PlannedRun, control: str | None, learners: Sequence[PlannedRun]
+) -> Iterator[Part]:
+    """Whatever the bottom was trained on, it is given the top's rows, less those that `learners` were trained on."""
     subject = bottom.subject.untrained(RANDOM_BOTTOM_SEED) if control == "random" else bottom.subject
     rows = {"fit_rows": top.splits["train"], "test_rows": held_out_rows(top)}
     # An untrained bottom needs only the images' size, so it is the same for any labels.
     own, alike = _own_rows(bottom), same_rows if control == "random" else operator.eq
     if not alike(own, rows["fit_rows"]):
         rows["bottom_rows"] = own
+    seen = _seen([*learners, top], rows["fit_rows"], _top_rows(experiment, top, labels=False))
+    rows |= {f"seen_{place}": split for place, (split, _) in enumerate(seen)}
     inputs = rows | subject.inputs("bottom") | top.subject.inputs("top")
     labels = {"experiment": experiment.name, "bottom": bottom.id, "top": top.id, "control": control}
     labels["tolerance"] = str(experiment.tolerance)
     for fit in _fits(experiment):
-        settings = {"bottom": subject.settings, "top": top.subject.settings} | fit | _top_rows(experiment, top)
+        choices = {"top_rows": _top_rows(experiment, top, labels=fit["fit"] != CLOSED_FORM)}
+        settings = {"bottom": subject.settings, "top": top.subject.settings} | fit
+        settings |= {key: value for key, value in (choices | {"seen": [part for _, part in seen]}).items() if value}
         step = make_step("stitch", f"{fit['fit']} {subject.words}", settings, inputs)
         yield Part(step, top, labels, list(rows.values()))
+
+
+def _seen(runs: Sequence[PlannedRun], fit_rows: Step, fitted: dict[str, Any]) -> list[tuple[Step, dict[str, Any]]]:
+    """The splits that these runs' weights come from, each with its part; but for what the stitcher is fitted on."""
+    seen: dict[str, tuple[Step, dict[str, Any]]] = {}
+    for run in runs:
+        steps = {step.key: step for step in (*run.splits.values(), *run.subject.earlier)}
+        for training in filter(None, (*run.subject.earlier, run.subject.training)):
+            if training.kind == "train":
+                split = steps[training.inputs["train"]]
+                part = Train.model_construct(**training.settings["train"]).row_choice(labels=False)
+                if not same_rows(split, fit_rows) or fitted not in ({}, part):
+                    seen[digest_of([split.key, part])] = split, part
+    return [seen[key] for key in sorted(seen)]
 
 
 def _own_rows(run: PlannedRun) -> Step:
@@ -61,9 +89,7 @@ def _fits(experiment: Stitching) -> Iterator[dict[str, Any]]:
             yield from ({"fit": fit, "options": options, "kernel": kernel} for kernel in experiment.kernel)
 
 
-def _top_rows(experiment: Stitching, top: PlannedRun) -> dict[str, Any]:
-    """The settings that pick the top's training rows, if the stitcher keeps to them and they are not all."""
-    train = top.config.run.train.identity() if top.config.run.train else {}
-    if experiment.fit_rows == "all" or "samples" not in train:
-        return {}
-    return {"top_rows": {key: train[key] for key in ("samples", "subset", "sample_seed") if key in train}}
+def _top_rows(experiment: Stitching, top: PlannedRun, *, labels: bool) -> dict[str, Any]:
+    """The settings that pick the top's training rows and `labels`, if the stitcher keeps to them."""
+    train = top.config.run.train
+    return train.row_choice(labels=labels) if train and experiment.fit_rows == "top" else {}

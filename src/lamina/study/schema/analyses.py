@@ -47,7 +47,7 @@ class MeasureOptions(Settings):
     """What one matrix of similarities depends on, beside its features."""
 
     measures: Annotated[Unordered[Annotated[str, named_in(MEASURES)]], Field(min_length=1)] = ["cka", "cosine"]
-    """The measures to compute."""
+    """The measures to compute. `cka` brings `cka_debiased` with it, which the report draws in its place."""
     baseline: bool = False
     """Also compute each with the samples paired at random, which is what chance gives."""
     subsample: Annotated[Count, Field(ge=4)] | None = 2000
@@ -91,7 +91,7 @@ class Skipping(Settings):
 
 
 class Analyses(Settings):
-    """Layer-wise accuracy, loss, saturation, `cosine_to_last` and `cka_to_last` need no entry here."""
+    """Layer-wise accuracy, loss, saturation, and the cosine and CKA to the last layer need no entry here."""
 
     similarity: Similarity | None = None
     """Similarity between all pairs of layers."""

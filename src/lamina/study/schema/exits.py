@@ -9,6 +9,8 @@ from lamina.study.schema.base import Count, Label, Natural, Settings, Unordered,
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Layers = Annotated[Unordered[Count], Field(min_length=1)]
+CHOICE_DISAGREEMENT = 0.01
+"""Without risk bounds, the findings are about a threshold that aims to change at most this share of predictions."""
 
 
 class Timing(Settings):

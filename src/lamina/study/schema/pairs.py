@@ -20,8 +20,8 @@ class Pairs(Settings):
     """Only pairs whose bottom has these values."""
     top: dict[str, Any] = {}
     """Only pairs whose top has these values. Without this and `bottom`, each pair is taken in both directions."""
-    bottom_seed: Literal["same", "next"] = "same"
-    """`next` gives each top the bottom with the study's next seed, so that the two share no first weights."""
+    bottom_seed: Literal["same", "next", "other"] = "same"
+    """`same` pairs runs of one seed, `other` of two seeds where the study has them, and `next` insists on the next."""
 
     @model_validator(mode="after")
     def _names_runs(self) -> Self:

@@ -45,8 +45,10 @@ class Stitching(StitchOptions, Pairs):
     """`least-squares` matches the top's activations; `task` goes on to lower its loss; `fine-tune` also trains it."""
     kernel: Annotated[Unordered[Annotated[Count, AfterValidator(_odd)]], Field(min_length=1)] = [1]
     """The side of the convolution before a CNN top, for `task` and `fine-tune`. Each one listed is fitted."""
-    fit_rows: Literal["all", "top"] = "all"
-    """The whole training split of the top's data, or only the `train.samples` that the top was trained on."""
+    bottom_seed: Literal["same", "next", "other"] = "other"
+    """`other` pairs runs of two seeds where the study has them, `next` insists on the next, and `same` keeps to one."""
+    fit_rows: Literal["all", "top"] = "top"
+    """The rows and labels that the top was trained on, or its whole training split with the true labels."""
     controls: Unordered[Literal["self", "random"]] = ["random", "self"]
     """`self` stitches the top to itself; `random` takes an untrained network of the bottom's architecture."""
     both_directions: bool = False

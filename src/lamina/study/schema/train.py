@@ -164,6 +164,12 @@ class Train(Settings):
         """Whether a `select` step must come first."""
         return needs_best(self.layers)
 
+    def row_choice(self, *, labels: bool = True) -> dict[str, Any]:
+        """The settings that pick its rows, and its `labels`. Empty for the whole split as it is."""
+        keys = {"samples", "subset", "sample_seed", *(["label_noise"] if labels else [])}
+        matters = self.samples or (labels and self.label_noise)
+        return self.model_dump(include=keys, exclude_defaults=True) if matters else {}
+
     def unused(self) -> set[str]:
         keys = {*_ALIGNED, "cosine_weight", "temperature"} - _READ_BY.get(self.objective, {*_WEIGHTS, *_SHIFTS})
         if self.weighting not in ("power", "exponential"):
