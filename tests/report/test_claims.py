@@ -294,7 +294,10 @@ def test_the_interval_of_pairs_that_share_runs_covers_the_truth(pairs, weights):
 
 
 def test_stitched_pairs_are_picked_by_either_run_and_set_against_their_own_controls(lab):
-    stitching = [{"name": "o", "vary": "train.objective"}, {"name": "star", "vary": "seed", "top": {"seed": 0}}]
+    stitching = [
+        {"name": "o", "vary": "train.objective", "bottom_seed": "same"},
+        {"name": "star", "vary": "seed", "top": {"seed": 0}},
+    ]
     figure = {"experiment": "o", "metric": "penalty", "over": "max"}
     claims = [
         BOUND | {"figure": figure, "where": {"bottom.train.objective": "aligned"}, "compare": {"figure.control": sides}}

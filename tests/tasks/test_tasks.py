@@ -262,6 +262,8 @@ def test_a_network_stitched_to_itself_has_no_penalty(lab, study, data, model, un
     stitching = {"name": "seeds", "vary": "seed", "top": {"seed": 0}}
     run = {"train": {"steps": 8, "lr": 0.01}} | NO_HOLDOUT
     path = study(data, model, run=run, grid={"seed": [0, 1]}, analyses={"stitching": stitching})
+    test, train = (pl.read_csv(lab.folder / f"{split}.csv") for split in ("test", "train"))
+    test.join(train, on="text", how="anti", maintain_order="left").write_csv(lab.folder / "test.csv")
     lab.run(path)
     table, layers = lab.table(path, "stitching"), lab.table(path, "layers")
     top = layers.filter(run=table["top"][0], layer=3, metric="loss" if unit == "nats" else "accuracy")["value"][0]

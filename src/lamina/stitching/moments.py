@@ -93,14 +93,15 @@ class Moments:
             source = self._sources.setdefault(key, _Side(x, cut, with_products=True))
             target = self._targets.setdefault(cut.top, _Side(y, cut, with_products=self._with_targets))
             self._cuts[cut] = source, target, source.total.new_zeros(x.shape[-1], y.shape[-1])
+            self._by_norms[cut] = [source.total.new_zeros(2, width) for width in (x.shape[-1], y.shape[-1], 2)]
         source, target, products = self._cuts[cut]
         for piece in _pieces(x, y):
             below, above = source.take(piece[0], cut), target.take(piece[1], cut)
             products.addmm_(below.T, above)
             if self._with_targets:
                 norms = torch.stack([torch.linalg.vector_norm(rows, dim=1) for rows in (below, above)]).square_()
-                sums = zip(self._by_norms.get(cut, (0, 0, 0)), (below, above, norms.T), strict=True)
-                self._by_norms[cut] = [total + norms @ rows for total, rows in sums]
+                for total, rows in zip(self._by_norms[cut], (below, above, norms.T), strict=True):
+                    total.addmm_(norms, rows)
 
     def cka_debiased(self, cut: Cut) -> float:
         """With the unbiased HSIC of Song et al., which needs no centring. NaN if a layer has no structure."""
