@@ -143,3 +143,13 @@ def test_a_model_without_a_trained_classifier_gets_the_other_scores_and_a_notice
     lab.run(path)
     assert {"nc1", "nc3"} & set(lab.table(path, "layers")["metric"]) == {"nc1"}
     assert lab.table(path, "notices").filter(pl.col("notice").str.contains("so it gets no nc3")).height == 1
+
+
+def test_the_cca_score_cannot_look_up_the_copies_of_its_rows(lab):
+    rows = pl.read_parquet(lab.folder / "train.parquet").with_columns(pl.col("label").shuffle(seed=0))
+    pl.concat([rows] * 4).sample(fraction=1, shuffle=True, seed=0).write_parquet(lab.folder / "train.parquet")
+    args = {"embed_dim": 128, "depth": 1, "global_pool": "avg"}
+    study = lab.write({"run": {"train": None, "model_args": args}, "analyses": {"selection": {"scores": "cca"}}})
+    lab.run(study)
+    # The labels are random, so only a fit that has met a row's copy can correlate with them.
+    assert lab.table(study, "layers").filter(metric="cca")["value"].max() < 0.5

@@ -67,13 +67,3 @@ def test_few_wide_samples_are_shown_debiased_between_runs_and_in_the_findings(la
     first, tracking = find(tables, lay_out(tables["runs"], [])).sentences[-2:]
     assert first.startswith(f"Test debiased CKA to the last layer goes from {mean:.3f}")
     assert tracking.endswith("with debiased CKA.")
-
-
-def test_copies_of_a_row_share_a_fold_of_the_probe(lab):
-    rows = pl.read_parquet(lab.folder / "test.parquet").with_columns(pl.col("label").shuffle(seed=0))
-    pl.concat([rows] * 4).write_parquet(lab.folder / "test.parquet")
-    wide = TINY_VIT | {"args": TINY_VIT["args"] | {"embed_dim": 128, "depth": 1, "global_pool": "avg"}}
-    path = lab.write(base={"datasets": {"bars": {"files": {"test": "test.parquet"}}}, "models": {"wide": wide}})
-    lab.run(path)
-    # The labels are random, so only a probe that has met a row's copy can be far above a third.
-    assert lab.table(path, "layers").filter(metric="probe")["value"].max() < 0.6

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from lamina.activations.about import about_cache
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
-from lamina.data.copies import joined, originals_of
 from lamina.data.cuts import stratified_order
-from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
 from lamina.measures import bootstrap_interval, compare, cosine_tracking, profile, survey
 from lamina.measures.chance import has_learned
@@ -29,6 +27,7 @@ from lamina.steps.geometry import (
     by_name,
     engine_options,
     in_view,
+    kept_together,
     views_of,
     with_debiased,
 )
@@ -191,17 +190,8 @@ def _probe(job: Job, split: str, settings: Probe) -> Curves:
     if apart:
         return as_curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
     warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
-    groups = _kept_together(job, job.step.inputs[split], fit)
+    groups = kept_together(job, split, fit)
     return as_curves({"probe": cross_validated_probe(fit, labels, _folds(classes, groups))}, reported.layers)
-
-
-def _kept_together(job: Job, cache: str, rows: FeatureCache) -> NDArray[Any]:
-    """A number for each row, which those of one group share, and so do those with one content."""
-    split = PreparedSplit(job.frozen.results.step(job.frozen.plan.steps[cache].inputs["rows"]).path)
-    digests = split.column("digest")[np.searchsorted(split.column("sample_id"), rows.column("sample_id"))]
-    groups = rows.column("group") if "group" in rows.columns else np.arange(len(digests))
-    originals = originals_of(digests)
-    return groups if originals is None else joined(groups, originals)
 
 
 def _folds(classes: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:

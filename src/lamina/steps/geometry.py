@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lamina.activations.parquet import FeatureCache
+from lamina.data.copies import joined, originals_of
 from lamina.data.images import thumbnails
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
@@ -48,6 +49,16 @@ def in_view(names: Iterable[str], suffix: str) -> list[str]:
 def with_debiased(names: Sequence[str], samples: int) -> list[str]:
     """The report draws no plain CKA, which is high even between unrelated layers if samples are few."""
     return list(dict.fromkeys([*names, *(["cka_debiased"] if "cka" in names and samples >= LEAST_DEBIASED else [])]))
+
+
+def kept_together(job: Job, role: str, rows: FeatureCache) -> Array:
+    """A number for each row of the cache in `role`, which those of one group share, and those with one content."""
+    prepared = job.frozen.plan.steps[job.step.inputs[role]].inputs["rows"]
+    split = PreparedSplit(job.frozen.results.step(prepared).path)
+    digests = split.column("digest")[np.searchsorted(split.column("sample_id"), rows.column("sample_id"))]
+    groups = rows.column("group") if "group" in rows.columns else np.arange(len(digests))
+    originals = originals_of(digests)
+    return groups if originals is None else joined(groups, originals)
 
 
 def engine_options(job: Job) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from lamina.activations.parquet import FeatureCache
 from lamina.measures.selection import best_layer
+from lamina.steps.geometry import kept_together
 from lamina.steps.job import Job
 from lamina.store.records import write_record
 
@@ -9,7 +10,7 @@ from lamina.store.records import write_record
 def run(job: Job) -> None:
     cache = FeatureCache(job.input("cache"))
     cache = cache.select(layer for layer in cache.layers if layer)
-    groups = cache.column("group") if "group" in cache.columns else None
+    groups = kept_together(job, "cache", cache)
     layer, _ = best_layer(job.settings["score"], cache, cache.column("label"), groups=groups)
     job.journal.metrics({"best_layer": layer})
     write_record(job.out / "best.json", {"layer": layer})

@@ -14,7 +14,7 @@ from lamina.errors import InputError, Notice
 from lamina.measures.selection import correlation, preferred, roughness, score_layers
 from lamina.measures.summary import Array
 from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER
-from lamina.steps.geometry import Curves, as_curves, blocks_of
+from lamina.steps.geometry import Curves, as_curves, blocks_of, kept_together
 from lamina.steps.job import Job
 from lamina.study.schema.analyses import Selection
 from lamina.study.schema.run import ScoredRows
@@ -35,7 +35,7 @@ def score_run(job: Job, settings: Selection, probe: Mapping[int, float]) -> tupl
             continue
         blocks = blocks_of(cache)
         blocks = blocks.where(scored_rows(blocks.column("label"), rows))
-        curves |= _scores(blocks, cache, scores, classifiers)
+        curves |= _scores(blocks, cache, scores, classifiers, kept_together(job, role, blocks))
         summary["scored_rows"] = blocks.samples
     for name in CHOOSING_SCORES.entries:
         if name in curves and not np.isnan(list(curves[name].values())).all():
@@ -75,14 +75,13 @@ def scored_rows(labels: Array, settings: ScoredRows) -> Array:
 
 
 def _scores(
-    blocks: FeatureCache, cache: Path, scores: Sequence[str], classifiers: Mapping[int, Linear] | None
+    blocks: FeatureCache, cache: Path, scores: Sequence[str], classifiers: Mapping[int, Linear] | None, groups: Array
 ) -> Curves:
     labels, about = blocks.column("label"), about_cache(cache)
     names = about.get("classes", ())
     if (present := len(np.unique(labels))) < len(names):
         covered = f"the {present} of {len(names)} classes that have {about['split']} rows"
         warnings.warn(f"layer scores cover {covered}", Notice, 1)
-    groups = blocks.column("group") if "group" in blocks.columns else None
     found = score_layers(blocks, labels, scores, classifiers=classifiers, groups=groups, class_names=names)
     return as_curves(found, blocks.layers)
 

@@ -25,15 +25,15 @@ class Kind:
 
 
 _RUNS_A_MODEL = ("steps.subject", "training.rows", "tasks", "models", "data.prepared", "data.images", "data.cuts")
-_MEASURES = ("steps.geometry", "measures", "activations", "data.prepared", "data.images")
+_MEASURES = ("steps.geometry", "measures", "activations", "data.copies", "data.prepared", "data.images")
 _DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL)
 
 KINDS = {
     "prepare": Kind(costly=True, code=("data", "text", "study.plan.companions", "study.plan.hub_data"), revision=3),
-    "select": Kind(costly=False, code=("measures", "activations"), asks_as="analyse", by_output=True),
+    "select": Kind(costly=False, code=_MEASURES, asks_as="analyse", by_output=True),
     "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
     "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
-    "analyse": Kind(costly=False, code=("steps.selection", "tasks", "data.cuts", "data.copies", *_MEASURES)),
+    "analyse": Kind(costly=False, code=("steps.selection", "tasks", "data.cuts", *_MEASURES)),
     "compare": Kind(costly=False, code=_MEASURES, asks_as="analyse"),
     "skip": Kind(costly=True, code=_RUNS_A_MODEL, asks_as="cache"),
     "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL), revision=3),

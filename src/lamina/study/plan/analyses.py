@@ -41,7 +41,7 @@ def plan_analyses(study: Study, runs: Sequence[PlannedRun]) -> Iterator[Part]:
         if _is_probed(study, run):
             settings["probe"] = (analyses.probe or Probe()).identity()
         further = _selection_caches(study, run)
-        further |= _probe_cache(study, run, further.get("selection")) | _tower_caches(run) | _folded_rows(study, run)
+        further |= _probe_cache(study, run, further.get("selection")) | _tower_caches(run)
         for split in run.caches:
             further |= confounder(run, split, analyses.similarity, f"inputs_{split}")
         read = {key for cache in further.values() for key in cache.inputs.values()}
@@ -88,19 +88,10 @@ def _is_probed(study: Study, run: PlannedRun) -> bool:
     return run.config.dataset.task in PROBED and (needed or asked)
 
 
-def _may_be_probed(study: Study, run: PlannedRun) -> bool:
-    return _is_probed(study, run) or (run.subject.has_trained_head is None and run.config.dataset.task in PROBED)
-
-
-def _folded_rows(study: Study, run: PlannedRun) -> dict[str, Step]:
-    """The splits on which a probe is cross-validated. Only their rows tell which samples are copies."""
-    folded = [split for split in run.caches if split == "train" or "train" not in run.splits]
-    return {f"rows_{split}": run.splits[split] for split in folded} if _may_be_probed(study, run) else {}
-
-
 def _probe_cache(study: Study, run: PlannedRun, scored: Step | None) -> dict[str, Step]:
     """The training rows that a probe is fitted on: the same, and truly labelled, whichever the run saw."""
-    if not _may_be_probed(study, run) or "train" not in run.splits:
+    may_lack_head = run.subject.has_trained_head is None and run.config.dataset.task in PROBED
+    if not (_is_probed(study, run) or may_lack_head) or "train" not in run.splits:
         return {}
     whole = on_whole_splits(run)
     if "train" in run.caches and run.caches == whole.caches:
