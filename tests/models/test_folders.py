@@ -191,6 +191,16 @@ def test_tuning_starts_from_the_merged_model(lab, zoo, base, layers):
     assert last_loss(lab, path) == pytest.approx(float(cross_entropy(logits(tuned), torch.tensor(LABELS))), abs=1e-4)
 
 
+def test_a_run_on_other_classes_can_start_from_a_tuned_adapter(lab, zoo, base):
+    from transformers import AutoModel
+
+    tuned = tune(zoo.original("bert"), base, base, task_type="SEQ_CLS").merge_and_unload()
+    run = {"data": {"coarse": {"a": ["bird"], "b": ["cat", "dog"]}}, "train": TRAIN["train"]}
+    run["train"] = run["train"] | {"start_from": {"data": {"coarse": None}}}
+    lab.run(path := study(lab, {"hf": "./base"}, run=run))
+    assert_close(AutoModel.from_pretrained(exported(lab, path)).state_dict(), tuned.bert.state_dict())
+
+
 def test_an_adapter_of_the_body_alone_reaches_the_body(lab, zoo, base):
     model = zoo.original("bert")
     tune(model.bert, lab.folder / "lora", base, task_type="FEATURE_EXTRACTION")
@@ -283,6 +293,16 @@ def test_an_old_layout_with_a_prompt_and_further_modules_is_cached_as_the_librar
 
     assert_close(features(), encoded(folder, texts), atol=1e-5, rtol=1e-4)
     assert features(pooling="first").shape == (24, 16)
+
+
+@torch.no_grad()
+def test_an_adapter_on_a_sentence_model_keeps_its_pooling(lab, zoo):
+    sentence_model(zoo, lab.folder / "st")
+    tuned = tune(zoo.original("bert").bert, lab.folder / "lora", "st")
+    network = built(lab, {"hf": "./lora"})
+    batch = network.tokenizer(TEXTS[:1])
+    last = network.model.advance(network.model.embed(batch))
+    assert_close(network.model.pool(last, "readout"), tuned(batch["tokens"]).last_hidden_state.mean(1))
 
 
 def test_only_a_sentence_model_that_is_read_out_as_one_has_that_in_its_id(lab, zoo):

@@ -115,6 +115,14 @@ def test_weights_that_may_change_the_output_are_refused_and_the_cure_works(tmp_p
     assert_close(load(tmp_path, weights, **cure).model.network.forward_features(PIXELS), vit().forward_features(PIXELS))
 
 
+def test_own_weights_with_one_logit_give_it_to_the_second_class(tmp_path):
+    weights = vit().state_dict() | {f"head.{name}": value[:1] for name, value in vit().head.state_dict().items()}
+    torch.save(weights, path := tmp_path / "a.pth")
+    with pytest.warns(Notice, match="in order"):
+        network = build_network(Model(**TINY_VIT, weights=str(path)), Shape(["cat", "dog"], 3, [8, 8]), None)
+    assert_close(network.model({"pixels": PIXELS}).softmax(1)[:, 1], vit()(PIXELS)[:, 0].sigmoid())
+
+
 def test_a_copy_that_is_not_there_is_refused(tmp_path):
     with pytest.raises(InputError, match="did you mean 'model_ema'"):
         load(tmp_path, {"model": vit().state_dict(), "model_ema": vit().state_dict()}, weights_key="modelema")

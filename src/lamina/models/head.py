@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from lamina.errors import InputError, Notice
-from lamina.models.classes import by_index, by_name, in_order, is_synonym, two_classes
+from lamina.models.classes import by_index, by_name, in_order, is_synonym, two_classes, unnamed
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
 from lamina.study.schema.data import CLASSIFICATION
@@ -76,7 +76,8 @@ def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
     if isinstance(head, list) and len(head) == 1:
         head = pair
     try:
-        places = _places(replace(network, outputs=pair), head, numbered_folders=False)
+        guessed = replace(network, outputs=pair, own_head=network.own_head and pair == unnamed(2))
+        places = _places(guessed, head, blueprint.origin.numbered_folders)
     except _NoMatchError:
         cure = f"name it, as in `head: [{classes[-1]}]`, or set `head: new` for geometry and probes"
         raise _NoMatchError(f"the model has one logit, and it is unclear which class that stands for; {cure}") from None

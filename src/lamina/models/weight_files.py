@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -20,7 +19,7 @@ from lamina.study.places import ADAPTER_FILES, WEIGHT_FILES, Place, damaged
 WRAPPERS = ("state_dict", "model_state_dict", "model", "module", "net")
 """The usual keys of the weights in a checkpoint, the surest first."""
 _NOT_WEIGHTS = re.compile(r"optimi[sz]er|^optim(_|$)|^opt$|scheduler|scaler|rng|random_state|^training_args", re.I)
-_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _DEEPEST = 8
 
 
@@ -43,7 +42,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} is a folder; `weights` takes a file, and `hf` a folder saved by transformers")
     try:
         content = load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
+    except Exception as error:  # Bytes that are no pickle can make the reader raise nearly anything.
         if found := re.search(r"GLOBAL (\S+)", str(error)):
             raise _pickled_code(path, found[1]) from None
         if "TorchScript" in str(error):
@@ -127,7 +126,7 @@ def _unpickled(path: Path) -> Any:
             filled = re.search(rf"Can only SETITEMS? .*<class '{__name__}\.(\S+)'>", str(error))
             if unknown and (name := unknown[1] if "." in unknown[1] else f"builtins.{unknown[1]}") not in stand_ins:
                 stand_ins[name] = type(name, (_StandIn,), {"__module__": __name__})
-            elif filled:
+            elif filled and filled[1] in stand_ins:
                 stand_ins[filled[1]] = type("Mapping", (), {"__new__": lambda *_: OrderedDict()})
             else:
                 raise

@@ -44,18 +44,17 @@ def is_folder(name: str, bases: Iterable[Path]) -> bool:
 def pin_hf(config: Config, name: str, sources: Sources, *, wanted: str | bool | None) -> HfSource:
     """`wanted` is as the model's `adapter`."""
     pins = _Pins(config, sources, "hf")
-    top = body = pins.named(name)
-    if modules := top.about.get("modules"):
-        body = pins.within(top, modules[0]["path"])
+    top = base = pins.named(name)
+    body = pins.transformer(top)
     adapter = _adapter(pins, body, wanted)
     # An adapter that is not to be merged still says what its base is.
     names_base = body if "adapter" in body.about else adapter
     if names_base and body.place and not _is_whole(body, pins):
-        body = _base_of(pins, names_base)
+        body = pins.transformer(base := _base_of(pins, names_base))
     if body.place and not body.about.get("config"):
         cure = "name a folder made by `save_pretrained`, and give a lone checkpoint as `weights`"
         raise pins.error(f"{body.place} has no readable config.json; {cure}")
-    sentences = next((one for one in (adapter, top) if one and len(one.about.get("modules", ())) > 1), None)
+    sentences = next((one for one in (adapter, top, base) if one and len(one.about.get("modules", ())) > 1), None)
     return HfSource(body, adapter, sentences)
 
 
@@ -77,13 +76,15 @@ def _is_whole(found: Pinned, pins: "_Pins") -> bool:
 def _adapter(pins: "_Pins", body: Pinned, wanted: str | bool | None) -> Pinned | None:
     if wanted is not None:
         return pin_adapter(pins.config, wanted, pins.sources, body) if isinstance(wanted, str) else None
+    folder = Path(body.place.name) if body.place and not body.commit else None
+    inner = sorted(path.parent.name for path in folder.glob(f"*/{ADAPTER_CONFIG}")) if folder else []
     if "adapter" in body.about:
         if pins.config.model.weights:
             cure = "set `adapter: .` to lay it over them, or `adapter: false` to leave it out"
             raise pins.error(f"{body.place} holds an adapter, and `weights` replaces what it was trained on; {cure}")
+        notice = f"the adapter in {folder} is used, and none in its subfolders ({', '.join(inner)}); `adapter` chooses"
+        pins.sources.notices += [notice] if inner and notice not in pins.sources.notices else []
         return body
-    folder = Path(body.place.name) if body.place and not body.commit else None
-    inner = sorted(path.parent.name for path in folder.glob(f"*/{ADAPTER_CONFIG}")) if folder else []
     if body.about.get("config"):
         # A trainer's snapshots lie beside the model that it merged at the end, and `weights` replaces the whole.
         inner = [] if pins.config.model.weights else [name for name in inner if not name.startswith("checkpoint-")]
@@ -116,7 +117,7 @@ def _base_of(pins: "_Pins", adapter: Pinned) -> Pinned:
         raise InputError(f"{error}. It is the adapter's base; if that is elsewhere, {cure}") from None
     if base.about.get("adapter") and not _is_whole(base, pins):
         raise pins.error(f"the adapter's base, '{name}', is itself only an adapter; {cure}")
-    return pins.within(base, modules[0]["path"]) if (modules := base.about.get("modules")) else base
+    return base
 
 
 class _UnansweredError(Exception):
@@ -154,6 +155,10 @@ class _Pins:
         if parent.place is None or (place := parent.place / subfolder) == parent.place:
             return parent
         return self._in_repository(place) if place.commit else self.named(str(Path(place.name).absolute()))
+
+    def transformer(self, found: Pinned) -> Pinned:
+        """A sentence-transformers model may keep it in a subfolder."""
+        return self.within(found, modules[0]["path"]) if (modules := found.about.get("modules")) else found
 
     def _in_repository(self, place: Place) -> Pinned:
         commit, sources = str(place.commit), self.sources
