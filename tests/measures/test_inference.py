@@ -101,3 +101,10 @@ def test_tracking_leaves_out_the_last_layer_whose_similarities_are_1_by_definiti
 def test_tracking_of_a_flat_or_short_curve_is_nan_with_a_warning(cka):
     with pytest.warns(MeasureWarning, match="cosine with cka is undefined"):
         assert np.isnan(cosine_tracking([0.1, 0.2, 0.3, 1], cka)["cka"])
+
+
+@pytest.mark.parametrize("units", [4, 8])
+def test_an_interval_over_few_samples_covers_the_mean_about_as_often_as_it_claims(units):
+    with pytest.warns(MeasureWarning, match=f"only {units} samples"):
+        found = bootstrap_interval(np.random.default_rng(0).normal(size=(units, 2000)))
+    assert np.mean((found.low < 0) & (found.high > 0)) == pytest.approx(0.95, abs=0.025)

@@ -9,7 +9,7 @@ from lamina.errors import InputError
 from lamina.measures.caveats import warn
 from lamina.measures.summary import Array
 
-# With fewer independent samples, percentile intervals cover clearly less often than they claim.
+# With fewer independent samples, percentile intervals cover clearly less often than they claim, so they are widened.
 _FEW_UNITS = 20
 
 
@@ -44,7 +44,7 @@ def bootstrap_interval(
         totals = _by_group(totals, np.asarray(groups))
     units, generator = len(totals), np.random.default_rng(seed)
     if units < _FEW_UNITS:
-        warn(f"a bootstrap over only {units} {'samples' if groups is None else 'groups'} gives too narrow an interval")
+        warn(f"a bootstrap over only {units} {'samples' if groups is None else 'groups'} gives a rough interval")
     draws = (np.bincount(generator.integers(units, size=units), minlength=units) @ totals for _ in range(resamples))
     with np.errstate(invalid="ignore"):
         mean = np.divide(*np.split(totals.sum(axis=0), 2))
@@ -52,6 +52,8 @@ def bootstrap_interval(
     bounds = np.full((2, len(mean)), np.nan)
     if units > 1 and (known := ~np.isnan(means).all(axis=0)).any():
         bounds[:, known] = np.nanquantile(means[:, known], [(1 - level) / 2, (1 + level) / 2], axis=0)
+    if 1 < units < _FEW_UNITS:
+        bounds = mean + (bounds - mean) * _widening(units, level)
     return Interval(*(array.reshape(rows.shape[1:]) for array in (mean, *bounds)))
 
 
@@ -82,6 +84,13 @@ def cosine_tracking(cosine: ArrayLike, cka: ArrayLike, accuracy: ArrayLike | Non
         )
         for name, curve in curves.items()
     }
+
+
+def _widening(units: int, level: float) -> float:
+    """Student's interval over the normal one with the plug-in variance, which is about what percentiles give."""
+    from scipy.special import ndtri, stdtrit
+
+    return float(stdtrit(units - 1, (1 + level) / 2) / ndtri((1 + level) / 2) * np.sqrt(units / (units - 1)))
 
 
 def _by_group(totals: Array, groups: Array) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.prepared import NO_DIGEST, PreparedSplit
+from lamina.data.copies import NO_DIGEST
+from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, Notice
 from lamina.study.schema.train import Train
 from lamina.training.rows import training_rows
