@@ -1,25 +1,22 @@
 """Names that a study may use, each with the `module:function` behind it.
 
-The tables hold strings, so that checking a study imports none of the code.
+The tables hold strings and records, so that checking a study imports none of the code.
 """
 
 import contextlib
-import importlib
 import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+from typing import Any, Generic, TypeVar
 
 from lamina.errors import InputError, suggest
+from lamina.traits import InputKind, Record, Traits
 
+E = TypeVar("E", bound=str | Record)
 
-def resolve(reference: str) -> Any:
-    """Import the object that `module:name` refers to."""
-    module, name = reference.split(":")
-    return getattr(importlib.import_module(module), name)
-
-
+resolve = resolve_name
 PLUGIN = re.compile(r"(?P<function>\w+)@(?P<digest>[0-9a-f]{16})")
 """How settings name a user's own function: by its file's content, so that neither its label nor its path is in ids."""
 
@@ -37,12 +34,17 @@ def loading_plugins(loader: Callable[[str, str], Any]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Registry:
+class Registry(Generic[E]):
     """One kind of named thing."""
 
     noun: str
-    entries: dict[str, str]
+    entries: dict[str, E]
     takes_plugins: bool = False
+
+    def __post_init__(self) -> None:
+        for name, entry in self.entries.items():
+            if isinstance(entry, Record):
+                self.entries[name] = replace(entry, name=name)
 
     def check(self, name: str) -> str:
         if name not in self.entries:
@@ -52,7 +54,8 @@ class Registry:
     def load(self, name: str) -> Any:
         if (plugin := PLUGIN.fullmatch(name)) and (loader := _plugin_loader.get(None)):
             return loader(plugin["digest"], plugin["function"])
-        return resolve(self.entries[self.check(name)])
+        entry = self.entries[self.check(name)]
+        return entry.load() if isinstance(entry, Record) else resolve(str(entry))
 
 
 LAYER_MEASURES = Registry(
@@ -90,21 +93,109 @@ MEASURES = Registry(
     takes_plugins=True,
 )
 
-TASKS = Registry(
-    "task",
+INPUTS = Registry(
+    "kind of input",
     {
-        "image-classification": "lamina.tasks.classification:IMAGE_CLASSIFICATION",
-        "text-classification": "lamina.tasks.classification:TEXT_CLASSIFICATION",
-        "regression": "lamina.tasks.regression:REGRESSION",
-        "language-modelling": "lamina.tasks.language:LANGUAGE_MODELLING",
-        "detection": "lamina.tasks.detection:DETECTION",
-        "image-text": "lamina.tasks.image_text:IMAGE_TEXT",
+        "image": InputKind(
+            "lamina.inputs.image:Images",
+            noun="images",
+            suffixes=tuple(".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()),  # noqa: SIM905
+            settings=("pixel_range",),
+            has_pixels=True,
+        ),
+        "text": InputKind(
+            "lamina.inputs.text:Texts",
+            noun="text",
+            suffixes=(".txt",),
+            settings=("max_length",),
+            prepared_by="tokenizer",
+            in_cells=True,
+        ),
     },
 )
 
+TASKS = Registry(
+    "task",
+    {
+        "image-classification": Traits(
+            "lamina.tasks.classification:Classification",
+            formulas="lamina.tasks.metrics:of_predictions",
+            inputs=("image",),
+            columns=("image", "label"),
+            metrics=("accuracy", "loss", "f1", "matthews"),
+            label="class",
+            saved_as=("ForImageClassification", "CLIPModel"),
+            training=("augment", "distillation", "label_smoothing", "label_noise", "mixup", "simclr"),
+        ),
+        "text-classification": Traits(
+            "lamina.tasks.classification:Classification",
+            formulas="lamina.tasks.metrics:of_predictions",
+            inputs=("text",),
+            columns=("text", "text_pair", "label"),
+            metrics=("accuracy", "loss", "f1", "matthews"),
+            label="class",
+            saved_as=("ForSequenceClassification",),
+            training=("distillation", "label_smoothing", "label_noise"),
+        ),
+        "regression": Traits(
+            "lamina.tasks.regression:Regression",
+            formulas="lamina.tasks.metrics:of_estimates",
+            inputs=("text",),
+            columns=("text", "text_pair", "label"),
+            metrics=("pearson", "spearman", "loss"),
+            label="number",
+            saved_as=("ForSequenceClassification",),
+            training=("distillation",),
+        ),
+        "language-modelling": Traits(
+            "lamina.tasks.language:LanguageModelling",
+            formulas="lamina.tasks.metrics:of_predictions",
+            inputs=("text",),
+            columns=("text",),
+            metrics=("loss", "accuracy"),
+            sample="token",
+            head="next-token",
+            training=("distillation", "estimator", "label_smoothing"),
+        ),
+        "detection": Traits(
+            "lamina.tasks.detection:Detection",
+            formulas="lamina.tasks.boxes:of_boxes",
+            inputs=("image",),
+            columns=(),
+            metrics=("ap", "ap50", "loss"),
+            label="class",
+            sample="query",
+            head="boxes",
+            saved_as=("ForObjectDetection",),
+            batch_loss="the set loss",
+        ),
+        "image-text": Traits(
+            "lamina.tasks.image_text:ImageText",
+            formulas="lamina.tasks.metrics:of_retrieval",
+            inputs=("image", "text"),
+            columns=("image", "text"),
+            metrics=("retrieval", "loss"),
+            head="towers",
+            training=("augment",),
+            batch_loss="the contrastive loss",
+        ),
+    },
+)
+DEFAULT_TASK = next(iter(TASKS.entries))
+
+
+def traits_of(task: str) -> Traits:
+    return TASKS.entries[TASKS.check(task)]
+
+
+def tasks_with(**wanted: object) -> list[str]:
+    """The names of the tasks whose traits have these values."""
+    return [name for name, task in TASKS.entries.items() if all(getattr(task, k) == v for k, v in wanted.items())]
+
+
 BUILTINS = Registry("built-in data set", {"digits": "lamina.data.readers.builtin:digits"})
 
-READERS = Registry("reader", {}, takes_plugins=True)
+READERS: Registry[str] = Registry("reader", {}, takes_plugins=True)
 
 OBJECTIVES = Registry(
     "objective",

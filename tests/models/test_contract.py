@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from lamina.errors import InputError
 from lamina.models.build import Shape, build_network, load_trained, save_trained
 from lamina.models.layered import check_layering
-from lamina.study.architectures import TRAITS
+from lamina.study.architectures import FAMILIES
 from lamina.study.schema.model import Model
 from tests.lab import TINY_VIT
 from tests.zoo import CLASSES, scramble
@@ -70,7 +70,7 @@ def case(request, zoo):
     network = build_network(settings, Shape(CLASSES, 3, [8, 8], task), seed=0)
     scramble(network.model.network)
     network.model.eval()
-    return TRAITS[family], settings, network
+    return FAMILIES.entries[family], settings, network
 
 
 def inputs_of(network, rows=None):
@@ -83,7 +83,7 @@ def inputs_of(network, rows=None):
 
 
 def test_every_family_has_a_case():
-    assert {family for family, _, _ in CASES.values()} == set(TRAITS)
+    assert {family for family, _, _ in CASES.values()} == set(FAMILIES.entries)
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from lamina.models import tokens
 from lamina.models.build import Shape, build_network
 from lamina.models.layered import State
 from lamina.models.preprocess import ImagePreprocess
-from lamina.study.architectures import TRAITS
+from lamina.study.architectures import FAMILIES
 from lamina.study.schema.model import Model
 from lamina.study.timm_source import architectures, find_published
 from tests.lab import TINY_VIT
@@ -36,7 +36,7 @@ def test_published_preprocessing_is_timm_s(size, mode):
 def test_planning_picks_the_weights_that_timm_would():
     import timm
 
-    for module in (module for family in TRAITS.values() for module in family.timm_modules):
+    for module in (module for family in FAMILIES.entries.values() for module in family.timm_modules):
         for name in architectures(module):
             if ours := find_published(module, name):
                 theirs = timm.get_pretrained_cfg(name)

@@ -18,9 +18,10 @@ from lamina.activations.parquet import FeatureCache
 from lamina.errors import InputError
 from lamina.models.layered import State
 from lamina.store.manifest import read_manifest
+from lamina.registry import TASKS
 from lamina.tasks import language
-from lamina.tasks.classification import f1, matthews
-from lamina.tasks.detection import average_precision
+from lamina.tasks.boxes import average_precision
+from lamina.tasks.metrics import f1, matthews
 from lamina.tasks.task import Batch
 from tests.lab import TINY_VIT
 from tests.zoo import CLASSES, WORDS, tokenizer
@@ -94,7 +95,7 @@ def test_the_chunked_loss_has_the_plain_gradient_and_keeps_no_logits(zoo, monkey
     kept, made = [], []
     hook = model.network.lm_head.register_forward_hook(lambda _, __, logits: made.append(len(logits)))
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.shape) or x, lambda x: x):
-        ours = language.LANGUAGE_MODELLING.loss(model, State(hidden), Batch({}, labels, np.arange(2)))
+        ours = TASKS.load("language-modelling").loss(model, State(hidden), Batch({}, labels, np.arange(2)))
     hook.remove()
     plain = cross_entropy(model.readout(State(hidden)).flatten(0, 1), labels.flatten())
     wrt = hidden, model.network.lm_head.weight

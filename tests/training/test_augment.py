@@ -8,8 +8,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as vision
 
 from lamina.models.preprocess import ImagePreprocess
+from lamina.registry import TASKS
 from lamina.study.schema.train import Train
-from lamina.tasks.classification import IMAGE_CLASSIFICATION
 from lamina.tasks.task import Batch
 from lamina.training import augment
 from lamina.training.batches import Feed
@@ -64,14 +64,16 @@ def test_randaugment_gives_each_image_its_own_operation_in_its_true_colours():
 def test_an_augmentation_is_told_what_black_and_white_are(monkeypatch):
     told = SimpleNamespace()
     monkeypatch.setattr(augment, "flip", lambda pixels, chance, span: setattr(told, "span", span) or pixels)
-    next(Feed(Greys(), IMAGE_CLASSIFICATION, Train(augment=["flip"]), 0).batches(0, CPU))
+    next(Feed(Greys(), TASKS.load("image-classification"), Train(augment=["flip"]), 0).batches(0, CPU))
     assert told.span.black.flatten().tolist() == pytest.approx([-2, -2.5, -7 / 3])
     assert told.span.white.flatten().tolist() == pytest.approx([8, 2.5, 1])
 
 
 def test_mixup_blends_images_and_labels_in_the_same_shares():
     shares = set()
-    for passes in Feed(Greys(), IMAGE_CLASSIFICATION, Train(mixup=1, accumulate=2, steps=3), 0).batches(0, CPU):
+    for passes in Feed(Greys(), TASKS.load("image-classification"), Train(mixup=1, accumulate=2, steps=3), 0).batches(
+        0, CPU
+    ):
         for batch, _ in passes:
             soft = batch.softening
             blend = batch.labels * (1 - soft.other_share) + soft.other_labels * soft.other_share

@@ -6,7 +6,7 @@ fits: 1 to L, or L alone. A column with more dimensions is flattened, and its fi
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lamina.store.records import check_format
-
-if TYPE_CHECKING:  # A step that only reads scores need not wait for torch.
-    from lamina.tasks.task import Scores
+from lamina.tasks.metrics import Scores
 
 FILE_NAME = "scores.parquet"
 FORMAT = 1
@@ -34,7 +32,7 @@ class ScoreWriter:
     def __enter__(self) -> Self:
         return self
 
-    def write(self, sample_ids: NDArray[Any], labels: NDArray[Any], scores: "Scores") -> None:
+    def write(self, sample_ids: NDArray[Any], labels: NDArray[Any], scores: Scores) -> None:
         columns = {"sample_id": sample_ids, "label": labels, **{name: s.swapaxes(0, 1) for name, s in scores.items()}}
         fields, arrays = zip(*(_column(name, values) for name, values in columns.items()), strict=True)
         self._pending.append(pa.table(list(arrays), schema=pa.schema(fields, {"lamina.version": str(FORMAT)})))
@@ -55,7 +53,7 @@ class ScoreWriter:
             self._pending, self._pending_bytes = [], 0
 
 
-def read_scores(folder: Path) -> tuple["Scores", NDArray[Any]] | None:
+def read_scores(folder: Path) -> tuple[Scores, NDArray[Any]] | None:
     """The scores and the labels; None for a model with no trained head."""
     path = folder / FILE_NAME
     if not path.exists():

@@ -14,8 +14,8 @@ from lamina.data.image_files import are_image_names
 from lamina.data.source import Reading, plain_name
 from lamina.data.table import Column, Table
 from lamina.errors import InputError, Notice, suggest
+from lamina.registry import traits_of
 from lamina.study.plan.companions import IMAGE_SUFFIXES
-from lamina.study.schema.data import COLUMN_KEYS
 
 _LABELS = ("labels", "goldlabel", "class", "classindex", "target")
 _SCORES = ("labels", "score", "similarityscore", "target")
@@ -44,7 +44,7 @@ _SAMPLE = 1_000
 
 def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) -> dict[str, int]:
     """The index of each role's column."""
-    roles = COLUMN_KEYS[reading.task]
+    roles = traits_of(reading.task).columns
     chosen = {role: _find(table, role, key) for role, key in reading.given.items()}
     group = chosen.pop("group", None)
     if len(set(chosen.values())) < len(chosen):

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from lamina.data.copies import NO_DIGEST
 from lamina.data.images import decode_image
 from lamina.data.source import Indices, Pixels
+from lamina.registry import traits_of
 from lamina.store.records import read_record
+from lamina.traits import Traits
 
 ROWS_FILE, SUMMARY_FILE = "rows.arrow", "summary.json"
 
@@ -37,6 +39,10 @@ class Summary:
     """For language modelling, the split's `limit`. It counts windows of tokens, so whoever tokenises applies it."""
     columns: dict[str, str] = field(default_factory=dict)
     """The source's column that was read for each role."""
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.task)
 
 
 class PreparedSplit:

@@ -56,7 +56,7 @@ def reads(statistic: Statistic, **traits: Any) -> Callable[[Callable[..., Any]],
     return lambda formula: Measure(formula, statistic, **traits)
 
 
-def chosen(choices: Choices, registry: Registry) -> dict[str, Measure]:
+def chosen(choices: Choices, registry: Registry[str]) -> dict[str, Measure]:
     """Measures by name. A plain function is a user's own, and goes by its key in a mapping or else its `__name__`."""
     if isinstance(choices, str) or callable(choices):
         choices = [choices]

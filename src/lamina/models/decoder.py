@@ -96,5 +96,5 @@ def text_context(inputs: Inputs) -> dict[str, Tensor]:
 def build_decoder(blueprint: Blueprint, predictor: type[NextToken], classifier: type[LastToken]) -> Network:
     config = configured(blueprint)
     tokenizer = load_tokenizer(blueprint, config.max_position_embeddings, config.vocab_size)
-    kind = predictor if blueprint.shape.task == "language-modelling" else classifier
+    kind = predictor if blueprint.shape.traits.predicts_next_token else classifier
     return load_network(kind, blueprint, config, tokenizer=tokenizer)

@@ -15,7 +15,7 @@ from lamina.errors import InputError, Notice
 from lamina.models.classes import by_index, by_name, in_order, is_synonym, two_classes, unnamed
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
-from lamina.study.schema.data import CLASSIFICATION
+from lamina.registry import tasks_with
 
 _SHOWN = 20
 """The most classes that a notice lists for the user to check."""
@@ -48,7 +48,7 @@ def fit_head(network: Network, blueprint: Blueprint) -> Network:
         return replace(network, has_trained_head=network.has_trained_head and settings.head != "new", outputs=wanted)
     if network.has_trained_head and settings.head != "new":
         try:
-            if len(network.outputs) == 1 and network.shape.task in CLASSIFICATION and len(wanted) <= 2:
+            if len(network.outputs) == 1 and network.shape.traits.has_row_classes and len(wanted) <= 2:
                 return _from_one_logit(network, blueprint)
             return reordered(network, _places(network, settings.head, blueprint.origin.numbered_folders))
         except _NoMatchError:
@@ -68,8 +68,9 @@ def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
     config = getattr(model.network, "config", None)
     if head == "by-name" and getattr(config, "problem_type", None) == "regression":
         raise _NoMatchError(
-            "the model's one output was trained as a regression, and the data has classes; set `task: regression` or, "
-            "if the output is a logit, name the class that it stands for, as in `head: [spam]`"
+            "the model's one output was trained as a regression, and the data has classes; "
+            f"set `task: {tasks_with(label='number')[0]}` or, if the output is a logit, name the class that it stands "
+            "for, as in `head: [spam]`"
         )
     positive = head[0] if isinstance(head, list) else network.outputs[0]
     pair = two_classes(classes, positive)
@@ -94,10 +95,10 @@ def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
 def _places(network: Network, head: str | list[str], numbered_folders: bool) -> list[int]:
     """For each of the data's classes, the head's output for it."""
     classes, outputs = network.shape.outputs, network.outputs
-    if network.shape.task == "regression":
+    if network.shape.traits.label == "number":
         if len(outputs) != 1:
             raise _NoMatchError(
-                f"the model's head has {len(outputs)} outputs, and regression needs one; set `head: new`"
+                f"the model's head has {len(outputs)} outputs, and {network.shape.task} needs one; set `head: new`"
             )
         return [0]
     listed = in_order(classes, head) if head in ("text-order", "numeric-order") else head

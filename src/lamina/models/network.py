@@ -9,8 +9,10 @@ from lamina.errors import InputError
 from lamina.models.layered import Inputs, LayeredModel
 from lamina.models.preprocess import ImagePreprocess, Preprocess
 from lamina.models.tokens import Tokenizer
+from lamina.registry import DEFAULT_TASK, traits_of
 from lamina.study.places import Place
 from lamina.study.schema.model import Model
+from lamina.traits import Traits
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,16 @@ class Shape:
     classes: list[str]
     channels: int
     image_size: list[int] | None
-    task: str = "image-classification"
+    task: str = DEFAULT_TASK
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.task)
 
     @property
     def outputs(self) -> list[str]:
         """The names of a new head's outputs."""
-        return ["value"] if self.task == "regression" else self.classes
+        return ["value"] if self.traits.label == "number" else self.classes
 
 
 @dataclass(frozen=True)

@@ -1,58 +1,80 @@
 """The families of models, and what planning knows of each without importing it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from lamina.errors import InputError, suggest
-from lamina.registry import Registry
+from lamina.registry import TASKS, Registry
 from lamina.study.timm_source import architectures
+from lamina.traits import Record
 
-_IMAGES = ("image-classification",)
-_TEXT = ("text-classification", "regression")
-_LANGUAGE = ("language-modelling", *_TEXT)
+_IMAGE, _TEXT = ("image",), ("text",)
 _POOLINGS = ("readout", "mean", "first", "last")
+_CNN: dict[str, Any] = {"shared_readout": False, "poolings": _POOLINGS[:2]}
+_ENCODER: dict[str, Any] = {"final_norm": False, "adapters": True}
+_DECODER: dict[str, Any] = {"heads": ("next-token", "row"), "adapters": True}
 
 
 @dataclass(frozen=True)
-class Family:
-    """Its code is `build` in the module of its name under `lamina.models.families`."""
+class Family(Record):
+    """Its code is a function from a `Blueprint` to a `Network`."""
 
-    tasks: tuple[str, ...]
-    timm_modules: tuple[str, ...] = ()
+    inputs: tuple[str, ...]
+    """A task may use only the first."""
     model_types: tuple[str, ...] = ()
     """As in a config.json of transformers."""
+    timm_modules: tuple[str, ...] = ()
+    heads: tuple[str, ...] = ("row",)
+    """Those that it can end in, the usual one first. See `Traits.head`."""
     shared_readout: bool = True
     """False where widths differ by layer."""
     final_norm: bool = True
     poolings: tuple[str, ...] = _POOLINGS
     adapters: bool = False
     """Whether its blocks have `adapter_sites`."""
+    has_positions: bool = True
+    """False where a layer is one vector for the whole input."""
 
     @property
-    def takes_images(self) -> bool:
-        return "text-classification" not in self.tasks
+    def tasks(self) -> list[str]:
+        fitting = [task for task in TASKS.entries.values() if task.inputs in (self.inputs, self.inputs[:1])]
+        return [task.name for head in self.heads for task in fitting if task.head == head]
 
+    @property
+    def has_two_towers(self) -> bool:
+        return len(self.inputs) == 2
 
-TRAITS = {
-    "timm_vit": Family(_IMAGES, timm_modules=("vision_transformer", "deit"), adapters=True),
-    "timm_resnet": Family(_IMAGES, ("resnet",), shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
-    "mlp": Family(_IMAGES, poolings=_POOLINGS[:1]),
-    "myrtle": Family(_IMAGES, shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
-    "resnet164": Family(_IMAGES, shared_readout=False, poolings=_POOLINGS[:2]),
-    "vit": Family(_IMAGES, model_types=("vit",), adapters=True),
-    "dinov2": Family(_IMAGES, model_types=("dinov2", "dinov2_with_registers"), adapters=True),
-    "resnet": Family(_IMAGES, model_types=("resnet",), shared_readout=False, final_norm=False, poolings=_POOLINGS[:2]),
-    "bert": Family(_TEXT, model_types=("bert",), final_norm=False, adapters=True),
-    "roberta": Family(_TEXT, model_types=("roberta", "xlm-roberta"), final_norm=False, adapters=True),
-    "distilbert": Family(_TEXT, model_types=("distilbert",), final_norm=False, adapters=True),
-    "gpt2": Family(_LANGUAGE, model_types=("gpt2",), adapters=True),
-    "llama": Family(_LANGUAGE, model_types=("llama",), adapters=True),
-    "clip": Family(("image-text", "image-classification"), model_types=("clip",)),
-    "detr": Family(("detection",), model_types=("detr",), poolings=_POOLINGS[:1]),
-}
 
 FAMILIES = Registry(
-    "model family", {name: f"lamina.models.families.{name}:build" for name in TRAITS}, takes_plugins=True
+    "model family",
+    {
+        "timm_vit": Family(
+            "lamina.models.families.timm_vit:build", _IMAGE, timm_modules=("vision_transformer", "deit"), adapters=True
+        ),
+        "timm_resnet": Family(
+            "lamina.models.families.timm_resnet:build", _IMAGE, timm_modules=("resnet",), final_norm=False, **_CNN
+        ),
+        "mlp": Family("lamina.models.families.mlp:build", _IMAGE, poolings=_POOLINGS[:1], has_positions=False),
+        "myrtle": Family("lamina.models.families.myrtle:build", _IMAGE, final_norm=False, **_CNN),
+        "resnet164": Family("lamina.models.families.resnet164:build", _IMAGE, **_CNN),
+        "vit": Family("lamina.models.families.vit:build", _IMAGE, ("vit",), adapters=True),
+        "dinov2": Family(
+            "lamina.models.families.dinov2:build", _IMAGE, ("dinov2", "dinov2_with_registers"), adapters=True
+        ),
+        "resnet": Family("lamina.models.families.resnet:build", _IMAGE, ("resnet",), final_norm=False, **_CNN),
+        "bert": Family("lamina.models.families.bert:build", _TEXT, ("bert",), **_ENCODER),
+        "roberta": Family("lamina.models.families.roberta:build", _TEXT, ("roberta", "xlm-roberta"), **_ENCODER),
+        "distilbert": Family("lamina.models.families.distilbert:build", _TEXT, ("distilbert",), **_ENCODER),
+        "gpt2": Family("lamina.models.families.gpt2:build", _TEXT, ("gpt2",), **_DECODER),
+        "llama": Family("lamina.models.families.llama:build", _TEXT, ("llama",), **_DECODER),
+        "clip": Family("lamina.models.families.clip:build", ("image", "text"), ("clip",), heads=("towers", "row")),
+        "detr": Family(
+            "lamina.models.families.detr:build", _IMAGE, ("detr",), heads=("boxes",), poolings=_POOLINGS[:1]
+        ),
+    },
+    takes_plugins=True,
 )
+TRAITS = FAMILIES.entries
 
 _OWN_FAMILY = "For another, write a plug-in and name it under `family`"
 
@@ -60,7 +82,7 @@ _OWN_FAMILY = "For another, write a plug-in and name it under `family`"
 def timm_module(name: str) -> str:
     """Refuses a name that timm lacks, or whose family lamina cannot take apart."""
     architecture = name.partition(".")[0]
-    modules = [module for family in TRAITS.values() for module in family.timm_modules]
+    modules = [module for family in FAMILIES.entries.values() for module in family.timm_modules]
     homes = {found: module for module in modules for found in architectures(module)}
     if architecture not in homes:
         raise InputError(
@@ -72,11 +94,11 @@ def timm_module(name: str) -> str:
 
 def timm_family(name: str) -> str:
     module = timm_module(name)
-    return next(key for key, family in TRAITS.items() if module in family.timm_modules)
+    return next(key for key, family in FAMILIES.entries.items() if module in family.timm_modules)
 
 
 def hf_family(model_type: str | None) -> str:
-    homes = {kind: key for key, family in TRAITS.items() for kind in family.model_types}
+    homes = {kind: key for key, family in FAMILIES.entries.items() for kind in family.model_types}
     if model_type not in homes:
         raise InputError(
             f"the model type '{model_type}' is not supported; these are: {', '.join(homes)}. {_OWN_FAMILY}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.errors import InputError, suggest
+from lamina.registry import INPUTS
 from lamina.study.document import Document, KeyPath
 from lamina.study.dotted import lookup, merged, nest
 from lamina.study.grid import Axis, Cell, Choice, Level, level_of
@@ -13,6 +14,7 @@ from lamina.study.schema.data import Dataset
 from lamina.study.schema.model import Model
 from lamina.study.schema.run import Run
 from lamina.study.schema.study import StudyFile
+from lamina.traits import InputKind
 
 Levels = dict[str, Level | None]
 """A run's value on each axis; None where the axis has no effect on it."""
@@ -43,6 +45,11 @@ class Config:
     def seed(self) -> int | None:
         """None where nothing is drawn at random."""
         return self.run.seed if self.run.train or not (self.model.published or self.model.weights) else None
+
+    @property
+    def input_kind(self) -> InputKind:
+        """What the studied layers read: for two towers, the input of the one in `args.tower`."""
+        return INPUTS.entries[self.dataset.traits.input_of(self.model.args)]
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that has an effect, in the shape of `run`."""

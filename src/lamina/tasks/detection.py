@@ -1,11 +1,5 @@
-"""Finding objects: a set of boxes for each image.
+"""Finding objects: a set of boxes for each image. Scores are by image, and features by query."""
 
-A label is `[most objects of any image, 6]`: an object's class (-1 in the rows left over), whether it is a crowd, and
-its box as centre, width and height in shares of the image. Scores are by image, and features by query.
-"""
-
-import contextlib
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, cast
 
@@ -18,13 +12,10 @@ from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
+from lamina.tasks.boxes import BOX, CLASS, CROWD
 from lamina.tasks.examples import SplitExamples
 from lamina.tasks.rows import preprocess_of
-from lamina.tasks.task import Batch, Metrics, Scores, Task
-
-_CLASS, _CROWD, _BOX = 0, 1, slice(2, 6)
-# Overlap does not depend on the image's size, so boxes are compared on a square of this side.
-_SIDE = 1000
+from lamina.tasks.task import Batch, Task
 
 
 class Detector(Protocol):
@@ -64,7 +55,6 @@ class Scenes(SplitExamples):
 
 
 class Detection(Task):
-    merit = "ap"
     scored_alone = True
 
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
@@ -80,11 +70,6 @@ class Detection(Task):
         losses = [cast(Detector, model).set_loss(one[None], [target]) for one, target in images]
         return {"class": classes, "confidence": confidence, "box": output[..., -4:], "loss": torch.stack(losses)}
 
-    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
-        layers = zip(scores["class"], scores["confidence"], scores["box"], strict=True)
-        ap, ap50 = np.array([average_precision(*layer, labels) for layer in layers]).T
-        return {"ap": ap, "ap50": ap50, "loss": scores["loss"].mean(axis=1, dtype=np.float64)}
-
     def features(self, model: LayeredModel, state: State, batch: Batch, pooling: str) -> Tensor:
         return model.feature(state).flatten(0, 1)
 
@@ -94,57 +79,7 @@ class Detection(Task):
         return {"sample_id": ids, "image": ids // len(queries)}
 
 
-DETECTION = Detection()
-
-
-def average_precision(
-    classes: NDArray[Any], confidence: NDArray[Any], boxes: NDArray[Any], labels: NDArray[Any]
-) -> tuple[float, float]:
-    """COCO's AP, over overlaps from 0.5 to 0.95, and AP50. Predictions are `[images, queries, ...]`."""
-    from pycocotools.cocoeval import COCOeval
-
-    truth = [
-        _annotation(image, row[_CLASS], row[_BOX]) | {"iscrowd": int(row[_CROWD])}
-        for image, rows in enumerate(labels)
-        for row in rows[rows[:, _CLASS] >= 0]
-    ]
-    found = [
-        _annotation(image, classes[image, query], boxes[image, query]) | {"score": float(score)}
-        for (image, query), score in np.ndenumerate(confidence)
-    ]
-    present = sorted({annotation["category_id"] for annotation in truth})
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_coco(truth, len(labels), present), _coco(found, len(labels), present), "bbox")
-        evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    # [overlaps, recalls, classes, ...], with -1 for a class that has no object.
-    precision = evaluation.eval["precision"]
-    if not (precision >= 0).any():
-        return np.nan, np.nan
-    return float(precision[precision >= 0].mean()), float(precision[0][precision[0] >= 0].mean())
-
-
 def _targets(labels: Tensor) -> list[dict[str, Tensor]]:
     """Crowds count in AP only as regions to ignore, and are not trained on."""
-    kept = (rows[(rows[:, _CLASS] >= 0) & (rows[:, _CROWD] == 0)] for rows in labels)
-    return [{"class_labels": rows[:, _CLASS].long(), "boxes": rows[:, _BOX]} for rows in kept]
-
-
-def _annotation(image: int, category: Any, box: NDArray[Any]) -> dict[str, Any]:
-    x, y, w, h = (float(value) * _SIDE for value in box)
-    return {"image_id": image, "category_id": int(category), "bbox": [x - w / 2, y - h / 2, w, h], "area": w * h}
-
-
-def _coco(annotations: list[dict[str, Any]], images: int, classes: list[int]) -> Any:
-    from pycocotools.coco import COCO
-
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": category} for category in classes],
-        # pycocotools takes the id 0 for "not matched".
-        "annotations": [{**annotation, "id": number} for number, annotation in enumerate(annotations, start=1)],
-    }
-    coco.createIndex()
-    return coco
+    kept = (rows[(rows[:, CLASS] >= 0) & (rows[:, CROWD] == 0)] for rows in labels)
+    return [{"class_labels": rows[:, CLASS].long(), "boxes": rows[:, BOX]} for rows in kept]

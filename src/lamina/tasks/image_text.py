@@ -5,11 +5,9 @@ image's content, so that several captions of one image all count as right.
 """
 
 import hashlib
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -19,9 +17,7 @@ from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.examples import SplitExamples
 from lamina.tasks.rows import ImageExamples, encode_split, tokenizer_of
-from lamina.tasks.task import Batch, Metrics, Scores, Task
-
-_QUERIES_AT_ONCE = 1024
+from lamina.tasks.task import Batch, Task
 
 
 class Towers(Protocol):
@@ -44,8 +40,6 @@ class CaptionedImages(ImageExamples):
 
 
 class ImageText(Task):
-    merit = "retrieval"
-
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return CaptionedImages(split, network)
 
@@ -58,18 +52,3 @@ class ImageText(Task):
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         query = cast(Towers, model).scale * model.readout(state)
         return {"query": query.float(), "partner": state.context["partner"].float()}
-
-    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
-        """Each row looks for its partner among all rows, so the figures depend on how many there are."""
-        partners, images = torch.tensor(scores["partner"][-1]), torch.tensor(labels)
-        found, losses = np.zeros((2, len(scores["query"])))
-        for layer, queries in enumerate(scores["query"]):
-            for start in range(0, len(labels), _QUERIES_AT_ONCE):
-                part = slice(start, start + _QUERIES_AT_ONCE)
-                log_p = (torch.tensor(queries[part]) @ partners.T).log_softmax(dim=1)
-                found[layer] += int((images[log_p.argmax(dim=1)] == images[part]).sum())
-                losses[layer] -= float(log_p.masked_fill(images[part, None] != images, -np.inf).logsumexp(dim=1).sum())
-        return {"retrieval": found / len(labels), "loss": losses / len(labels)}
-
-
-IMAGE_TEXT = ImageText()

@@ -22,11 +22,11 @@ from lamina.data.source import Indices
 from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
-from lamina.tasks.classification import accuracy_and_loss, score_logits
+from lamina.tasks.classification import score_logits
 from lamina.tasks.examples import SplitExamples
 from lamina.tasks.rows import BATCH_TOKENS, tokenizer_of
 from lamina.tasks.softening import taught, teaching
-from lamina.tasks.task import Batch, Metrics, Scores, Task
+from lamina.tasks.task import Batch, Task
 
 IGNORED = -100
 """The label of a position that is no sample."""
@@ -87,8 +87,6 @@ class Windows(SplitExamples):
 
 
 class LanguageModelling(Task):
-    unit = "nats"
-
     def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
         return Windows(split, network)
 
@@ -122,12 +120,6 @@ class LanguageModelling(Task):
         parts = [score_logits(model.readout(State(h, layer=state.layer)), y) for h, y in chunks(state, batch)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
-        return accuracy_and_loss(scores, labels)
-
-    def error(self, metrics: Metrics) -> NDArray[np.float64]:
-        return metrics["loss"]
-
     def samples(self, batch: Batch) -> tuple[Indices, NDArray[Any]]:
         labels = batch.labels.cpu().numpy()
         rows, positions = np.nonzero(labels != IGNORED)
@@ -138,9 +130,6 @@ class LanguageModelling(Task):
 
     def columns(self, model: LayeredModel, batch: Batch) -> dict[str, NDArray[Any]]:
         return {**super().columns(model, batch), "position": np.nonzero(batch.labels.cpu().numpy() != IGNORED)[1]}
-
-
-LANGUAGE_MODELLING = LanguageModelling()
 
 
 def chunks(state: State, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:

@@ -3,12 +3,12 @@
 import warnings
 
 from lamina.errors import InputError, Notice, suggest
-from lamina.study.schema.data import CLASSIFICATION
+from lamina.registry import traits_of
 
 
 def positive_class(task: str, classes: list[str], chosen: str | None) -> int:
     """Its index, if there are two classes. `chosen` is the data set's `positive`."""
-    if task not in CLASSIFICATION:
+    if not traits_of(task).has_row_classes:
         return 1
     if chosen is None:
         # Any other order than that of their spelling or value is one that the source declares.

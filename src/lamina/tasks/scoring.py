@@ -35,7 +35,7 @@ class Tally:
 
     def metrics(self) -> dict[str, NDArray[np.float64]]:
         scores = {name: np.concatenate([part[name] for part in self._scores], axis=1) for name in self._scores[0]}
-        return self.task.metrics(scores, np.concatenate(self._labels))
+        return self.task.traits.measure(scores, np.concatenate(self._labels))
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """The interface through which training, caching and stitching see a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,32 +10,30 @@ from torch import Tensor
 
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
-from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import Batch, Examples, SplitExamples
+from lamina.tasks.metrics import Metrics, Scores
+from lamina.tasks.rows import row_examples
+from lamina.traits import Traits
 
 __all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "in_order"]
-
-Scores = Mapping[str, NDArray[Any]]
-"""What a task's `score` gave, for all layers and samples: each `[layers, samples, ...]`."""
-Metrics = dict[str, NDArray[np.float64]]
-"""Each `[layers]`."""
 
 
 class Task(ABC):
     """A sample is what one prediction is about: a row, or for a language model a token."""
 
-    unit = "share"
-    """That of `error`."""
-    merit: str | None = None
-    """The metric by which `train.keep: best` chooses; higher is better. None leaves it to the loss."""
     scored_alone = False
     """Whether a row's scores would depend on the others in its batch, so that each must go through alone."""
 
-    @abstractmethod
-    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples: ...
+    def __init__(self, traits: Traits) -> None:
+        self.traits = traits
+        self.unit = "share" if traits.higher_is_better else "nats"
+        """That of `error`."""
+
+    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
+        return row_examples(split, network)
 
     @abstractmethod
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
@@ -53,21 +51,18 @@ class Task(ABC):
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         """The readout at this layer, as a few numbers for each sample. They are cached beside the features."""
 
-    @abstractmethod
     def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
-        """Each metric by layer."""
+        return self.traits.measure(scores, labels)
 
     def further_metrics(
         self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str], positive: int = 1
     ) -> Metrics:
-        """Those that depend on the number of classes, or on the data set's `metrics` and `positive`."""
-        return {}
+        return self.traits.measure(scores, labels, classes, asked, positive) if self.traits.has_row_classes else {}
 
     def error(self, metrics: Metrics) -> NDArray[np.float64]:
-        """What a stitching penalty is a difference of."""
-        if "accuracy" not in metrics:
-            raise InputError("stitching has no penalty for this task")
-        return 1 - metrics["accuracy"]
+        """The main metric, turned so that lower is better."""
+        main = metrics[self.traits.main_metric]
+        return 1 - main if self.traits.higher_is_better else main
 
     def samples(self, batch: Batch) -> tuple[Indices, NDArray[Any]]:
         """The ids and labels of the samples that `score` is about."""

@@ -29,11 +29,11 @@ def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: in
 
 
 def best_step(curves: Sequence[tuple[int, Mapping[str, float]]], task: Task) -> int | None:
-    """That of the validation with the last layer's highest `task.merit`, and among equals its lowest loss."""
+    """That of the validation with the last layer's best main metric, and among equals its lowest loss."""
 
     def badness(values: Mapping[str, float]) -> list[float]:
-        merit = values[f"validation/{task.merit}"] if task.merit else 0.0
-        return [math.inf if math.isnan(value) else value for value in (-merit, values["validation/loss"])]
+        main = values[f"validation/{task.traits.main_metric}"] * (-1 if task.traits.higher_is_better else 1)
+        return [math.inf if math.isnan(value) else value for value in (main, values["validation/loss"])]
 
     ranked = [(badness(values), step) for step, values in curves if "validation/loss" in values]
     return min(ranked)[1] if ranked else None

@@ -131,7 +131,7 @@ class ZeroShot(ImageTower):
 
 
 def build(blueprint: Blueprint) -> Network:
-    args, zero_shot = blueprint.args, blueprint.shape.task == "image-classification"
+    args, zero_shot = blueprint.args, blueprint.shape.traits.has_classes
     towers: dict[Any, type[Tower]] = {"image": ZeroShot} if zero_shot else {"image": ImageTower, "text": TextTower}
     if (tower := args.pop("tower", "image")) not in towers:
         raise InputError(f"`args.tower` is {tower!r}; for {blueprint.shape.task}, choose from: {', '.join(towers)}")

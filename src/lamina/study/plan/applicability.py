@@ -2,25 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from lamina.study.architectures import TRAITS, Family
+from lamina.registry import INPUTS, TASKS
+from lamina.study.architectures import FAMILIES, Family
 from lamina.study.configs import Config
 from lamina.study.load import Study
 from lamina.study.plan.models import PinnedModel
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.schema.tuning import FULL
 from lamina.study.sources import Sources
 
 NEED_EQUAL_WIDTHS = ("cosine", "cosine_raw")
 _READ_INNER_LAYERS = ("aligned", "alternating", "cosine", "per-layer")
-
-_TRAINING_TASKS = {
-    "estimator": ("language-modelling",),
-    "distillation": (*CLASSIFICATION, "regression", "language-modelling"),
-    "label_smoothing": (*CLASSIFICATION, "language-modelling"),
-    "mixup": ("image-classification",),
-    "label_noise": CLASSIFICATION,
-}
-"""The settings of `train` that only some tasks have a use for."""
 
 _Problem = tuple[tuple[str, ...], str]
 """A path under `run`, and what is wrong there."""
@@ -29,15 +20,16 @@ _Problem = tuple[tuple[str, ...], str]
 def check_applicable(config: Config, model: PinnedModel) -> None:
     family, task = model.family, config.dataset.task
     if family and task not in family.tasks:
-        able = [name for name, other in TRAITS.items() if task in other.tasks]
+        able = [name for name, other in FAMILIES.entries.items() if task in other.tasks]
         problem = f"'{config.model_name}' does {' and '.join(family.tasks)}, and '{config.dataset_name}' is {task}"
         raise config.document.error(config.place("model"), f"{problem}; the families for that are {', '.join(able)}")
     given = config.model.preprocess.identity()
-    if family and not family.takes_images and given:
-        raise config.model_error("preprocess", "is about images; a text model's length is the data's `max_length`")
-    if family and "prompt" in given and not (task == "image-classification" and "image-text" in family.tasks):
+    if family and given and not (kind := INPUTS.entries[family.inputs[0]]).has_pixels:
+        cure = "a text model's length is the data's `max_length`" if kind.is_tokenised else "remove it"
+        raise config.model_error("preprocess", f"is about images; {cure}")
+    if family and "prompt" in given and not (config.dataset.traits.has_classes and family.has_two_towers):
         raise config.model_error("preprocess.prompt", "applies only to CLIP on labelled images; remove it")
-    for path, problem in (*_of_task(config), *_of_training(config), *(_of_family(config, family) if family else ())):
+    for path, problem in (*_of_task(config), *(_of_family(config, family) if family else ())):
         raise config.document.error(config.place(*path), problem)
 
 
@@ -54,30 +46,24 @@ def check_cosine(study: Study, models: Sequence[PinnedModel], sources: Sources) 
 
 
 def _of_task(config: Config) -> Iterator[_Problem]:
-    task, cache, train = config.dataset.task, config.run.cache, config.run.train
-    if train and train.augment and task in ("text-classification", "language-modelling"):
-        yield ("train", "augment"), f"changes images, and '{config.dataset_name}' is text; remove it"
-    if train and train.augment and task == "detection":
-        yield ("train", "augment"), "would move the image and leave its boxes behind; remove it for detection"
-    if task == "language-modelling" and cache.pooling != "readout":
-        yield ("cache", "pooling"), "does not apply to language modelling, where each token is a sample; remove it"
-    if task != "language-modelling" and cache.skip_first:
-        yield ("cache", "skip_first"), f"applies to language modelling, and '{config.dataset_name}' is {task}"
-
-
-def _of_training(config: Config) -> Iterator[_Problem]:
-    task, given = config.dataset.task, config.run.train.identity() if config.run.train else {}
-    for key, tasks in _TRAINING_TASKS.items():
-        if key in given and task not in tasks:
-            yield ("train", key), f"applies to {', '.join(tasks)}, and '{config.dataset_name}' is {task}; remove it"
-    if "accumulate" in given and task == "image-text":
-        yield ("train", "accumulate"), "would change the contrastive loss, which compares a batch's rows; remove it"
-    if "accumulate" in given and task == "detection":
-        yield ("train", "accumulate"), "would change the loss, which is divided by a batch's boxes; remove it"
-    if given.get("objective") == "simclr" and task != "image-classification":
-        yield ("train", "objective"), f"'simclr' is for labelled images, and '{config.dataset_name}' is {task}"
-    if config.run.train and config.run.train.selects and task not in CLASSIFICATION:
-        yield ("train", "layers"), f"`best` needs classes, and '{config.dataset_name}' is {task}; give numbers"
+    task, cache, train = config.dataset.traits, config.run.cache, config.run.train
+    data, given = f"'{config.dataset_name}' is {task.name}", train.identity() if train else {}
+    if task.scores_each_token and cache.pooling != "readout":
+        yield ("cache", "pooling"), f"does not apply to {task.name}, where each token is a sample; remove it"
+    if cache.skip_first and not task.predicts_next_token:
+        yield ("cache", "skip_first"), f"applies to language modelling, and {data}"
+    for key, value in given.items():
+        name = value if key == "objective" else key
+        if name not in task.training and (able := [one.name for one in TASKS.entries.values() if name in one.training]):
+            what = f"'{value}' applies" if key == "objective" else "applies"
+            yield ("train", key), f"{what} to {', '.join(able)}, and {data}; remove it"
+    if "accumulate" in given and task.batch_loss:
+        yield (
+            ("train", "accumulate"),
+            f"would change {task.batch_loss}, which is no mean over rows; remove it",
+        )
+    if train and train.selects and not task.has_row_classes:
+        yield ("train", "layers"), f"`best` needs classes, and {data}; give numbers"
 
 
 def _of_family(config: Config, family: Family) -> Iterator[_Problem]:
@@ -85,18 +71,16 @@ def _of_family(config: Config, family: Family) -> Iterator[_Problem]:
     if train and train.objective in _READ_INNER_LAYERS and not family.shared_readout:
         problem = f"'{train.objective}' needs one readout for all layers, and the widths of '{name}' differ by layer"
         yield ("train", "objective"), f"{problem}; use `standard`, or leave these runs out with `grid.exclude`"
-    if train and train.objective in ("per-layer", "simclr") and "image-text" in family.tasks:
+    if train and train.objective in ("per-layer", "simclr") and family.has_two_towers:
         yield ("train", "objective"), f"'{train.objective}' needs a classifier, and '{name}' has none; use `aligned`"
     if train and train.adapters and not family.adapters:
-        able = ", ".join(key for key, other in TRAITS.items() if other.adapters)
+        able = ", ".join(key for key, other in FAMILIES.entries.items() if other.adapters)
         yield ("train", "adapters"), f"'{name}' has no place for them; the families that have are {able}"
     if train and train.layers[-1] != "last" and not family.shared_readout:
         yield ("train", "layers"), f"the head of '{name}' fits only its last layer; end the list with `last`"
-    if train and (train.layers != FULL or train.frozen_layers is not None) and "image-text" in family.tasks:
+    if train and (train.layers != FULL or train.frozen_layers is not None) and family.has_two_towers:
         yield ("train",), f"'{name}' has two towers, so it trains whole; remove `layers` and `frozen_layers`"
     if train and train.selects and train.select.pooling not in family.poolings:
         yield ("train", "select", "pooling"), f"does not apply to '{name}'; choose from: {', '.join(family.poolings)}"
-    if train and train.augment and not family.takes_images:
-        yield ("train", "augment"), f"changes images, and '{name}' reads text; remove it"
     if pooling not in family.poolings:
         yield ("cache", "pooling"), f"'{pooling}' does not apply to '{name}'; choose from: {', '.join(family.poolings)}"

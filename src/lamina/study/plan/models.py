@@ -6,22 +6,13 @@ from typing import Any
 
 from lamina.errors import InputError
 from lamina.registry import PLUGIN
-from lamina.study.architectures import TRAITS, Family, hf_family, timm_family, timm_module
+from lamina.study.architectures import FAMILIES, Family, hf_family, timm_family, timm_module
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES
 from lamina.study.plan.hf_source import HfSource, Pinned, foreign_modules, pin_adapter, pin_hf
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
 from lamina.study.timm_source import find_published
-
-_HEADS = {
-    "image-classification": ("ForImageClassification", "CLIPModel"),
-    "text-classification": ("ForSequenceClassification",),
-    "regression": ("ForSequenceClassification",),
-    "detection": ("ForObjectDetection",),
-}
-"""For each task that has a head of its own, how the names of the classes that hold one end."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +46,10 @@ class _Source:
 def pin_model(config: Config, sources: Sources) -> PinnedModel:
     config, wrapped = _adapter_files(config, sources)
     model = config.model
-    if model.family in TRAITS and not model.timm and TRAITS[model.family].timm_modules:
+    named = FAMILIES.entries.get(model.family or "")
+    if named and named.timm_modules and not model.timm:
         raise config.model_error("family", "needs `timm`, the name of an architecture")
-    if model.family in TRAITS and not model.hf and TRAITS[model.family].model_types:
+    if named and named.model_types and not model.hf:
         raise config.model_error("family", "needs `hf`: a Hub id, or a folder")
     if model.timm:
         source = _timm(config, model.timm, sources)
@@ -76,7 +68,7 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
         identity["weights"], has_head = [sources.pin_files(config.document, where, model.weights)], None
     if (model.weights or adapter) and _has_numbered_folders(config, sources):
         reading["numbered_folders"] = True
-    family = TRAITS.get(model.family or source.family or "")
+    family = FAMILIES.entries.get(model.family or source.family or "")
     has_head = False if model.head == "new" else has_head
     return PinnedModel(source.words, identity, source.commit, family, has_head, reading, source.labels)
 
@@ -109,7 +101,7 @@ def _timm(config: Config, name: str, sources: Sources) -> _Source:
     model = config.model
     if not model.pretrained:
         return _Source(name, {}, family=model.family or timm_family(name))
-    if model.family and model.family not in TRAITS:
+    if model.family and model.family not in FAMILIES.entries:
         return _own_timm(config, name, sources)
     try:
         published = find_published(timm_module(name), name)
@@ -136,7 +128,7 @@ def _own_timm(config: Config, name: str, sources: Sources) -> _Source:
 
 
 def _hf(config: Config, name: str, sources: Sources, wanted: str | bool | None) -> _Source:
-    model, task = config.model, config.dataset.task
+    model, task = config.model, config.dataset.traits
     found = pin_hf(config, name, sources, wanted=wanted if model.published or wanted else False)
     base, about = found.base, found.base.about.get("config")
     words = base.name.rpartition("/")[2] if base.commit else str(about["model_type"]) if about else "folder"
@@ -145,11 +137,10 @@ def _hf(config: Config, name: str, sources: Sources, wanted: str | bool | None) 
     source = _Source(words, {"hf": base.name}, base.commit, adapter=found.adapter, labels=labels)
     if about is None:
         return source
-    endings = _HEADS.get(task)
-    has_head = any(saved.endswith(endings) for saved in about["architectures"]) if endings else None
-    matched = bool(has_head) and model.published and model.head != "new" and task != "regression"
+    has_head = any(saved.endswith(task.saved_as) for saved in about["architectures"]) if task.saved_as else None
+    matched = bool(has_head) and model.published and model.head != "new" and task.has_classes
     reading = _of_head(config, about, sources) if matched else {}
-    if found.adapter and model.head == "by-name" and task in CLASSIFICATION:
+    if found.adapter and model.head == "by-name" and task.has_row_classes:
         _check_labels(config, found.adapter.about.get("config") or {})
     if model.family:
         return replace(source, reading=reading)
@@ -166,7 +157,7 @@ def _of_head(config: Config, about: dict[str, Any], sources: Sources) -> dict[st
     if by_name:
         _check_labels(config, about)
     traits = {
-        "one_logit": about.get("one_logit") and config.dataset.task in CLASSIFICATION,
+        "one_logit": about.get("one_logit") and config.dataset.traits.has_row_classes,
         "named_by_label2id": about.get("named_by_label2id") and by_name,
     }
     reading: dict[str, Any] = {"head": found} if (found := [name for name, holds in traits.items() if holds]) else {}

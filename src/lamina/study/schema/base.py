@@ -41,7 +41,7 @@ def check_label(label: str) -> str:
     return label
 
 
-def named_in(registry: Registry) -> AfterValidator:
+def named_in(registry: Registry[Any]) -> AfterValidator:
     """For `Annotated[str, ...]`: one of the registry's names, or the label of one of the study's plug-ins."""
 
     def check(name: str, info: ValidationInfo) -> str:

@@ -5,21 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from lamina.registry import BUILTINS, READERS, TASKS
+from lamina.registry import BUILTINS, DEFAULT_TASK, INPUTS, READERS, TASKS, tasks_with, traits_of
 from lamina.study.schema.base import Count, Label, Natural, Settings, Several, Share, SplitName, Unordered, named_in
+from lamina.traits import Traits
 
 Column = str | Natural
 
-COLUMN_KEYS = {
-    "image-classification": ("image", "label"),
-    "text-classification": ("text", "text_pair", "label"),
-    "regression": ("text", "text_pair", "label"),
-    "language-modelling": ("text",),
-    "detection": (),
-    "image-text": ("image", "text"),
-}
-"""For each task, the columns that a study may name."""
-CLASSIFICATION = ("image-classification", "text-classification")
+CLASSIFICATION = tuple(tasks_with(has_row_classes=True))
+COLUMNS = tuple(dict.fromkeys(key for task in TASKS.entries.values() for key in task.columns))
+"""The keys that name a column of some task."""
 MISSING = frozenset({"", "nan", "n/a", "#n/a", "<na>", "null", "\\n", "#value!", "#ref!", "#name?", "#div/0!"})
 """In any case, these mark a missing value, unless they are declared as classes."""
 PERHAPS_MISSING = frozenset({"NA", "None", "-", "–", "—", "--", "?"})
@@ -82,7 +76,7 @@ class Split(Settings):
 class Dataset(Settings):
     """A data set: one of `builtin`, `files` and `hub`."""
 
-    task: Annotated[str, named_in(TASKS)] = "image-classification"
+    task: Annotated[str, named_in(TASKS)] = DEFAULT_TASK
     """What is predicted from what. It is never inferred: data that does not fit it is refused."""
     builtin: Annotated[str, named_in(BUILTINS)] | None = None
     """A data set that needs no download."""
@@ -127,6 +121,10 @@ class Dataset(Settings):
     positive: Label | None = None
     """Which of two classes F1 is of. Unset, it is the second."""
 
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.task)
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if [self.builtin, self.files, self.hub].count(None) != 2:
@@ -140,14 +138,14 @@ class Dataset(Settings):
 
     @model_validator(mode="after")
     def _keys_fit_the_task(self) -> Self:
-        given = [key for key in ("image", "text", "text_pair", "label") if getattr(self, key) is not None]
-        if self.builtin and (given or self.task != "image-classification" or self.split.group is not None):
-            raise ValueError(f"'{self.builtin}' is for image-classification and has no columns to name")
-        unfit = [key for key in given if key not in COLUMN_KEYS[self.task]]
-        if self.task not in CLASSIFICATION:
+        given = [key for key in COLUMNS if getattr(self, key) is not None]
+        if self.builtin and (given or self.task != DEFAULT_TASK or self.split.group is not None):
+            raise ValueError(f"'{self.builtin}' is for {DEFAULT_TASK} and has no columns to name")
+        unfit = [key for key in given if key not in self.traits.columns]
+        if not self.traits.has_row_classes:
             unfit += [key for key in ("also_classes", "coarse", "metrics", "positive") if getattr(self, key)]
         if unfit and "task" not in self.model_fields_set:
-            tasks = ", ".join(task for task, keys in COLUMN_KEYS.items() if set(given) <= set(keys))
+            tasks = ", ".join(name for name, task in TASKS.entries.items() if set(given) <= set(task.columns))
             cure = f"set `task` to one of: {tasks}" if tasks else "remove it"
             raise ValueError(f"`{unfit[0]}` does not apply to {self.task}, the default task; {cure}")
         if unfit:
@@ -155,13 +153,11 @@ class Dataset(Settings):
         return self
 
     def unused(self) -> set[str]:
-        keys = {"image", "text", "text_pair", "label"} - set(COLUMN_KEYS[self.task])
-        if "text" in keys:
-            keys.add("max_length")
-        if self.builtin or ("image" in keys and self.task != "detection"):
-            keys.add("pixel_range")
+        keys = set(COLUMNS) - set(self.traits.columns)
+        for kind in INPUTS.entries.values():
+            keys.update(() if kind.name in self.traits.inputs else kind.settings)
         if self.hub is None:
             keys |= {"hub", "subset", "hub_splits"}
         if self.builtin:
-            keys |= {"reader", "encoding", "header"}
+            keys |= {"reader", "encoding", "header", "pixel_range"}
         return keys | ({"encoding", "header"} if self.reader else set())
