@@ -56,4 +56,4 @@ def joined(groups: NDArray[np.integer], originals: Numbers) -> Numbers:
         np.minimum.at(lowest, np.maximum(one, other), np.minimum(one, other))
         while not np.array_equal(lowest, above := lowest[lowest]):
             lowest = above
-    return lowest[groups]
+    return np.asarray(lowest[groups])
