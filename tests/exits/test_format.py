@@ -1,6 +1,7 @@
 """What is in an exported folder, and who can read it."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -193,3 +194,13 @@ def test_a_folder_in_use_is_left_alone_and_a_later_or_broken_export_is_refused(z
     (out / "lamina.json").write_text('{"format": 2}')
     with pytest.raises(ValueError, match="upgrade lamina"):
         lamina.load(out)
+
+
+def test_an_export_reads_clear_and_deep_pictures_as_its_data_set_did(zoo, tmp_path):
+    write_export(replace(make(zoo, IMAGES, TINY_VIT), pixel_range=[0, 1020]), tmp_path / "out")
+    grey = np.asarray(PICTURES[0])[..., 0]
+    deep, clear = grey.astype(np.uint16) * 4, Image.fromarray(np.stack([0 * grey, 255 - grey], axis=2))
+    Image.fromarray(deep).save(tmp_path / "deep.png")
+    logits = lamina.load(tmp_path / "out").infer([grey, deep, tmp_path / "deep.png", clear, 255 - grey]).logits
+    np.testing.assert_allclose(logits[1:4], logits[[0, 0, 0]], atol=1e-5)
+    assert not np.allclose(logits[4], logits[0], atol=1e-5)

@@ -87,3 +87,13 @@ def test_a_huge_file_key_or_grid_is_refused(tmp_path):
     path.write_text("#" * 1_000_001)
     with pytest.raises(InputError, match="has 1,000,001 bytes"):
         read_document(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [("```yaml\nname: a\n```\n", "remove the lines of ```"), ("a: 1\nb:\xa02\nc: 3\n", "line 2 has a no-break space")],
+)
+def test_the_traces_of_pasting_are_named(tmp_path, text, cure):
+    (tmp_path / "s.yaml").write_text(text, encoding="utf-8")
+    with pytest.raises(InputError, match=cure):
+        read_document(tmp_path / "s.yaml")

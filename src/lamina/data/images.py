@@ -123,7 +123,7 @@ def _deep_colour(image: ImageFile.ImageFile, tiles: list[Any], layout: str, abou
             return np.asarray(upright(again, about), np.uint16)
 
     high, low = read(layout), read(_OTHER_BYTE[layout])
-    return high << 8 | (low[..., [1, 1, 1, 3]] if layout == "LA;16B" else low)
+    return np.asarray(high << 8 | (low[..., [1, 1, 1, 3]] if layout == "LA;16B" else low))
 
 
 def _keyed(samples: Samples, key: Any) -> Samples:

@@ -30,12 +30,13 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._depth = self._size = 0
-        self._extents: dict[yaml.Node | None, tuple[int, int]] = {}
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}
         """The size and the height of each finished node."""
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Measures the study as it is read, since a few nested aliases can stand for billions of values."""
-        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        event: Any = self.peek_event()
+        before = self._size
         levels = 1 + (index.value.count(".") if isinstance(index, yaml.ScalarNode) else 0)
         if self._depth + levels > MAX_DEPTH:
             raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=event.start_mark)
@@ -57,7 +58,7 @@ class _Loader(yaml.SafeLoader):
         self._depth -= levels
         return node
 
-    def _height(self, node: yaml.Node | None) -> int:
+    def _height(self, node: yaml.Node) -> int:
         if isinstance(node, yaml.MappingNode):
             return max((1 + self._extents[value][1] for _, value in node.value), default=0)
         items = node.value if isinstance(node, yaml.SequenceNode) else ()
@@ -142,10 +143,22 @@ def _parse(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        cure = _cure(text, error)
         raise InputError(f"{origin}{line}: {' '.join(filter(None, [error.context, error.problem]))}{cure}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{origin}: not valid YAML: {error}") from None
+
+
+def _cure(text: str, error: yaml.MarkedYAMLError) -> str:
+    """For what comes with text that is pasted from a page or a chat."""
+    if "'\\t'" in str(error.problem):
+        return "; indent with spaces, not tabs"
+    if re.search(r"^```", text, re.MULTILINE):
+        return "; remove the lines of ``` around the study"
+    if found := re.search(r"(^ *|:|-)\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, found.end()) + 1
+        return f"; line {line} has a no-break space, so type a plain one there"
+    return ""
 
 
 def _index(node: yaml.Node, where: KeyPath, lines: dict[KeyPath, int], seen: set[int]) -> None:
