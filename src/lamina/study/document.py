@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -35,11 +35,11 @@ class _Loader(yaml.SafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Measures the study as it is read, since a few nested aliases can stand for billions of values."""
-        event: Any = self.peek_event()
-        before = self._size
+        event = cast(Any, self.peek_event())
+        before, mark = self._size, event.start_mark
         levels = 1 + (index.value.count(".") if isinstance(index, yaml.ScalarNode) else 0)
         if self._depth + levels > MAX_DEPTH:
-            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=mark)
         self._depth += levels
         node = super().compose_node(parent, index)
         if not isinstance(event, yaml.AliasEvent):
@@ -49,12 +49,12 @@ class _Loader(yaml.SafeLoader):
             self._size += self._extents[node][0]
         else:
             problem = f"the alias *{event.anchor} lies within its own value, which would never end; remove it"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         if self._depth + self._extents[node][1] > MAX_DEPTH:
-            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=mark)
         if self._size > MAX_SIZE:
             problem = f"with its aliases written out, the study passes the limit of {MAX_SIZE:,} characters; split it"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         self._depth -= levels
         return node
 
