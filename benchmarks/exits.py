@@ -10,10 +10,11 @@ import torch
 
 from benchmarks.caching import DATA
 from benchmarks.harness import Figure, interleaved
-from lamina.exits.decoding import plain_greedy, speculate
-from lamina.exits.inference import Readout, run_with_exits
-from lamina.exits.rules import Policy
+from lamina.analyses.exits.inference import run_with_exits
+from lamina.analyses.exits.rules import Policy
+from lamina.analyses.generation.decoding import plain_greedy, speculate
 from lamina.models.build import Network, Origin, Shape, build_network
+from lamina.models.readout import Readout
 from lamina.study.schema.model import Model
 
 ENCODER, DECODER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "distilbert/distilgpt2"

@@ -14,21 +14,21 @@ import yaml
 from PIL import Image
 
 from benchmarks.harness import Figure, interleaved, peak_memory
+from lamina.analyses.stitching.evaluation import evaluate
+from lamina.analyses.stitching.fitting import Fitting
+from lamina.analyses.stitching.least_squares import fit_least_squares
+from lamina.analyses.stitching.pair import Cut, Pair
+from lamina.analyses.stitching.rows import PairedRows
+from lamina.analyses.stitching.settings import StitchOptions
+from lamina.analyses.stitching.task_loss import fit_task
 from lamina.data.prepared import PreparedSplit
 from lamina.launch.folder import freeze
 from lamina.models.build import Shape, build_network
 from lamina.registry import TASKS
 from lamina.steps.runner import run_step
-from lamina.stitching.evaluation import evaluate
-from lamina.stitching.fitting import Fitting
-from lamina.stitching.least_squares import fit_least_squares
-from lamina.stitching.pair import Cut, Pair
-from lamina.stitching.rows import PairedRows
-from lamina.stitching.task_loss import fit_task
 from lamina.store.layout import Results
 from lamina.study.load import load_study
 from lamina.study.schema.model import Model
-from lamina.study.schema.stitching import StitchOptions
 
 RESNET = {"timm": "resnet18", "pretrained": False, "args": {"width": 0.25}}
 TIMED_ROWS, FEW_ROWS, MANY_ROWS = 128, 256, 2560

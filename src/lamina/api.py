@@ -12,7 +12,7 @@ from lamina.measures.selection import score_layers
 from lamina.measures.summary import Array
 
 if TYPE_CHECKING:
-    from lamina.exits.predictor import Predictor
+    from lamina.export.predictor import Predictor
 
 
 def similarity(
@@ -88,8 +88,8 @@ def load(folder: str | os.PathLike[str]) -> "Predictor":
 
     Nothing is downloaded, and no code in the folder runs. Bad input raises `ValueError`.
     """
-    from lamina.exits.export import read_export
-    from lamina.exits.predictor import Predictor
+    from lamina.export.format import read_export
+    from lamina.export.predictor import Predictor
 
     return Predictor(read_export(Path(folder).expanduser().absolute()))
 

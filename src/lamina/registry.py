@@ -16,7 +16,19 @@ from lamina.traits import InputKind, Record, Traits
 
 E = TypeVar("E", bound=str | Record)
 
-resolve = resolve_name
+Code = str | Callable[..., Any]
+"""A function or a class, or a reference to one, so that naming it imports nothing."""
+
+
+def resolve(code: Code) -> Any:
+    """The object that `module:name`, or in a job a plug-in's name, refers to."""
+    if not isinstance(code, str):
+        return code
+    if plugin := PLUGIN.fullmatch(code):
+        return _plugin_loader.get()(plugin["digest"], plugin["function"])
+    return resolve_name(code)
+
+
 PLUGIN = re.compile(r"(?P<function>\w+)@(?P<digest>[0-9a-f]{16})")
 """How settings name a user's own function: by its file's content, so that neither its label nor its path is in ids."""
 
@@ -52,8 +64,8 @@ class Registry(Generic[E]):
         return name
 
     def load(self, name: str) -> Any:
-        if (plugin := PLUGIN.fullmatch(name)) and (loader := _plugin_loader.get(None)):
-            return loader(plugin["digest"], plugin["function"])
+        if PLUGIN.fullmatch(name) and _plugin_loader.get(None):
+            return resolve(name)
         entry = self.entries[self.check(name)]
         return entry.load() if isinstance(entry, Record) else resolve(str(entry))
 
@@ -233,42 +245,33 @@ AUGMENTATIONS = Registry(
     },
 )
 
-EXIT_RULES = Registry(
-    "exit rule",
-    {
-        "confidence": "lamina.exits.rules:CONFIDENCE",
-        "margin": "lamina.exits.rules:MARGIN",
-        "entropy": "lamina.exits.rules:ENTROPY",
-        "patience": "lamina.exits.rules:PATIENCE",
-    },
-)
-
-CHOOSING_SCORES = Registry(
-    "score for choosing a layer",
+SELECTION_SCORES = Registry(
+    "score",
     {
         "variability": "lamina.measures.formulas.collapse:VARIABILITY",
         "cca": "lamina.measures.formulas.separation:CCA",
         "rank": "lamina.measures.formulas.separation:RANK",
         "nc1": "lamina.measures.formulas.collapse:NC1",
-    },
-)
-
-SELECTION_SCORES = Registry(
-    "score",
-    {
-        **CHOOSING_SCORES.entries,
         "nc2": "lamina.measures.formulas.collapse:NC2",
         "nc3": "lamina.measures.formulas.collapse:NC3",
         "nc4": "lamina.measures.formulas.collapse:NC4",
     },
 )
+CHOOSING_SCORES = Registry("score for choosing a layer", dict(list(SELECTION_SCORES.entries.items())[:4]))
 NEED_CLASSIFIER = ("nc3", "nc4")
 
-STITCH_FITS = Registry(
-    "fit",
+PAST_FIRST = "_past_first"
+"""Ends the name of a measure of a language model that leaves out the first position of each window."""
+
+ANALYSES = Registry(
+    "analysis",
     {
-        "least-squares": "lamina.stitching.least_squares:fit_least_squares",
-        "task": "lamina.stitching.task_loss:fit_task",
-        "fine-tune": "lamina.stitching.task_loss:fit_fine_tune",
+        "layers": "lamina.analyses.layers:ANALYSIS",
+        "similarity": "lamina.analyses.similarity:ANALYSIS",
+        "selection": "lamina.analyses.selection:ANALYSIS",
+        "skipping": "lamina.analyses.skipping:ANALYSIS",
+        "stitching": "lamina.analyses.stitching:ANALYSIS",
+        "exits": "lamina.analyses.exits:ANALYSIS",
+        "generation": "lamina.analyses.generation:ANALYSIS",
     },
 )

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
+from lamina.report.figures import fonts
 from matplotlib import font_manager
 
+from lamina.report.canvas import STYLE, add_legend, panel_grid
 from lamina.report.claims.wording import figure_words
-from lamina.report.figures import fonts
-from lamina.report.figures.canvas import STYLE, add_legend, panel_grid
 from lamina.report.latex import escape, latex_table
 from lamina.store.records import read_record
 from tests.lab import TINY_STUDY, TINY_VIT

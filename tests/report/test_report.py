@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 import polars as pl
 import pytest
 
+from lamina.analyses.layers.figures import layer_charts
+from lamina.analyses.layers.report import find
 from lamina.report.claims.verdicts import COLUMNS as CLAIM_COLUMNS
-from lamina.report.figures.layers import layer_charts
-from lamina.report.findings import find
 from lamina.report.groups import lay_out
 from lamina.report.latex import escape, latex_table
 from lamina.report.tables import COLUMNS, save_tables

@@ -20,7 +20,7 @@ from lamina.activations.scores import ScoreWriter
 from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
-from lamina.study.schema.run import CLASSIFIER_INPUT, Cache
+from lamina.study.specs import CacheOptions
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.scoring import stack_layers
@@ -52,7 +52,7 @@ def cache_layers(
     task: Task,
     examples: SplitExamples,
     folder: Path,
-    options: Cache,
+    options: CacheOptions,
     *,
     threads: int = 1,
     announce: Callable[[int], None] = lambda size: None,
@@ -93,7 +93,7 @@ def cache_layers(
             features.write(piece.columns, piece.features)
             if piece.scores:
                 file.write(piece.ids, piece.labels, piece.scores)
-    if options.pooling == CLASSIFIER_INPUT and _has_classifier(network):
+    if options.pooling == "classifier" and _has_classifier(network):
         write_classifiers(folder, {layer: _classifier(network.model, layer) for layer in layers})
     return done
 
@@ -104,7 +104,7 @@ def _return_free_memory() -> None:
         trim(0)
 
 
-def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: Cache) -> _Piece:
+def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: CacheOptions) -> _Piece:
     model, features, scores = network.model, {}, []
     scored, depth = model.readout_layers if network.has_trained_head else (), model.depth
     state = model.embed(batch.inputs)
@@ -122,8 +122,8 @@ def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: 
 
 def _features(network: Network, task: Task, state: State, batch: Batch, pooling: str) -> Tensor:
     model = network.model
-    if pooling != CLASSIFIER_INPUT or not _has_classifier(network):
-        return task.features(model, state, batch, "readout" if pooling == CLASSIFIER_INPUT else pooling)
+    if pooling != "classifier" or not _has_classifier(network):
+        return task.features(model, state, batch, "readout" if pooling == "classifier" else pooling)
     read: dict[nn.Module, Tensor] = {}
     with contextlib.ExitStack() as hooks:
         for linear in _linears(model):
@@ -168,12 +168,12 @@ def _in_order(group: Iterable[_Piece]) -> _Piece:
     )
 
 
-def _kept_layers(network: Network, options: Cache) -> set[int]:
+def _kept_layers(network: Network, options: CacheOptions) -> set[int]:
     depth = network.model.depth
     if options.layers and max(options.layers) > depth:
         raise InputError(f"`cache.layers` asks for layer {max(options.layers)}, and the model has {depth}; remove it")
     layers = {*(options.layers or range(depth)), depth}
-    if options.pooling == CLASSIFIER_INPUT:
+    if options.pooling == "classifier":
         return layers & {*network.model.readout_layers} if _has_classifier(network) else {depth}
     return layers
 

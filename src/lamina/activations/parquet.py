@@ -207,6 +207,10 @@ class FeatureCache:
         view.layers = chosen_layers(layers, self.layers)
         return view
 
+    def blocks(self) -> Self:
+        """Without layer 0, the embedding."""
+        return self.select(layer for layer in self.layers if layer)
+
     def where(self, mask: Array) -> Self:
         """A view on the rows where `mask`, `[samples]` of bool, is true."""
         mask = np.asarray(mask)

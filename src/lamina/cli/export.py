@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
+from lamina.analyses.exits.plan import kept_best
+from lamina.analyses.exits.settings import EXIT_RULES, KEPT_BEST, Exits
+from lamina.analyses.layers.settings import Depth
 from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, ResultsOption, SetOption, load_studies
 from lamina.errors import InputError
+from lamina.export.plan import check_depth_can_be_chosen, run_to_export
 from lamina.launch.folder import freeze, results_at
 from lamina.launch.summary import OUT, print_warning
-from lamina.registry import EXIT_RULES
 from lamina.store.skipped import ending_of
 from lamina.study.frozen import FrozenPlan
-from lamina.study.plan.exits import KEPT_BEST, kept_best
-from lamina.study.plan.export import check_depth_can_be_chosen, run_to_export
 from lamina.study.plan.runs import PlannedRun
-from lamina.study.schema.exits import Exits
 from lamina.study.sources import Sources
 
 _CURE = "bring it up to date with `lamina run`, with the same --results and --set"
@@ -52,15 +52,15 @@ def export(
         check_depth_can_be_chosen(run)
     _check_current(frozen, run)
     # Only now, so that a refusal need not wait for torch.
-    from lamina.exits.export import check_unused
-    from lamina.steps.export import Promise, effective_depth, export_run
+    from lamina.export.format import check_unused
+    from lamina.export.run import Promise, effective_depth, export_run
 
     check_unused(out)
-    exits = loaded.file.analyses.exits or Exits()
+    exits = dict(loaded.file.analyses)["exits"] or Exits()
     rule = rule or (exits.rules[0] if len(exits.rules) == 1 else "confidence")
     if risk and kept_best(run, sources):
         print_warning(KEPT_BEST)
-    tolerance = loaded.file.analyses.depth.tolerance
+    tolerance = (dict(loaded.file.analyses)["depth"] or Depth()).tolerance
     how = Promise(rule, risk, exits.delta) if risk else depth or effective_depth(frozen, run, tolerance)
     OUT.print(f"Saved {run.id} in {out}: {export_run(frozen, run, out, how)}.")
 

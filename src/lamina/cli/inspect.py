@@ -145,8 +145,8 @@ def _print_layers(folder: Path) -> None:
 
 def _print_advice(layers: list[int], variability: list[float]) -> None:
     """A lone file is analysed as test rows, and only the user knows whether it will be trained on."""
+    from lamina.analyses.selection.report import advised_layers
     from lamina.measures.selection import preferred
-    from lamina.report.selection_findings import advised_layers
 
     if len(layers) == max(layers) and (best := preferred("variability", layers, variability)):
         summary.OUT.print(f"If these rows are for training and not for testing, {advised_layers(best)}.")

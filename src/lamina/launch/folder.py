@@ -22,8 +22,7 @@ from lamina.store.sweep import claim
 from lamina.study.frozen import PLAN_VARIABLE, FrozenPlan
 from lamina.study.load import Study
 from lamina.study.plan.build import make_plan
-from lamina.study.state import assess, stored_status
-from lamina.study.step import KINDS
+from lamina.study.state import assess
 from lamina.tracking.repair import set_aside_if_damaged
 from lamina.tracking.target import is_behind
 
@@ -64,7 +63,7 @@ class Launch:
     def create(cls, frozen: FrozenPlan, parent: Path | None = None) -> "Launch":
         launch = cls(frozen, (parent or frozen.results.scratch / "launches") / frozen.launch)
         frozen.save(launch.folder / "plan.json")
-        for kind in KINDS:
+        for kind in frozen.plan.kinds:
             (launch.folder / marker(kind)).mkdir(parents=True)
         for key, status in frozen.statuses.items():
             if status.state != "todo":
@@ -119,8 +118,5 @@ def launching(frozen: FrozenPlan) -> Iterator[list[str]]:
             if (other := claim(results, study.name, str(study.file.resolve()), study.steps, add=True))
         ]
         for study in studies:
-            if (
-                not (study.only or study.overrides)
-                and stored_status(frozen.plan.steps[study.report], results).state == "done"
-            ):
+            if not (study.only or study.overrides) and frozen.stored(frozen.plan.steps[study.report]).state == "done":
                 claim(results, study.name, str(study.file.resolve()), study.steps, add=False)

@@ -7,6 +7,7 @@ from lamina.steps.runner import run_step
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.build import StudyPlan
 from lamina.study.plan.requests import Need
+from lamina.study.report_specs import ReportSpec, TablesSpec
 from lamina.study.step import make_step
 
 
@@ -18,10 +19,11 @@ def report_the_rest(frozen: FrozenPlan, study: StudyPlan, missing: Collection[st
     steps = frozen.plan.steps
     report = steps[study.report]
     tables = steps[report.inputs["tables"]]
-    parts = [part for part in tables.settings["parts"] if part["step"] not in missing]
+    spec = tables.spec(TablesSpec)
+    parts = [part for part in spec.parts if part.step not in missing]
     # With no figure to show, the earlier report is of more use.
-    if len(parts) == len(tables.settings["parts"]) or not any(
-        (frozen.results.step(part["step"]).path / "layers.parquet").exists() for part in parts
+    if parts == spec.parts or not any(
+        (frozen.results.step(part.step).path / "layers.parquet").exists() for part in parts
     ):
         return False
     causes = {key: failed.get(key) for key in missing}
@@ -31,16 +33,18 @@ def report_the_rest(frozen: FrozenPlan, study: StudyPlan, missing: Collection[st
     lacking = {
         run.id: causes[key] or "it did not finish" for run in study.runs for key in run.own_steps if key in missing
     }
-    runs = [run | ({"failed": lacking[run["run"]]} if run["run"] in lacking else {}) for run in tables.settings["runs"]]
-    tables = make_step(
-        "tables",
-        "partial",
-        tables.settings | {"parts": parts, "runs": runs},
-        {part["step"]: steps[part["step"]] for part in parts},
-    )
+    runs = [run.model_copy(update={"failed": lacking.get(run.run)}) for run in spec.runs]
+    inputs = {part.step: steps[part.step] for part in parts}
+    gathered = make_step("tables", "partial", spec.model_copy(update={"parts": parts, "runs": runs}), inputs)
     unfinished = [failed[key] for key in dict.fromkeys(study.steps) if key in failed] or ["some did not start"]
-    report = make_step("report", "partial", report.settings | {"unfinished": unfinished}, {"tables": tables})
-    added = {step.key: step for step in (tables, report)}
-    needs = frozen.plan.needs | dict.fromkeys(added, Need())
-    plan = replace(frozen.plan, studies=[replace(study, report=report.key)], steps=steps | added, needs=needs)
+    page = report.spec(ReportSpec).model_copy(update={"unfinished": unfinished})
+    shown = make_step("report", "partial", page, {"tables": gathered})
+    added = {step.key: step for step in (gathered, shown)}
+    plan = replace(
+        frozen.plan,
+        studies=[replace(study, report=shown.key)],
+        steps=steps | added,
+        needs=frozen.plan.needs | dict.fromkeys(added, Need()),
+        code=frozen.plan.code | {gathered.key: frozen.plan.code[tables.key], shown.key: frozen.plan.code[report.key]},
+    )
     return not any(run_step(replace(frozen, plan=plan), key) for key in added)

@@ -22,7 +22,7 @@ from lamina.study.frozen import PLAN_VARIABLE, inherited_plan
 from lamina.study.load import load_study
 from lamina.study.machine import REMOTE_JOB, local_gpus
 from lamina.study.plan.requests import Need
-from lamina.study.step import KINDS, Step
+from lamina.study.step import Step
 from lamina.tracking.target import tracking_log
 
 MOST_SHARED_THREADS = 16
@@ -76,7 +76,7 @@ class Rules:
 
     def _downloads(self, step: Step) -> list[str]:
         """A local job fetches its own model. One on a cluster finds it fetched."""
-        if self._workflow.local_exec or not KINDS[step.kind].costly or self._launch.is_done(step.key):
+        if self._workflow.local_exec or not self._plan.kinds[step.kind].costly or self._launch.is_done(step.key):
             return []
         settings = json.dumps(step.settings)
         return [f"fetch/{commit}" for commit in self._plan.hub_models if commit in settings]

@@ -20,7 +20,6 @@ from lamina.study.frozen import FrozenPlan
 from lamina.study.load import load_study
 from lamina.study.machine import local_gpus
 from lamina.study.plan.build import Plan, StudyPlan, make_plan
-from lamina.study.step import KINDS
 from lamina.tracking.target import tracking_log
 
 SNAKEMAKE_LOG = "snakemake.log"
@@ -68,7 +67,7 @@ def print_status(frozen: FrozenPlan) -> None:
     counts: Counter[tuple[str, str]] = Counter(
         (steps[key].kind, status.state) for key, status in frozen.statuses.items()
     )
-    rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in KINDS]
+    rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in frozen.plan.kinds]
     print_table(["step", *states], [row for row in rows if any(row[1:])])
     titles = step_titles(frozen.plan)
     lines = [f"{s.state}: {titles[key]}: {s.why}" for key, s in frozen.statuses.items() if s.state != "done"]

@@ -47,11 +47,19 @@ class Classes:
         return np.split(np.argsort(self.of_row, kind="stable"), np.cumsum(self.counts)[:-1])
 
     def folds(self, count: int) -> Array:
-        """`[samples]`. Groups are dealt out in turn, class by class, each by the class and place of its first row."""
-        _, first, group_of_row = np.unique(self.groups, return_index=True, return_inverse=True)
-        folds = np.empty(len(first), np.int64)
-        folds[np.lexsort((first, self.of_row[first]))] = np.arange(len(first)) % count
-        return folds[group_of_row]
+        return deal_folds(self.of_row, self.groups, count)
+
+
+def deal_folds(classes: Array, groups: Array, count: int, shuffle: Callable[[Array], Array] | None = None) -> Array:
+    """Each row's fold. Groups are dealt out whole, class by class, each by the class of its first row.
+
+    Within a class they come by the place of that row, or in the order that `shuffle` gives for their classes.
+    """
+    _, first, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    order = shuffle(classes[first]) if shuffle else np.argsort(first)
+    folds = np.empty(len(first), np.int64)
+    folds[order[np.argsort(classes[first][order], kind="stable")]] = np.arange(len(first)) % count
+    return folds[group_of_row]
 
 
 @dataclass(frozen=True)

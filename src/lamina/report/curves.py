@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,3 +38,10 @@ def pool(rows: pl.DataFrame, x: str, y: str = "value") -> Curve | None:
 
 def of_runs(rows: pl.DataFrame, runs: Iterable[str], column: str = "run") -> pl.DataFrame:
     return rows.filter(pl.col(column).is_in(list(runs)))
+
+
+def seed_means(rows: pl.DataFrame, *keys: str) -> list[dict[str, Any]]:
+    """Means over seeds. One that a seed lacks is null, since the others' mean would be of other runs than its row's."""
+    values = pl.selectors.float() - pl.selectors.by_name(*keys)
+    mean = pl.when(values.null_count() == 0).then(values.mean())
+    return rows.group_by(*keys, maintain_order=True).agg(mean).to_dicts()

@@ -1,34 +1,14 @@
-"""What the tables say, in sentences and in one short table."""
+"""What the analyses found, in sentences and in short tables."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import polars as pl
-
+from lamina.registry import resolve
 from lamina.report.claims.wording import claim_sentences
-from lamina.report.curves import Curve, of_runs, pool
-from lamina.report.exit_findings import exit_overviews, exit_sentences
-from lamina.report.groups import Group, Layout
-from lamina.report.selection_findings import selection_overviews, selection_sentences
-from lamina.report.shown import shown_layers
-from lamina.report.stitching_findings import stitching_sentences
+from lamina.report.groups import Layout
+from lamina.report.standing import standing
 from lamina.report.tables import Tables
-
-MOST_PANELS = 6
-"""Up to this many panels get a sentence each. More share one, and the table beside it has every setting."""
-
-_HEADLINES = {
-    "accuracy": "accuracy",
-    "pearson": "Pearson correlation",
-    "ap50": "AP50",
-    "retrieval": "recall at 1",
-    "probe": "probe score",
-    "cosine_to_last": "cosine to the last layer",
-    "cka_debiased_to_last": "debiased CKA to the last layer",
-}
-"""The first of these that the study has is the one that the findings are about."""
+from lamina.study.analysis import Analysis
 
 
 @dataclass(frozen=True)
@@ -36,105 +16,23 @@ class Overview:
     title: str
     header: list[str]
     rows: list[list[str]]
+    note: str = ""
 
 
 @dataclass(frozen=True)
 class Findings:
     sentences: list[str]
     overviews: list[Overview]
+    standing: list[str]
+    """What a reader must know first."""
     notices: Sequence[str] = ()
     """About the report itself."""
-    standing: Sequence[str] = ()
-    """What a reader must know first."""
 
 
-def find(tables: Tables, layout: Layout) -> Findings:
-    """Each group is reported on the first headline metric that it has, on its most held-out split."""
-    sentences: list[str] = []
-    overviews = []
-    left, layers = list(layout.groups), shown_layers(tables["layers"])
-    for metric, words in _HEADLINES.items():
-        for split in ("test", "validation", "train"):
-            rows = layers.filter(pl.col("metric") == metric, pl.col("split") == split)
-            curves = [(group, curve) for group in left if (curve := pool(of_runs(rows, group.runs), "layer"))]
-            # Where the readout fits the last layer alone, its one value is no curve.
-            curves = [(group, curve) for group, curve in curves if len(curve.x) > 1 or curve.x[0] == 1]
-            if curves:
-                left = [group for group in left if all(group is not found for found, _ in curves)]
-                sentences += _layer_sentences(f"{split} {words}", curves, layout)
-                overviews.append(_overview(f"{split} {words}", curves, tables["runs"], rows["run"].to_list()))
-    overviews += [Overview(*table) for of in (selection_overviews, exit_overviews) for table in of(tables, layout)]
-    # What the study asked for comes before what every study gets.
-    asked = [text for of in (selection_sentences, stitching_sentences, exit_sentences) for text in of(tables, layout)]
+def find(tables: Tables, layout: Layout, analyses: Sequence[Analysis], unfinished: Sequence[str]) -> Findings:
+    found = [(one.general, item) for one in analyses if one.findings for item in resolve(one.findings)(tables, layout)]
+    sentences = [item for _, item in sorted(found, key=lambda pair: pair[0]) if isinstance(item, str)]
+    overviews = [item for _, item in found if isinstance(item, Overview)]
     return Findings(
-        [*claim_sentences(tables["claims"]), *asked, *sentences, *_tracking_sentences(tables["runs"])], overviews
+        [*claim_sentences(tables["claims"]), *sentences], overviews, list(standing(tables, layout, unfinished))
     )
-
-
-def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame, measured: list[str]) -> Overview:
-    header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", "Effective depth"]
-    rows = []
-    for group, curve in curves:
-        having = of_runs(runs, group.runs).filter(pl.col("run").is_in(measured))
-        depths = having["effective_depth_relative"].drop_nulls().to_list()
-        depth = " to ".join(str(end) for end in sorted({min(depths), max(depths)})) if depths else ""
-        values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
-        rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, depth])
-    width = len(header) if any(row[-1] for row in rows) else -1
-    return Overview(f"{_capitalised(subject)} by layer, mean over seeds", header[:width], [row[:width] for row in rows])
-
-
-def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout: Layout) -> Iterator[str]:
-    panels = [(panel, [one for one in curves if any(one[0] is g for g in panel.groups)]) for panel in layout.panels]
-    if len(filled := [own for _, own in panels if own]) > MOST_PANELS:
-        first, last = (_across_panels(filled, position) for position in (0, -1))
-        yield f"Over {len(filled)} panels, {subject} at the first layer {first}. At the last layer it {last}."
-        return
-    for panel, own in panels:
-        lead = f"For {panel.title}, {subject}" if panel.title else _capitalised(subject)
-        if len(own) == 1:
-            curve = own[0][1]
-            first, last = _number(curve.mean[0]), _number(curve.mean[-1])
-            yield f"{lead} goes from {first} at layer {curve.x[0]} to {last} at layer {curve.x[-1]}."
-        elif own:
-            yield f"{lead} at the first layer {_spread(own, 0)}; at the last layer it {_spread(own, -1)}."
-
-
-def _across_panels(panels: Sequence[Sequence[tuple[Group, Curve]]], position: int) -> str:
-    ranked = [_ranked(own, position) for own in panels]
-    spread = _spread([(replace(group, label=group.title), curve) for own in panels for group, curve in own], position)
-    leaders = Counter(values[-1][1] for values in ranked if len(values) > 1 and values[-1][0] > values[-2][0])
-    if not leaders:
-        return spread
-    return f"{spread}, and is highest for {' and '.join(f'{label} in {n}' for label, n in leaders.most_common(2))}"
-
-
-def _ranked(curves: Sequence[tuple[Group, Curve]], position: int) -> list[tuple[float, str]]:
-    return sorted((curve.mean[position], g.label) for g, curve in curves if not math.isnan(curve.mean[position]))
-
-
-def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
-    values = _ranked(curves, position)
-    if not values:
-        return "is undefined"
-    (low, lowest), (high, highest) = values[0], values[-1]
-    if _number(low) == _number(high):
-        return f"is {_number(low)} in every setting"
-    return f"ranges from {_number(low)} ({lowest}) to {_number(high)} ({highest})"
-
-
-def _tracking_sentences(runs: pl.DataFrame) -> Iterator[str]:
-    parts = []
-    for column, words in (("cosine_tracks_cka_debiased", "debiased CKA"), ("cosine_tracks_accuracy", "accuracy")):
-        if column in runs.columns and (values := runs[column].drop_nulls().drop_nans().to_list()):
-            parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} with {words}")
-    if parts:
-        yield f"Over the inner layers, cosine to the last layer has a rank correlation of {' and '.join(parts)}."
-
-
-def _capitalised(words: str) -> str:
-    return words[:1].upper() + words[1:]
-
-
-def _number(value: float) -> str:
-    return "undefined" if math.isnan(value) else f"{value:.3f}"

@@ -1,14 +1,16 @@
 """How runs are laid out: seeds are pooled into groups, and the other axes become panels and colours."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
+from lamina.study.analysis import Metric
+from lamina.study.report_specs import AxisRow
 from lamina.study.titles import title_of
 
 PALETTE = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -38,17 +40,20 @@ class Panel:
 class Layout:
     groups: list[Group]
     panels: list[Panel]
+    axes: Sequence[str] = ()
+    """The columns of `runs` that hold values of axes."""
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    """How to show each metric of the `layers` table."""
 
     def by_run(self) -> dict[str, Group]:
         return {run: group for group in self.groups for run in group.runs}
 
 
-def lay_out(runs: pl.DataFrame, axes: Sequence[Mapping[str, Any]]) -> Layout:
-    """`axes` gives each axis's `name`, and the keys that it `sets`."""
+def lay_out(runs: pl.DataFrame, axes: Sequence[AxisRow], metrics: Iterable[tuple[str, Metric]] = ()) -> Layout:
     rows = runs.to_dicts()
-    axes = [axis for axis in axes if axis["sets"] != ["seed"] and len({row[axis["name"]] for row in rows}) > 1]
-    names = [axis["name"] for axis in axes]
-    across = [axis["name"] for axis in axes if any(key.split(".")[0] in _PANEL_KEYS for key in axis["sets"])]
+    axes = [axis for axis in axes if axis.sets != ["seed"] and len({row[axis.name] for row in rows}) > 1]
+    names = [axis.name for axis in axes]
+    across = [axis.name for axis in axes if any(key.split(".")[0] in _PANEL_KEYS for key in axis.sets)]
     coloured = [name for name in names if name not in across] or across[-1:]
     while len(coloured) > 1 and len({title_of(row, coloured) for row in rows}) > len(PALETTE):
         coloured.pop()
@@ -75,7 +80,12 @@ def lay_out(runs: pl.DataFrame, axes: Sequence[Mapping[str, Any]]) -> Layout:
         for same in members.values()
         for first in same[:1]
     ]
-    return Layout([group for _, group in groups], _panels(groups, across))
+    return Layout(
+        [group for _, group in groups],
+        _panels(groups, across),
+        runs.columns[1 : runs.columns.index("state")],
+        dict(metrics),
+    )
 
 
 def colours_for(count: int) -> list[str]:

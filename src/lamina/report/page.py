@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,53 +12,38 @@ import jinja2
 import matplotlib
 import polars as pl
 
+from lamina.registry import resolve
+from lamina.report.canvas import STYLE, Chart
 from lamina.report.claims.wording import claim_rows, statements
-from lamina.report.figures.canvas import STYLE, Chart
-from lamina.report.figures.exits import exit_charts, generation_charts
-from lamina.report.figures.fonts import Fonts
-from lamina.report.figures.layers import layer_charts
-from lamina.report.figures.selection import selection_charts
-from lamina.report.figures.similarity import similarity_charts
-from lamina.report.figures.stitching import stitching_charts
-from lamina.report.figures.training import training_charts
 from lamina.report.findings import Findings, find
+from lamina.report.fonts import Fonts
 from lamina.report.groups import Layout, lay_out
 from lamina.report.latex import MOST_ROWS, cell_text, latex_frame, latex_table
-from lamina.report.standing import outdated, standing
+from lamina.report.standing import outdated
 from lamina.report.tables import Tables
+from lamina.report.training import training_charts
+from lamina.study.analysis import Analysis, Section
+from lamina.study.report_specs import ReportSpec
 
-SECTIONS = {
-    "Layer by layer": (layer_charts, "layers"),
-    "Similarity": (similarity_charts, "similarity"),
-    "Layers to tune": (selection_charts, "layers"),
-    "Stitching": (stitching_charts, "stitching"),
-    "Early exit": (exit_charts, "exits"),
-    "Generated text": (generation_charts, "generation"),
-    "Training": (training_charts, "training"),
-}
-"""Each with its figures, and the table that they are drawn from."""
 UNFOLDED_PIXELS = 10_000
 """If the figures are taller than this together, each section shows its first, and the titles of the rest."""
 
 
-def write_report(
-    tables: Tables,
-    folder: Path,
-    *,
-    name: str,
-    axes: Sequence[Mapping[str, Any]],
-    only: Sequence[str],
-    unfinished: Sequence[str] = (),
-) -> Findings:
-    layout = lay_out(tables["runs"], axes)
-    findings = replace(find(tables, layout), standing=list(standing(tables, layout, unfinished)))
+def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[Analysis]) -> Findings:
+    layout = lay_out(tables["runs"], spec.axes, spec.metrics)
+    findings = find(tables, layout, analyses, spec.unfinished)
+    parts = [
+        *(pair for one in analyses for pair in one.sections.items()),
+        ("Training", Section("training", training_charts)),
+    ]
     (folder / "figures").mkdir()
     fonts = Fonts()
+    sections: dict[str, list[dict[str, Any]]] = {}
     with matplotlib.rc_context(STYLE):
-        sections = {
-            heading: [_save(chart, folder / "figures", fonts) for chart in charts(tables, layout)]
-            for heading, (charts, _) in SECTIONS.items()
-        }
+        for heading, section in parts:
+            about = {"outdated": outdated(tables, layout, section.table)}
+            for chart in resolve(section.charts)(tables, layout):
+                sections.setdefault(heading, []).append(_save(chart, folder / "figures", fonts) | about)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lamina.report"),
         autoescape=True,
@@ -66,16 +51,15 @@ def write_report(
         trim_blocks=True,
     )
     page = environment.get_template("report.html").render(
-        name=name,
-        only=only,
-        outdated={heading: outdated(tables, layout, table) for heading, (_, table) in SECTIONS.items()},
-        partial=bool(unfinished),
+        name=spec.name,
+        only=spec.only,
+        partial=bool(spec.unfinished),
         findings=findings,
         statements=statements(tables["claims"]),
         latex=_save_latex(tables, findings, folder / "tables"),
         cell_text=cell_text,
         notices=[(text, "the figures") for text in fonts.notices] + _notices(tables, layout),
-        sections={heading: figures for heading, figures in sections.items() if figures},
+        sections=sections,
         unfolded=sum(figure["height"] for figures in sections.values() for figure in figures) <= UNFOLDED_PIXELS,
         tables=tables,
         data=[row | {"class_counts": json.loads(row["class_counts"])} for row in tables["data"].to_dicts()],

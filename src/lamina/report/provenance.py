@@ -1,45 +1,44 @@
 """Tables that say where the results came from: the data, the settings, the steps and their notices."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import polars as pl
 
 from lamina.data.prepared import PreparedSplit
-from lamina.report.tables import COLUMNS, Tables
+from lamina.report.tables import Tables
 from lamina.store.layout import Results
 from lamina.store.manifest import read_manifest
 from lamina.study.frozen import FrozenPlan
+from lamina.study.report_specs import RunRow, TablesSpec
 from lamina.study.state import is_outdated
 
-Records = Sequence[Mapping[str, Any]]
 
-
-def gather_provenance(runs: Records, parts: Records, frozen: FrozenPlan) -> Tables:
+def gather_provenance(spec: TablesSpec, frozen: FrozenPlan) -> Tables:
+    runs, parts = spec.runs, spec.parts
     results, steps, notices = frozen.results, [], []
-    manifests = {part["step"]: read_manifest(results.step(part["step"])) for part in parts}
+    manifests = {part.step: read_manifest(results.step(part.step)) for part in parts}
     behind: dict[str, set[str]] = {}
     for key, manifest in manifests.items():
-        own = {key.partition("/")[0]} if manifest and is_outdated(key, manifest) else set()
+        own = {key.partition("/")[0]} if manifest and is_outdated(frozen.plan, key, manifest) else set()
         behind[key] = own.union(*(behind[other] for other in frozen.plan.steps[key].inputs.values()))
-    for key, owner in dict.fromkeys((part["step"], part["owner"]) for part in parts):
+    for key, owner in dict.fromkeys((part.step, part.owner) for part in parts):
         if manifest := manifests[key]:
             kind, _, step_id = key.partition("/")
             tables = ", ".join(
                 name.removesuffix(".parquet")
                 for name in manifest.outputs
-                if name.removesuffix(".parquet") in (*COLUMNS, "runs")
+                if name.removesuffix(".parquet") in (*spec.columns, "runs")
             )
             outdated = ", ".join(sorted(behind[key])) or None
             steps.append((owner, kind, step_id, manifest.code, json.dumps(manifest.environment), tables, outdated))
             notices += [(owner, kind, text) for text in manifest.notices]
     settings = [
-        (run["run"], key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        (run.run, key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         for run in runs
-        for key, value in run["settings"].items()
+        for key, value in run.settings.items()
     ]
-    data, overlaps = _data(runs, {part["step"] for part in parts}, results)
+    data, overlaps = _data(runs, {part.step for part in parts}, results)
     return {
         "data": data,
         "settings": _text_table(settings, "run", "setting", "value"),
@@ -52,11 +51,13 @@ def _text_table(rows: Sequence[tuple[str | None, ...]], *names: str) -> pl.DataF
     return pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
 
 
-def _data(runs: Records, prepared: set[str], results: Results) -> tuple[pl.DataFrame, list[tuple[str, str, str]]]:
+def _data(
+    runs: Sequence[RunRow], prepared: set[str], results: Results
+) -> tuple[pl.DataFrame, list[tuple[str, str, str]]]:
     """One row for each split, and a notice for each run whose held-out rows also occur among its training rows."""
     sharing: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[str]] = {}
     for run in runs:
-        sharing.setdefault((run["dataset"], tuple(run["splits"]), tuple(run.get("shifted", ()))), []).append(run["run"])
+        sharing.setdefault((run.dataset, tuple(run.splits), tuple(run.shifted)), []).append(run.run)
     rows, notices = [], []
     for (dataset, keys, shifted), owners in sharing.items():
         splits = [PreparedSplit(results.step(key).path) for key in keys if key in prepared]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from lamina.study.figures import PAST_FIRST
+from lamina.registry import PAST_FIRST
 
 _PLAIN_CKA = ["cka", "cka_to_last", "cka_across_towers"]
 

@@ -1,4 +1,4 @@
-"""The study's tables: their columns, how they are put together from steps, and their files."""
+"""The study's tables: how they are put together from steps, and their files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,83 +9,12 @@ import polars as pl
 from lamina.store.layout import Results
 from lamina.store.rows import FORMAT, VERSION_KEY, read_rows
 from lamina.store.skipped import ending_of
+from lamina.study.report_specs import PartRow, RunRow
 
 Tables = dict[str, pl.DataFrame]
 
 _TEXT, _WHOLE, _REAL = pl.String, pl.Int64, pl.Float64
-COLUMNS: dict[str, dict[str, Any]] = {
-    "layers": {
-        "run": _TEXT,
-        "split": _TEXT,
-        "layer": _WHOLE,
-        "metric": _TEXT,
-        "value": _REAL,
-        "low": _REAL,
-        "high": _REAL,
-    },
-    "similarity": {
-        "run_a": _TEXT,
-        "run_b": _TEXT,
-        "split": _TEXT,
-        "layer_a": _WHOLE,
-        "layer_b": _WHOLE,
-        "measure": _TEXT,
-        "value": _REAL,
-        "samples": _WHOLE,
-        "baseline": _REAL,
-        "experiment": _TEXT,
-    },
-    "stitching": {
-        "experiment": _TEXT,
-        "bottom": _TEXT,
-        "top": _TEXT,
-        "control": _TEXT,
-        "fit": _TEXT,
-        "split": _TEXT,
-        "layer_bottom": _WHOLE,
-        "layer_top": _WHOLE,
-        "error": _REAL,
-        "top_error": _REAL,
-        "penalty": _REAL,
-        "unit": _TEXT,
-        **dict.fromkeys(("distance", "cka", "cka_debiased"), _REAL),
-        **dict.fromkeys(("kernel", "fit_rows", "fit_steps", "test_rows"), _WHOLE),
-        "matched": pl.Boolean,
-        "tolerance": _REAL,
-    },
-    "exits": {
-        **dict.fromkeys(("run", "split", "rule"), _TEXT),
-        **dict.fromkeys(("threshold", "risk_bound", "accuracy", "disagreement", "mean_layer", "speedup_layers"), _REAL),
-        "calibration_rows": _WHOLE,
-    },
-    "exit_choice": {
-        **dict.fromkeys(("run", "split", "rule"), _TEXT),
-        **dict.fromkeys(("threshold", "accuracy", "disagreement", "mean_layer", "speedup_layers"), _REAL),
-    },
-    "timing": {
-        **dict.fromkeys(("run", "rule"), _TEXT),
-        "threshold": _REAL,
-        **dict.fromkeys(("rows", "batch_size"), _WHOLE),
-        **dict.fromkeys(("seconds_full", "seconds", "speedup_layers", "speedup_measured"), _REAL),
-        "hardware": _TEXT,
-    },
-    "generation": {
-        **dict.fromkeys(("run", "split"), _TEXT),
-        **dict.fromkeys(("layer", "prompts"), _WHOLE),
-        **dict.fromkeys(("perplexity", "generated_perplexity", "diversity", "coherence"), _REAL),
-    },
-    "generated_text": {"run": _TEXT, "layer": _WHOLE, "prefix": _TEXT, "continuation": _TEXT},
-    "speculation": {
-        **dict.fromkeys(("run", "split"), _TEXT),
-        **dict.fromkeys(("layer", "draft", "prompts"), _WHOLE),
-        **dict.fromkeys(("acceptance", "identical", "seconds_plain", "seconds", "speedup_measured"), _REAL),
-        "hardware": _TEXT,
-    },
-    "preprocessing": {"run": _TEXT, "preprocessing": _TEXT},
-    "training": {"run": _TEXT, "step": _WHOLE, "metric": _TEXT, "value": _REAL},
-}
-"""Tables with many rows for each run. A step adds to one by calling `write_rows` with its name."""
-
+_TYPES: dict[str, Any] = {"str": _TEXT, "int": _WHOLE, "float": _REAL, "bool": pl.Boolean}
 RUN_RESULTS = {
     "state": _TEXT,
     "reason": _TEXT,
@@ -98,28 +27,16 @@ RUN_RESULTS = {
 """Columns of `runs` that are there even if no step fills them."""
 
 
-def gather_table(name: str, parts: Iterable[Mapping[str, Any]], results: Results) -> pl.DataFrame:
-    columns = COLUMNS[name]
+def gather_table(name: str, types: Mapping[str, str], parts: Iterable[PartRow], results: Results) -> pl.DataFrame:
+    columns = {column: _TYPES[kind] for column, kind in types.items()}
     frames = [pl.DataFrame(schema=columns)]
     for part in parts:
-        if (rows := read_rows(results.step(part["step"]).path, name)) is not None:
-            shown = {key: label for key, label in part["labels"].items() if key in columns}
-            labels = {key: pl.lit(label, _TEXT).cast(columns[key]) for key, label in shown.items()}
+        if (rows := read_rows(results.step(part.step).path, name)) is not None:
+            labels = {
+                key: pl.lit(label, _TEXT).cast(columns[key]) for key, label in part.labels.items() if key in columns
+            }
             frames.append(pl.DataFrame(rows).with_columns(**labels))
     return pl.concat(frames, how="diagonal_relaxed")
-
-
-def with_measured_speed(exits: pl.DataFrame, timing: pl.DataFrame) -> pl.DataFrame:
-    keys = ["run", "rule", "threshold"]
-    return exits.join(timing.select(*keys, "speedup_measured"), on=keys, how="left", maintain_order="left")
-
-
-def with_connectivity(stitching: pl.DataFrame) -> pl.DataFrame:
-    """A pair is stitching-connected if no cut between matched layers has a penalty above the tolerance."""
-    # A difference of two shares that equals the tolerance may be rounded to just above it.
-    within = (pl.col("penalty") <= pl.col("tolerance") + 1e-9) | ~pl.col("matched")
-    pair = ["experiment", "bottom", "top", "control", "fit", "kernel"]
-    return stitching.with_columns(connected=within.all().over(pair))
 
 
 def with_plugin_labels(table: pl.DataFrame, labels: Mapping[str, str]) -> pl.DataFrame:
@@ -128,24 +45,22 @@ def with_plugin_labels(table: pl.DataFrame, labels: Mapping[str, str]) -> pl.Dat
     return table.with_columns(pl.col(name).replace(dict(labels)) for name in columns)
 
 
-def gather_runs(
-    runs: Sequence[Mapping[str, Any]], parts: Iterable[Mapping[str, Any]], results: Results
-) -> pl.DataFrame:
-    found: dict[str, dict[str, Any]] = {run["run"]: {"state": "done"} for run in runs}
-    for part in (part for part in parts if "run" in part["labels"]):
-        row, folder = found[part["labels"]["run"]], results.step(part["step"]).path
+def gather_runs(runs: Sequence[RunRow], parts: Iterable[PartRow], results: Results) -> pl.DataFrame:
+    found: dict[str, dict[str, Any]] = {run.run: {"state": "done"} for run in runs}
+    for part in (part for part in parts if "run" in part.labels):
+        row, folder = found[str(part.labels["run"])], results.step(part.step).path
         if (rows := read_rows(folder, "runs")) is not None:
             row |= rows.to_pylist()[0]
         if ending := ending_of(folder):
             row |= ending._asdict() | ({"skipped": ending.reason} if ending.state == "skipped" else {})
     for run in runs:
-        if "failed" in run and found[run["run"]]["state"] == "done":
-            found[run["run"]] |= {"state": "failed", "reason": run["failed"]}
+        if run.failed and found[run.run]["state"] == "done":
+            found[run.run] |= {"state": "failed", "reason": run.failed}
     names = dict.fromkeys([*RUN_RESULTS, *(name for row in found.values() for name in row)])
     return pl.DataFrame(
         [
             pl.Series("run", list(found)),
-            *(_axis_column(axis, [run["levels"][axis] for run in runs]) for axis in runs[0]["levels"]),
+            *(_axis_column(axis, [run.levels[axis] for run in runs]) for axis in runs[0].levels),
             *(pl.Series(name, [row.get(name) for row in found.values()], RUN_RESULTS.get(name)) for name in names),
         ]
     )

@@ -9,8 +9,7 @@ from lamina.errors import Notice
 from lamina.registry import TASKS
 from lamina.steps.job import Job
 from lamina.steps.subject import load_subject
-from lamina.store.rows import write_rows
-from lamina.study.schema.run import Cache
+from lamina.study.specs import CacheSpec
 from lamina.training.rows import as_trained
 
 LARGE = 10**9
@@ -20,10 +19,8 @@ LARGE = 10**9
 def run(job: Job) -> None:
     split = PreparedSplit(job.input("rows"))
     about, task = split.summary, TASKS.load(split.summary.task)
-    # Not validated again: an analysis may ask for a pooling that a study cannot name.
-    options = Cache().model_copy(update=job.settings["cache"])
-    network = load_subject(job, "subject", job.settings["subject"], split)
-    only_to_choose = job.settings["subject"].get("headless")
+    spec = job.spec(CacheSpec)
+    network, only_to_choose = load_subject(job, "subject", spec.subject, split), spec.subject.headless
     if not network.has_trained_head and not only_to_choose:
         warnings.warn("the model has no trained head, so it gets no accuracy, loss or saturation", Notice, 1)
 
@@ -33,12 +30,19 @@ def run(job: Job) -> None:
         if size >= LARGE:
             warnings.warn(message, Notice, 1)
 
-    examples = as_trained(task.examples(split, network), job.settings.get("trained_on", {}))
+    examples = as_trained(task.examples(split, network), spec.trained_on)
     rows = cache_layers(
-        network, task, examples, job.out, options, threads=job.threads, announce=announce, progress=job.journal.progress
+        network,
+        task,
+        examples,
+        job.out,
+        spec.cache,
+        threads=job.threads,
+        announce=announce,
+        progress=job.journal.progress,
     )
     write_about(job.out, task=about.task, split=about.split, depth=network.model.depth, classes=about.classes)
-    write_rows(job.out, "preprocessing", [{"preprocessing": network.describe()}])
+    job.write("preprocessing", [{"preprocessing": network.describe()}])
     if not only_to_choose:
-        write_rows(job.out, "runs", [{"parameters": sum(weights.numel() for weights in network.model.parameters())}])
+        job.write("runs", [{"parameters": sum(weights.numel() for weights in network.model.parameters())}])
     job.journal.metrics({f"cached_rows/{about.split}": rows})

@@ -1,13 +1,13 @@
 """Refusing, before a training starts, the data that could give it no result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 from lamina.data.prepared import PreparedSplit, Summary
 from lamina.errors import InputError
-from lamina.registry import MEASURES, PLUGIN
+from lamina.steps.analyse import Output, readers_of
 from lamina.steps.job import Job
 from lamina.store.manifest import read_manifest
-from lamina.study.schema.analyses import MeasureOptions
 from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.step import Step
 
@@ -16,7 +16,8 @@ def check_enough(job: Job) -> None:
     _check_classes(PreparedSplit(job.input("train")).summary)
     plan = job.frozen.plan
     for key in plan.after.get(job.step.key, ()):
-        needs = [need for step in plan.steps.values() if key in _measured(step, plan.steps) for need in _needs(step)]
+        jobs = (replace(job, step=step) for step in plan.steps.values() if key in _measured(step, plan.steps))
+        needs = [need for one in jobs for reader in readers_of(one, Output({})) for need in reader.needs()]
         if not needs or read_manifest(folder := job.frozen.results.step(key)) is None:
             continue
         about, (least, measure) = PreparedSplit(folder.path).summary, max(needs)
@@ -41,14 +42,3 @@ def _measured(step: Step, steps: Mapping[str, Step]) -> list[str]:
     """The `prepare` steps on whose rows an analysis reports."""
     roles = ("train", "validation", "test", "shifted") if step.kind == "analyse" else ()
     return [steps[step.inputs[role]].inputs["rows"] for role in roles if role in step.inputs]
-
-
-def _needs(analysis: Step) -> Iterator[tuple[int, str]]:
-    """The fewest samples of each measure, and its name."""
-    asked = analysis.settings.get("similarity")
-    options = MeasureOptions.model_validate(asked or {})
-    for name in ("cka", *(options.measures if asked is not None else ())):
-        if name == "mutual_knn":
-            yield options.neighbours + 2, name
-        elif not PLUGIN.fullmatch(name):
-            yield MEASURES.load(name).least_samples, name

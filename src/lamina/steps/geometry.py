@@ -1,38 +1,18 @@
-"""What `analyse` and `compare` share: a study's settings, handed to the measures."""
+"""Handing a job's caches and settings to the measures."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lamina.activations.parquet import FeatureCache
 from lamina.data.copies import joined, originals_of
-from lamina.data.images import thumbnails
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import Notice
-from lamina.measures import Survey, shuffled_baseline, survey
 from lamina.measures.summary import Array
-from lamina.registry import MEASURES, PLUGIN, Registry
+from lamina.registry import PAST_FIRST, PLUGIN, resolve
 from lamina.steps.job import Job
-from lamina.study.figures import PAST_FIRST
-from lamina.study.plan.applicability import NEED_EQUAL_WIDTHS
-from lamina.study.schema.analyses import MeasureOptions
 
-Rows = list[dict[str, Any]]
-Curves = dict[str, dict[int, float]]
-"""For each metric, its value at the layers where it applies."""
 LEAST_DEBIASED = 4
-
-
-def as_curves(metrics: Mapping[str, Array], layers: Iterable[int]) -> Curves:
-    return {name: dict(zip(layers, map(float, values), strict=True)) for name, values in metrics.items()}
-
-
-def blocks_of(cache: Path) -> FeatureCache:
-    features = FeatureCache(cache)
-    return features.select(layer for layer in features.layers if layer)
 
 
 def views_of(cache: FeatureCache) -> dict[str, FeatureCache]:
@@ -65,60 +45,11 @@ def engine_options(job: Job) -> dict[str, Any]:
     """Half of the job's memory, if the study states it, is the measures' budget."""
     budget = {"memory_gb": job.need.memory / 2000} if job.need.memory else {}
     if job.gpus:
-        from lamina.steps.subject import device_of
+        from lamina.steps.device import device_of
 
         return budget | {"device": str(device_of(job))}
     return budget
 
 
-def by_name(names: Iterable[str], registry: Registry) -> dict[str, Any]:
-    return {name: registry.load(name) if PLUGIN.fullmatch(name) else name for name in names}
-
-
-def all_pairs(
-    job: Job,
-    a: FeatureCache,
-    b: FeatureCache,
-    settings: MeasureOptions,
-    inputs_role: str,
-    also: Sequence[str] = (),
-    of_layers: Mapping[str, Any] | None = None,
-    suffix: str = "",
-) -> tuple[Survey, Rows]:
-    """The settings' measures, `also` and `of_layers`, from shared passes; and the first as rows of the table."""
-    possible = len(set(a.widths)) == 1 and set(a.widths) == set(b.widths)
-    names = [name for name in settings.measures if possible or name not in NEED_EQUAL_WIDTHS]
-    if names != settings.measures and b is not a:
-        warnings.warn("the sample-wise cosine needs equal widths, so it is left out between these runs", Notice, 1)
-    names = in_view(with_debiased(names, a.samples), suffix)
-    if not names and not also:
-        return Survey({}, {}, {}, {}, 0), []
-    options = settings.model_dump(exclude={"measures", "baseline", "pairs"}) | engine_options(job)
-    options["inputs"] = _inputs(job, inputs_role, a)
-    other = None if b is a else b
-    found = survey(a, other, by_name(sorted({*names, *also}), MEASURES), of_layers or (), **options)
-    chance = shuffled_baseline(a, other, by_name(names, MEASURES), **options) if names and settings.baseline else {}
-    return found, [
-        {"layer_a": a.layers[at[0]], "layer_b": b.layers[at[1]], "measure": name + suffix, "value": value}
-        | {"samples": found.samples[name], "baseline": chance[name][at] if chance else None}
-        for name in names
-        for at, value in np.ndenumerate(found.pairs[name])
-    ]
-
-
-def _inputs(job: Job, role: str, cache: FeatureCache) -> Any:
-    """What deconfounded measures take out: the images themselves, or the embeddings of text."""
-    if role not in job.step.inputs:
-        return None
-    if job.step.inputs[role].startswith("cache/"):
-        embeddings = FeatureCache(job.input(role)).select([0])
-        return embeddings.where(np.isin(embeddings.column("sample_id"), cache.column("sample_id")))
-    split = PreparedSplit(job.input(role))
-    place = {sample: row for row, sample in enumerate(split.column("sample_id").tolist())}
-    rows = np.array([place[sample] for sample in cache.column("sample_id").tolist()])
-    return np.concatenate(
-        [
-            thumbnails(split.images(part), split.summary.image_size)
-            for part in np.array_split(rows, len(rows) // 256 + 1)
-        ]
-    )
+def by_name(names: Iterable[str]) -> dict[str, Any]:
+    return {name: resolve(name) if PLUGIN.fullmatch(name) else name for name in names}

@@ -4,23 +4,27 @@ import contextlib
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError, Notice
-from lamina.registry import loading_plugins
+from lamina.registry import loading_plugins, resolve
 from lamina.store.digests import Digests
 from lamina.store.disk import disk_fault
 from lamina.store.journal import Journal, Outcome
 from lamina.store.layout import StepFolder
 from lamina.store.manifest import read_manifest
+from lamina.store.rows import write_rows
+from lamina.study.analysis import Analysis
 from lamina.study.frozen import FrozenPlan
+from lamina.study.plan.code import StepCode
 from lamina.study.plan.requests import Need
 from lamina.study.plugins import PluginLoader
+from lamina.study.schema.base import S
 from lamina.study.state import as_read_by
-from lamina.study.step import Step
+from lamina.study.step import Kind, Step
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,28 @@ class Job:
     threads: int
     _located: dict[str, list[Path]] = field(default_factory=dict)
 
+    def spec(self, schema: type[S]) -> S:
+        """The step's settings, as the model that the planner made them from."""
+        return self.step.spec(schema)
+
     @property
-    def settings(self) -> dict[str, Any]:
-        return self.step.settings
+    def kind(self) -> Kind:
+        return self.frozen.plan.kinds[self.step.kind]
+
+    @property
+    def code(self) -> StepCode:
+        return self.frozen.plan.code[self.step.key]
+
+    def analyses(self) -> list[Analysis]:
+        """Those that work in this step."""
+        return [resolve(reference) for reference in self.code.analyses]
+
+    def write(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Add rows to one of the study's tables. They hold no run ids or labels, since studies share the step."""
+        write_rows(self.out, table, rows)
+
+    def has(self, role: str) -> bool:
+        return role in self.step.inputs
 
     @property
     def need(self) -> Need:
@@ -75,7 +98,7 @@ class Job:
         for key in self.step.inputs.values():
             if (manifest := read_manifest(self.frozen.results.step(key))) is None:
                 raise RuntimeError(f"the input {key} has no result; run again")
-            digests[key] = as_read_by(self.step, key, manifest)
+            digests[key] = as_read_by(self.frozen.plan, self.step, key, manifest)
         return digests
 
     @contextlib.contextmanager

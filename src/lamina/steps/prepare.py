@@ -17,7 +17,7 @@ from lamina.study.schema.data import CLASSIFICATION
 
 
 def run(job: Job) -> None:
-    settings = job.settings
+    settings = job.step.settings
     options = dict(settings["reading"])
     max_length = options.pop("max_length", None)
     pixel_range = options.pop("pixel_range", None)

@@ -9,12 +9,13 @@ from lamina.report.page import write_report
 from lamina.report.tables import load_tables
 from lamina.steps.job import Job
 from lamina.store.records import write_record
+from lamina.study.report_specs import ReportSpec
 
 
 def run(job: Job) -> None:
     source = job.input("tables")
     tables = load_tables(source)
-    findings = write_report(tables, job.out, **job.settings)
+    findings = write_report(tables, job.out, job.spec(ReportSpec), job.analyses())
     notices = [*findings.notices, *tables["notices"]["notice"].unique(maintain_order=True)]
     claims = asdict(Overview("Claims", *claim_tallies(tables["claims"])))
     write_record(job.out / "findings.json", asdict(findings) | {"claims": claims, "notices": notices})

@@ -8,7 +8,6 @@ import shutil
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +25,8 @@ from lamina.store.refresh import last_request
 from lamina.store.skipped import Ending, ending_of, mark_ended
 from lamina.study.dotted import flatten
 from lamina.study.frozen import FrozenPlan
-from lamina.study.state import code_of, stored_status
-from lamina.study.step import KINDS, Step
+from lamina.study.state import stored_status
+from lamina.study.step import Step
 
 _LIBRARIES = ("torch", "timm", "transformers", "numpy")
 
@@ -38,7 +37,7 @@ def run_step(frozen: FrozenPlan, key: str, threads: int = 1) -> int:
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.lock():
         finish_swap(folder)
-        if stored_status(step, frozen.results).state == "todo" and (status := _attempt(frozen, step, threads)):
+        if frozen.stored(step).state == "todo" and (status := _attempt(frozen, step, threads)):
             print(f"{key} failed. The end of {folder.log}:\n{log_tail(folder.log)}", file=sys.stderr)
             return status
         for study in frozen.plan.studies:
@@ -49,8 +48,10 @@ def run_step(frozen: FrozenPlan, key: str, threads: int = 1) -> int:
 
 def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
     folder = frozen.results.step(step.key)
-    write_record(folder.spec, asdict(step))
-    journal = Journal.start(folder.journal, frozen.launch, flatten(step.settings) if step.kind != "tables" else {})
+    write_record(folder.spec, {"kind": step.kind, "id": step.id, "settings": step.settings, "inputs": step.inputs})
+    journal = Journal.start(
+        folder.journal, frozen.launch, flatten(step.settings) if step.kind not in ("tables", "report") else {}
+    )
     with _output_to(folder.log):
         print(f"--- {step.key}, attempt {journal.attempt}")
         try:
@@ -75,24 +76,24 @@ def _build(job: Job) -> Manifest:
     kind = job.step.kind
     _check_inputs(job)
     inputs, refresh = job.input_digests(), last_request(job.folder)
-    code = _code_since_start(job.folder, code_of(kind), refresh)
+    code = _code_since_start(job.folder, job.code.fingerprint, refresh)
     with own_gpus(job.frozen.results, job.gpus), job.running():
         endings = [ending_of(job.input(role)) for role in job.step.inputs] if kind != "tables" else []
         if ending := next(filter(None, endings), None):
             mark_ended(job.out, Ending(f"the run that it starts from {ending}") if kind == "train" else ending)
         else:
-            resolve(f"lamina.steps.{kind}:run")(job)
+            resolve(job.kind.entry or job.analyses()[0].steps[kind].entry)(job)
     if job.input_digests() != inputs:
         raise RuntimeError("another launch redid an input while this step was reading it; run again")
     old, outputs = read_manifest(job.folder), describe_outputs(job.out)
     repairs = old.repairs + bool(old.damaged) if old else 0
     known_as = None
-    if KINDS[kind].by_output:
+    if job.kind.by_output:
         known_as = (
             old.digest if old and (old.outputs, old.repairs) == (outputs, repairs) else digest_of([outputs, repairs])
         )
     return Manifest(
-        revision=KINDS[kind].revision,
+        revision=job.kind.revision,
         code=code,
         inputs=inputs,
         outputs=outputs,
@@ -111,7 +112,9 @@ def _check_inputs(job: Job) -> None:
     results = job.frozen.results
     manifest_of = functools.cache(lambda key: read_manifest(results.step(key)))
     for key in job.step.inputs.values():
-        status = stored_status(job.frozen.plan.steps[key], results, manifest_of, to_read=job.step.kind != "tables")
+        status = stored_status(
+            job.frozen.plan, job.frozen.plan.steps[key], results, manifest_of, to_read=job.step.kind != "tables"
+        )
         if status.state == "todo":
             raise RuntimeError(f"the input {key} is no longer up to date ({status.why}); run again")
 

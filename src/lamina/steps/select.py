@@ -5,12 +5,12 @@ from lamina.measures.selection import best_layer
 from lamina.steps.geometry import kept_together
 from lamina.steps.job import Job
 from lamina.store.records import write_record
+from lamina.study.specs import SelectSpec
 
 
 def run(job: Job) -> None:
-    cache = FeatureCache(job.input("cache"))
-    cache = cache.select(layer for layer in cache.layers if layer)
+    cache = FeatureCache(job.input("cache")).blocks()
     groups = kept_together(job, "cache", cache)
-    layer, _ = best_layer(job.settings["score"], cache, cache.column("label"), groups=groups)
+    layer, _ = best_layer(job.spec(SelectSpec).score, cache, cache.column("label"), groups=groups)
     job.journal.metrics({"best_layer": layer})
     write_record(job.out / "best.json", {"layer": layer})

@@ -8,45 +8,37 @@ from typing import Any
 import torch
 
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError
 from lamina.models.build import Network, Origin, Shape, build_network, load_trained
 from lamina.models.transfer import for_testing, for_training, take_below
+from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.study.schema.model import Model
+from lamina.study.specs import SubjectSpec, TrainSpec
 from lamina.study.step import Step
-
-
-def device_of(job: Job) -> torch.device:
-    if job.gpus and (found := torch.cuda.device_count()) < job.gpus:
-        problem = f"`resources.{job.step.kind}.gpus` asks for {job.gpus}, and torch finds {found} CUDA devices"
-        raise InputError(f"{problem}; lower it (0 is the CPU), or check the driver")
-    # By default, convolutions in float32 keep only 10 bits on a GPU.
-    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
-    return torch.device("cuda" if job.gpus else "cpu")
 
 
 def snapshot_folder(training: Path, epoch: int | None) -> Path:
     return training / f"epoch-{epoch}" if epoch else training
 
 
-def load_subject(job: Job, role: str, settings: Mapping[str, Any], split: PreparedSplit) -> Network:
+def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -> Network:
     """The trained network in the input `role`, if there is one; or else the model as it comes, shaped to `split`."""
-    device, loader, shape = device_of(job), _loader(job, settings), _shape(split)
+    device, loader, shape = device_of(job), _loader(job, spec), _shape(split)
     trained = job.step.inputs.get(role)
-    if settings.get("headless"):
+    if spec.headless:
         loader = replace(loader, model=loader.model.model_copy(update={"head": "new"}))
-        network = replace(loader.adapted(trained, shape, settings["seed"] or 0), has_trained_head=False)
+        network = replace(loader.adapted(trained, shape, spec.seed or 0), has_trained_head=False)
     elif trained:
-        network = for_testing(loader.trained(trained, settings.get("snapshot")), shape.classes)
+        network = for_testing(loader.trained(trained, spec.snapshot), shape.classes)
     else:
-        network = build_network(loader.model, shape, settings["seed"], loader.origin, random="random" in settings)
+        network = build_network(loader.model, shape, spec.seed, loader.origin, random=spec.random)
     network.model.to(device)
     return network
 
 
 def load_start(job: Job, split: PreparedSplit) -> Network:
     """The network that a `train` step starts from, on the CPU."""
-    return _loader(job, job.settings).start_of(job.step, _shape(split))
+    return _loader(job, job.spec(TrainSpec)).start_of(job.step, _shape(split))
 
 
 def _shape(split: PreparedSplit) -> Shape:
@@ -54,10 +46,10 @@ def _shape(split: PreparedSplit) -> Shape:
     return Shape(data.classes, data.channels or 0, data.image_size, data.task)
 
 
-def _loader(job: Job, settings: Mapping[str, Any]) -> "_Loader":
+def _loader(job: Job, spec: SubjectSpec) -> "_Loader":
     torch.set_num_threads(job.threads)
-    origin = Origin(lambda digest: job.locate(digest)[0], settings.get("commit"), **settings.get("reading", {}))
-    return _Loader(job, Model.model_validate(settings["model"]), origin)
+    origin = Origin(lambda digest: job.locate(digest)[0], spec.commit, **spec.reading)
+    return _Loader(job, Model.model_validate(spec.model.identity()), origin)
 
 
 @dataclass(frozen=True)
@@ -75,11 +67,12 @@ class _Loader:
         )
 
     def start_of(self, training: Step, shape: Shape) -> Network:
-        source, seed = training.inputs.get("start"), training.settings["seed"]
+        source, spec = training.inputs.get("start"), training.spec(TrainSpec)
+        seed = spec.seed or 0
         steps = self.job.frozen.plan.steps
         same_files = not source or _files(steps, steps[source]) == _files(steps, training)
         network = self.adapted(source, shape, seed, same_files=same_files)
-        if (frozen := training.settings["train"].get("frozen_layers")) is None:
+        if (frozen := spec.train.frozen_layers) is None:
             return network
         fresh = self.adapted(None, network.shape, seed)
         take_below(fresh.model, network.model, frozen)

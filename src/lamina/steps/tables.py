@@ -1,26 +1,22 @@
 """The tables of one study, as it is now planned."""
 
+from lamina.registry import resolve
 from lamina.report.claims.verdicts import claims_table
 from lamina.report.provenance import gather_provenance
-from lamina.report.tables import (
-    COLUMNS,
-    gather_runs,
-    gather_table,
-    save_tables,
-    with_connectivity,
-    with_measured_speed,
-    with_plugin_labels,
-)
+from lamina.report.tables import gather_runs, gather_table, save_tables, with_plugin_labels
 from lamina.steps.job import Job
+from lamina.study.report_specs import TablesSpec
 
 
 def run(job: Job) -> None:
-    runs, parts, results = job.settings["runs"], job.settings["parts"], job.frozen.results
-    controls = {run["run"] for run in runs if "control" in run}
-    shown = [part for part in parts if part["labels"]]
-    tables = {name: with_plugin_labels(gather_table(name, shown, results), job.settings["plugins"]) for name in COLUMNS}
-    tables["exits"] = with_measured_speed(tables["exits"], tables["timing"])
-    tables["stitching"] = with_connectivity(tables["stitching"])
-    tables["runs"] = gather_runs(runs, shown, results)
-    tables["claims"] = claims_table(job.settings.get("claims", []), tables, controls)
-    save_tables(tables | gather_provenance(runs, parts, job.frozen), job.out)
+    spec, results = job.spec(TablesSpec), job.frozen.results
+    shown = [part for part in spec.parts if part.labels]
+    tables = {
+        name: with_plugin_labels(gather_table(name, columns, shown, results), spec.plugins)
+        for name, columns in spec.columns.items()
+    }
+    tables["runs"] = gather_runs(spec.runs, shown, results)
+    for analysis in job.analyses():
+        tables |= resolve(analysis.finish)(tables) if analysis.finish else {}
+    tables["claims"] = claims_table(spec.claims, tables, {run.run for run in spec.runs if run.control})
+    save_tables(tables | gather_provenance(spec, job.frozen), job.out)

@@ -7,17 +7,14 @@ from lamina.errors import DivergedError
 from lamina.models.build import Network, save_trained
 from lamina.models.tuning import Tuning, load_changing
 from lamina.registry import TASKS
+from lamina.steps.device import device_of
 from lamina.steps.enough import check_enough
 from lamina.steps.job import Job
-from lamina.steps.subject import device_of, load_start, snapshot_folder
+from lamina.steps.subject import load_start, snapshot_folder
 from lamina.steps.torchrun import run_as_team
 from lamina.store.records import digest_of, read_record
-from lamina.store.rows import write_rows
 from lamina.store.skipped import Ending, mark_ended
-from lamina.study.schema.model import Model
-from lamina.study.schema.train import Train
-from lamina.study.state import code_of
-from lamina.study.step import KINDS
+from lamina.study.specs import TrainSpec
 from lamina.training.checkpoint import Checkpoint, Progress
 from lamina.training.host import Host
 from lamina.training.loop import Trainer
@@ -34,14 +31,15 @@ def run(job: Job) -> None:
     check_enough(job)
     if (processes := job.need.processes or job.gpus) > 1:
         device_of(job)
-        run_as_team(job, processes, f"{__name__}:work")
+        run_as_team(job, processes, "lamina.steps.train:work")
     else:
         work(job, ALONE)
 
 
 def work(job: Job, team: Team) -> None:
     split, device = PreparedSplit(job.input("train")), device_of(job)
-    settings, seed = Train.model_validate(job.settings["train"]), job.settings["seed"]
+    spec = job.spec(TrainSpec)
+    settings, seed = spec.train, spec.seed or 0
     task, network = TASKS.load(split.summary.task), load_start(job, split)
     best = read_record(job.input("select") / "best.json")["layer"] if "select" in job.step.inputs else None
     choice = {"best_layer": best} if best else {}
@@ -50,7 +48,7 @@ def work(job: Job, team: Team) -> None:
     except OutsideError as reason:
         if team.leads:
             mark_ended(job.out, Ending(str(reason)))
-            write_rows(job.out, "runs", [choice] if choice else [])
+            job.write("runs", [choice] if choice else [])
         return
     if tuning:
         prepare(network, tuning, seed)
@@ -77,7 +75,7 @@ def work(job: Job, team: Team) -> None:
     _save(job, network, tuning, progress)
     job.journal.metrics(summary)
     kind = "full" if not tuning else "adapters" if tuning.adapters else "layers"
-    write_rows(job.out, "runs", [summary | {"tuning": kind}])
+    job.write("runs", [summary | {"tuning": kind}])
     _write_curves(job, progress)
 
 
@@ -85,12 +83,12 @@ def _write_curves(job: Job, progress: Progress) -> None:
     rows = [
         {"step": step, "metric": name, "value": v} for step, values in progress.curves for name, v in values.items()
     ]
-    write_rows(job.out, "training", rows)
+    job.write("training", rows)
 
 
 def _host(job: Job, team: Team) -> Host:
-    made_from = digest_of([job.input_digests(), KINDS["train"].revision])
-    checkpoint = Checkpoint(job.folder.checkpoint, made_from, code_of("train"))
+    made_from = digest_of([job.input_digests(), job.kind.revision])
+    checkpoint = Checkpoint(job.folder.checkpoint, made_from, job.code.fingerprint)
     seconds = job.need.checkpoint or CHECKPOINT_SECONDS
     return Host(job.journal, checkpoint, seconds, team, bool(job.need.compile), job.threads)
 
@@ -111,7 +109,7 @@ def _extent(network: Network, tuning: Tuning | None) -> dict[str, Any]:
 
 def _save(job: Job, network: Network, tuning: Tuning | None, progress: Progress) -> None:
     """Frozen weights that were drawn at random are stored too, since another torch may draw others."""
-    model = Model.model_validate(job.settings["model"])
+    model = job.spec(TrainSpec).model
     whole = not tuning or not (model.published or model.weights or "start" in job.step.inputs)
     save_trained(network, job.out, tuning, whole=whole)
     for epoch, weights in progress.snapshots.items():

@@ -14,7 +14,6 @@ VERSION_KEY = "lamina.version"
 
 
 def write_rows(folder: Path, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Rows hold no run ids or labels: studies share the step, and each adds its own."""
     if rows:
         columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row)}
         pq.write_table(pa.table(columns, metadata={VERSION_KEY: str(FORMAT)}), folder / f"{table}.parquet")

@@ -10,7 +10,8 @@ from lamina.errors import InputError
 from lamina.store.layout import Results
 from lamina.store.records import write_atomically
 from lamina.study.plan.build import Plan
-from lamina.study.state import Status
+from lamina.study.state import Status, stored_status
+from lamina.study.step import Step
 
 PLAN_VARIABLE = "LAMINA_PLAN"
 """Holds the path of the frozen plan, and reaches jobs through their environment."""
@@ -29,6 +30,10 @@ class FrozenPlan:
     @property
     def todo(self) -> list[str]:
         return [key for key, status in self.statuses.items() if status.state == "todo"]
+
+    def stored(self, step: Step, *, to_read: bool = True) -> Status:
+        """What the store says of a step now."""
+        return stored_status(self.plan, step, self.results, to_read=to_read)
 
     def save(self, path: Path) -> None:
         write_atomically(path, TypeAdapter(FrozenPlan).dump_json(self))

@@ -8,46 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamina.errors import InputError, suggest
-from lamina.registry import CHOOSING_SCORES
 from lamina.study.document import Document, KeyPath, parse_value
 from lamina.study.dotted import flatten
 from lamina.study.schema.base import check_label
 from lamina.study.schema.run import Run
 
 MAX_RUNS, MAX_AXES, MAX_ENTRIES = 100_000, 100, 1_000
-RUN_COLUMNS = frozenset(
-    {
-        "run",
-        "state",
-        "reason",
-        "learned",
-        "train_seconds",
-        "parameters",
-        "kept_step",
-        "tuning",
-        "layer_bottom",
-        "layer_top",
-        "layer_head",
-        "layers_tuned",
-        "best_layer",
-        "trainable_parameters",
-        "step_seconds",
-        "peak_memory_mb",
-        "skipped",
-        "scored_rows",
-        *(
-            f"{score}_{what}"
-            for score in CHOOSING_SCORES.entries
-            for what in ("best_layer", "roughness", "tracks_probe")
-        ),
-        "effective_depth",
-        "effective_depth_relative",
-        "cosine_tracks_cka",
-        "cosine_tracks_cka_debiased",
-        "cosine_tracks_accuracy",
-    }
+RUN_FIGURES = (
+    *("train_seconds", "step_seconds", "peak_memory_mb", "parameters", "trainable_parameters", "kept_step"),
+    *("layer_bottom", "layer_top", "layer_head", "layers_tuned", "best_layer"),
 )
-"""Columns of the `runs` table that an axis cannot share."""
+RUN_COLUMNS = ("run", "state", "reason", "skipped", "tuning", *RUN_FIGURES)
+"""Columns of the `runs` table, beside those of axes and analyses."""
 
 Level = str | int | float | bool
 """An axis's value as the tables show it."""
@@ -131,8 +103,6 @@ def _axis(document: Document, name: str, values: Any) -> Axis:
         raise document.error(
             where, f"an axis is a list of values, as in [{values}], or a mapping of labels to settings"
         )
-    if name in RUN_COLUMNS:
-        raise document.error(where, f"the runs table already has a column '{name}'; rename the axis")
     return Axis(name, tuple(_labelled(document, (*where, label), v) for label, v in values.items()), named=True)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -46,7 +47,9 @@ def own_imports(file: Path) -> tuple[list[Path], set[str]]:
 def _imported(tree: ast.AST) -> Iterator[tuple[str, int]]:
     """Each dotted name, and the dots before it. In `from a import b`, b may be a module too."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
+        if isinstance(node, ast.Constant) and re.fullmatch(r"[\w.]+:\w+", str(node.value), re.ASCII):
+            yield str(node.value).partition(":")[0].lstrip("."), 0
+        elif isinstance(node, ast.Import):
             yield from ((alias.name, 0) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield node.module or "", node.level

@@ -8,10 +8,11 @@ from typing import Any
 
 from lamina.errors import InputError, suggest
 from lamina.shipped import shipped_sets, shipped_studies
+from lamina.study.analyses import Installed, find_analyses, study_schema
 from lamina.study.checkpoints import expand_checkpoints
 from lamina.study.configs import Config, Levels, resolve_cell
 from lamina.study.document import Document, parse_value, read_document
-from lamina.study.grid import Axis, expand_grid
+from lamina.study.grid import RUN_COLUMNS, Axis, expand_grid
 from lamina.study.matching import check_conditions, satisfies
 from lamina.study.plugins import Plugin, find_plugins
 from lamina.study.schema.base import validate
@@ -23,6 +24,7 @@ class Study:
     document: Document
     file: StudyFile
     plugins: list[Plugin]
+    analyses: Sequence[Installed]
     axes: list[Axis]
     configs: list[Config]
     """One for each cell. Cells that come out the same become one run when the study is planned."""
@@ -71,8 +73,12 @@ def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = 
     document = read_document(path, overrides)
     plugins = find_plugins(document)
     names = {plugin.label: plugin.name for plugin in plugins}
-    file = validate(StudyFile, {"name": path.stem} | document.values, document.error, names)
+    analyses = find_analyses(document, plugins)
+    file = validate(study_schema(analyses), {"name": path.stem} | document.values, document.error, names)
     axes, cells = expand_grid(document, file.grid)
+    columns = {*RUN_COLUMNS, *(name for one in analyses for name in one.record.columns)}
+    if taken := next((axis.name for axis in axes if axis.named and axis.name in columns), None):
+        raise document.error(("grid", taken), f"the runs table already has a column '{taken}'; rename the axis")
     _refuse_shadowed_overrides(document, axes)
     configs = [resolve_cell(document, file, cell, names) for cell in cells]
     axes, configs = expand_checkpoints(axes, configs)
@@ -80,7 +86,16 @@ def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = 
     kept = _narrow(path, levels, only)
     left_out = [row for row, is_kept in zip(levels, kept, strict=True) if not is_kept]
     return Study(
-        document, file, plugins, axes, list(compress(configs, kept)), levels, left_out, tuple(overrides), tuple(only)
+        document,
+        file,
+        plugins,
+        analyses,
+        axes,
+        list(compress(configs, kept)),
+        levels,
+        left_out,
+        tuple(overrides),
+        tuple(only),
     )
 
 

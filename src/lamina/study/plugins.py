@@ -48,6 +48,10 @@ def find_plugins(document: Document) -> list[Plugin]:
     return [_find(document, label, text) for label, text in section.items()] if isinstance(section, dict) else []
 
 
+def module_name(digest: str) -> str:
+    return f"lamina_plugin_{digest}"
+
+
 class PluginLoader:
     """Runs plug-ins in a job, and makes sure that what ran is what the step's id holds."""
 
@@ -60,8 +64,9 @@ class PluginLoader:
         if digest not in self._modules:
             path = Path(next(iter(self._codes[digest].files)))
             source = _checked_source(self._codes[digest])
+            _forget(self._codes[digest])
             sys.path.append(str(path.parent))
-            name = f"lamina_plugin_{digest}"
+            name = module_name(digest)
             module = self._modules[digest] = sys.modules[name] = types.ModuleType(name)
             module.__file__ = str(path)
             exec(compile(source, path, "exec"), module.__dict__)
@@ -78,12 +83,14 @@ class PluginLoader:
                     raise InputError(f"{problem}; put that beside the plug-in, or its folder on PYTHONPATH")
 
     def close(self) -> None:
-        """Forget the user's modules, so that another step in this process reads them afresh."""
-        for code in (self._codes[digest] for digest in self._modules):
-            for name in code.imports:
-                if str(loaded_from(name)) in code.files:
-                    del sys.modules[name]
         sys.path[:] = self._path
+
+
+def _forget(code: Code) -> None:
+    """This process may have imported the user's modules before an edit, or others of the same names."""
+    for name in code.imports:
+        if (path := loaded_from(name)) and is_own(path):
+            del sys.modules[name]
 
 
 def _checked_source(code: Code) -> bytes:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lamina.errors import InputError, suggest
-from lamina.store.fingerprint import fingerprint
 from lamina.store.layout import Results
 from lamina.store.manifest import Manifest, damaged_output, read_manifest
 from lamina.store.publish import is_published
 from lamina.store.records import digest_of
 from lamina.store.refresh import last_request
 from lamina.study.plan.build import Plan
-from lamina.study.step import KINDS, Step
+from lamina.study.step import Step
 
 
 @dataclass(frozen=True)
@@ -24,29 +23,29 @@ class Status:
     """To be redone even if its result is valid."""
 
 
-def code_of(kind: str) -> str:
-    return fingerprint((f"steps.{kind}", *KINDS[kind].code))
+def is_outdated(plan: Plan, key: str, manifest: Manifest) -> bool:
+    return key in plan.code and manifest.code != plan.code[key].fingerprint
 
 
-def is_outdated(key: str, manifest: Manifest) -> bool:
-    return manifest.code != code_of(key.partition("/")[0])
-
-
-def as_read_by(reader: Step, key: str, manifest: Manifest) -> str:
+def as_read_by(plan: Plan, reader: Step, key: str, manifest: Manifest) -> str:
     """What `reader` depends on of its input `key`. The tables also say how each step was made."""
     if reader.kind != "tables":
         return manifest.digest
-    return digest_of(
-        [manifest.digest, manifest.code, is_outdated(key, manifest), manifest.notices, manifest.environment]
-    )
+    made = [manifest.code, is_outdated(plan, key, manifest), manifest.notices, manifest.environment]
+    return digest_of([manifest.digest, *made])
 
 
 def stored_status(
-    step: Step, results: Results, manifest_of: Callable[[str], Manifest | None] | None = None, *, to_read: bool = True
+    plan: Plan,
+    step: Step,
+    results: Results,
+    manifest_of: Callable[[str], Manifest | None] | None = None,
+    *,
+    to_read: bool = True,
 ) -> Status:
     """What the store says of a step, taking its inputs as they are now. `to_read`: a job will open its outputs."""
     manifest_of = manifest_of or (lambda key: read_manifest(results.step(key)))
-    manifest, kind = manifest_of(step.key), KINDS[step.kind]
+    manifest, kind = manifest_of(step.key), plan.kinds[step.kind]
     if manifest is None:
         return Status("todo", "no result yet")
     if last_request(results.step(step.key)) not in (None, manifest.refresh):
@@ -58,19 +57,19 @@ def stored_status(
     if not manifest.dropped and (name := damaged_output(results.step(step.key), manifest)):
         return Status("todo", f"its output {name} is missing or damaged")
     for key in step.inputs.values():
-        if (source := manifest_of(key)) is None or as_read_by(step, key, source) != manifest.inputs.get(key):
+        if (source := manifest_of(key)) is None or as_read_by(plan, step, key, source) != manifest.inputs.get(key):
             return Status("todo", f"{key.partition('/')[0]} has changed since")
-    if is_outdated(step.key, manifest):
+    if is_outdated(plan, step.key, manifest):
         return Status("outdated" if kind.costly else "todo", "its code has changed")
     return Status("done")
 
 
 def assess(plan: Plan, results: Results, refresh: Collection[str] = ()) -> dict[str, Status]:
     """`refresh` holds kinds of step, ids of steps, or `outdated`."""
-    known = {*KINDS, "outdated", *(step.id for step in plan.steps.values())}
+    known = {*plan.kinds, "outdated", *(step.id for step in plan.steps.values())}
     for name in refresh:
         if name not in known:
-            raise InputError(f"--refresh {name}: give a step or its id; {suggest(name, [*KINDS, 'outdated'])}")
+            raise InputError(f"--refresh {name}: give a step or its id; {suggest(name, [*plan.kinds, 'outdated'])}")
     manifest_of = functools.cache(lambda key: read_manifest(results.step(key)))
     needed: set[str] = set()
     while True:
@@ -91,7 +90,7 @@ def _assess(
     shown_in = {study.report: results.study(study.name) for study in plan.studies}
     statuses: dict[str, Status] = {}
     for key, step in plan.steps.items():
-        status = stored_status(step, results, manifest_of, to_read=key in needed)
+        status = stored_status(plan, step, results, manifest_of, to_read=key in needed)
         manifest = manifest_of(key)
         pending = next((other for other in step.inputs.values() if statuses[other].state == "todo"), None)
         if {step.kind, step.id, status.state} & refresh and results.step(key).spec.exists():

@@ -1,21 +1,28 @@
 """Steps, their kinds, and how an id is made."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from lamina.registry import Code
 from lamina.store.records import digest_of
+from lamina.study.schema.base import S, Settings, Spec
 
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of step. Its entry point is `run` in the module `lamina.steps.NAME`."""
+    """A kind of step."""
 
-    costly: bool
+    summary: str
+    entry: Code
+    """Is given a `Job`."""
+    runs_model: bool = False
+    """Then it goes to a cluster even if the study asks for no resources."""
+    costly: bool = False
     """When its code changes, a cheap step reruns. A costly one is kept and shown as outdated."""
-    code: tuple[str, ...]
-    """The packages and modules, beside its entry point, on which its results depend."""
     revision: int = 1
     """Raise it with a fix that corrects the step's results: older ones are then redone."""
     asks_as: str | None = None
@@ -24,30 +31,33 @@ class Kind:
     """Later steps depend on its outputs alone, so a redo from other inputs that finds the same stops here."""
 
 
-_RUNS_A_MODEL = ("steps.subject", "training.rows", "tasks", "models", "data.prepared", "data.images", "data.cuts")
-_MEASURES = ("steps.geometry", "measures", "activations", "data.copies", "data.prepared", "data.images")
-_DECODES = ("exits.decoding", "exits.inference", "exits.prompts", *_RUNS_A_MODEL)
-
 KINDS = {
-    "prepare": Kind(costly=True, code=("data", "text", "study.plan.companions", "study.plan.hub_data"), revision=3),
-    "select": Kind(costly=False, code=_MEASURES, asks_as="analyse", by_output=True),
-    "train": Kind(costly=True, code=("training", "steps.torchrun", *_RUNS_A_MODEL)),
-    "cache": Kind(costly=True, code=("activations", *_RUNS_A_MODEL)),
-    "analyse": Kind(costly=False, code=("steps.selection", "tasks", "data.cuts", *_MEASURES)),
-    "compare": Kind(costly=False, code=_MEASURES, asks_as="analyse"),
-    "skip": Kind(costly=True, code=_RUNS_A_MODEL, asks_as="cache"),
-    "stitch": Kind(costly=True, code=("stitching", *_RUNS_A_MODEL), revision=3),
-    "exits": Kind(
-        costly=False, code=("exits.rules", "exits.calibration", "exits.scored", "activations"), asks_as="analyse"
+    "prepare": Kind(
+        "Read one split of a data set into the prepared form.", "lamina.steps.prepare:run", costly=True, revision=3
     ),
-    "timing": Kind(
-        costly=True, code=("exits.rules", "exits.inference", "exits.stopwatch", *_RUNS_A_MODEL), asks_as="cache"
+    "select": Kind(
+        "Find the layer that a training calls `best`.", "lamina.steps.select:run", asks_as="analyse", by_output=True
     ),
-    "generate": Kind(costly=True, code=("exits.text_quality", *_DECODES), asks_as="cache"),
-    "speculate": Kind(costly=True, code=("exits.stopwatch", *_DECODES), asks_as="cache"),
-    "tables": Kind(costly=False, code=("report.tables", "report.claims", "report.provenance", "data.prepared")),
-    "report": Kind(costly=False, code=("report", "measures.selection", "study.titles")),
+    "train": Kind("Train one run.", "lamina.steps.train:run", runs_model=True, costly=True),
+    "cache": Kind(
+        "Store one network's features at every layer, on one split.",
+        "lamina.steps.cache:run",
+        runs_model=True,
+        costly=True,
+    ),
+    "analyse": Kind("Compute all the small analyses of one run.", "lamina.steps.analyse:run"),
+    "tables": Kind("Gather the rows of a study's steps.", "lamina.steps.tables:run"),
+    "report": Kind("Draw the figures, and write the page.", "lamina.steps.report:run"),
 }
+"""Those that every study has. Analyses bring the rest."""
+
+TABLES: dict[str, dict[str, type]] = {
+    "layers": {"run": str, "split": str, "layer": int, "metric": str, "value": float, "low": float, "high": float},
+    "preprocessing": {"run": str, "preprocessing": str},
+    "training": {"run": str, "step": int, "metric": str, "value": float},
+    **{name: {} for name in ("runs", "claims", "data", "settings", "steps", "notices")},
+}
+"""Likewise. Those without columns here are not simply gathered from steps' rows."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,11 @@ class Step:
     kind: str
     id: str
     settings: dict[str, Any]
+    """The stored form of its spec."""
     inputs: dict[str, str]
     """For each role, the key of the step that fills it."""
+    uses: Annotated[frozenset[str], Field(exclude=True)] = field(default=frozenset(), compare=False)
+    """As in `Spec.uses`, also of its inputs. Only the planner knows them."""
 
     @property
     def key(self) -> str:
@@ -66,6 +79,10 @@ class Step:
     @property
     def slug(self) -> str:
         return self.id.rpartition("-")[0]
+
+    def spec(self, schema: type[S]) -> S:
+        """Several analyses may have keys in one step's settings, and each reads its own."""
+        return schema.model_validate({key: value for key, value in self.settings.items() if key in schema.model_fields})
 
 
 def make_id(words: str, content: Any) -> str:
@@ -83,6 +100,13 @@ def _canonical(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def make_step(kind: str, words: str, settings: dict[str, Any], inputs: Mapping[str, Step]) -> Step:
+def make_step(
+    kind: str, words: str, spec: Settings | Iterable[Settings], inputs: Mapping[str, Step], **more: Any
+) -> Step:
+    specs = [spec] if isinstance(spec, Settings) else list(spec)
+    settings = {key: value for one in specs for key, value in one.identity().items()} | more
     keys = {role: step.key for role, step in inputs.items()}
-    return Step(kind, make_id(words, [kind, settings, keys]), settings, keys)
+    uses = frozenset[str]().union(
+        *(one.uses() for one in specs if isinstance(one, Spec)), *(step.uses for step in inputs.values())
+    )
+    return Step(kind, make_id(words, [kind, settings, keys]), settings, keys, uses)

@@ -11,7 +11,6 @@ from lamina.store.records import digest_of
 from lamina.store.skipped import ending_of
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.build import StudyPlan
-from lamina.study.state import stored_status
 
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "refused": "FAILED"}
 
@@ -88,7 +87,7 @@ class Journals:
         if attempts and attempts[-1].launch == frozen.launch:
             return attempts[-1]
         status = frozen.statuses[key]
-        if status.state == "todo" and stored_status(frozen.plan.steps[key], frozen.results).state == "todo":
+        if status.state == "todo" and frozen.stored(frozen.plan.steps[key]).state == "todo":
             return None
         if (manifest := read_manifest(frozen.results.step(key))) is None:
             return None

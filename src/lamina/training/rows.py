@@ -3,7 +3,6 @@
 They come from NumPy's legacy generator, whose stream is the same in every release, since later steps draw them again.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,9 +43,9 @@ def _stream(settings: Train, purpose: int) -> np.random.RandomState:
     return np.random.RandomState([settings.sample_seed, purpose])
 
 
-def as_trained(examples: SplitExamples, choice: Mapping[str, Any]) -> SplitExamples:
-    """With the rows and the labels that a training sees. `choice` is its `Train.row_choice`."""
-    settings, split = Train.model_validate(choice), examples.split
+def as_trained(examples: SplitExamples, settings: Train) -> SplitExamples:
+    """With the rows and the labels that a training sees."""
+    split = examples.split
     seen = examples.among(training_rows(examples.strata(), len(examples), settings))
     if settings.label_noise:
         noisy = noisy_labels(split.column("label"), len(split.summary.classes), settings)
@@ -67,7 +66,7 @@ class _Chosen:
 
 def chosen(examples: SplitExamples, settings: Train) -> Examples:
     """As `samples` and `label_noise` ask."""
-    return _Chosen(as_trained(examples, choice)) if (choice := settings.row_choice()) else examples
+    return _Chosen(as_trained(examples, settings)) if settings.samples or settings.label_noise else examples
 
 
 def whole(examples: Examples) -> Examples:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 Sample = Mapping[tuple[int, ...], float]
-"""A figure by the seed behind it or, for a stitched pair, the bottom's and the top's. A constant has none."""
+"""A figure by the seed behind it or, for a pair of runs, by both. A constant has none."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def t_interval(sides: Sequence[Sample]) -> Interval | None:
     """For one side's mean, or the first's less the second's. None if a side's figures all rest on one seed.
 
     The variance is the jackknife's, which leaves out each seed with every figure that rests on it. Where figures share
-    no seed, that is the usual s² / n; where stitched pairs share runs, it errs on the wide side (Efron and Stein 1981).
+    no seed, that is the usual s² / n; where pairs share runs, it errs on the wide side (Efron and Stein 1981).
     """
     drawn = [side for side in sides if seeds_of(side)]
     if not drawn or any(all(seed in seeds for seeds in side) for side in drawn for seed in seeds_of(side)):

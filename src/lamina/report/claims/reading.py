@@ -1,4 +1,4 @@
-"""A claim's figure for one run, or one stitched pair, read from the tables."""
+"""A claim's figure for one run, or one pair of runs, read from the tables."""
 
 import math
 import re
@@ -10,9 +10,8 @@ import polars as pl
 
 from lamina.errors import suggest
 from lamina.report.tables import Tables
-
-Figure = Mapping[str, Any]
-"""The keys of `lamina.study.schema.claims.Figure` that are set."""
+from lamina.study.analysis import Source
+from lamina.study.schema.claims import Figure
 
 
 class UnreadableError(Exception):
@@ -48,20 +47,17 @@ class Reader:
         self._runs = {row["run"]: row for row in tables["runs"].to_dicts()}
         self.at_chance = {run for run, row in self._runs.items() if row["learned"] is False and run not in controls}
         self._layers = tables["layers"].partition_by("run", as_dict=True)
-        self._stitching = tables["stitching"].partition_by(
-            "experiment", "fit", "control", "bottom", "top", as_dict=True
-        )
+        self._tables = tables
 
-    def read(self, figure: Figure, runs: Sequence[str]) -> Reading:
-        """`runs` holds one run, or a bottom and a top."""
+    def read(self, figure: Figure, source: Source | None, runs: Sequence[str]) -> Reading:
         for run in runs:
             if (state := self._runs[run]["state"]) != "done":
                 raise UnreadableError(f"a run {'was ' * (state == 'skipped')}{state}: {self._runs[run]['reason']}")
-        if "column" in figure:
-            value = self._column(figure["column"], runs[0])
+        if figure.column:
+            value = self._column(figure.column, runs[0])
             return Reading(value, value, value)
-        if "experiment" in figure:
-            curve = self._stitched_curve(figure, *runs)
+        if source:
+            curve = self._own_curve(figure, source, runs)
             return _reduced(figure, curve, curve["layer"].to_list())
         if (rows := self._layers.get((runs[0],))) is None:
             raise UnreadableError("a run has no figures by layer")
@@ -78,17 +74,16 @@ class Reader:
             raise UnreadableError(f"a run has no number for '{name}'")
         return float(row[name])
 
-    def _stitched_curve(self, figure: Figure, bottom: str, top: str) -> pl.DataFrame:
-        metric, control = figure["metric"], figure.get("control")
-        key = (figure["experiment"], figure["fit"], control, top if control == "self" else bottom, top)
-        if (rows := self._stitching.get(key)) is None:
-            raise UnreadableError("a pair has no stitching results")
-        if metric not in (known := _numeric(rows.row(0, named=True))):
-            raise UnreadableError(f"a pair has no '{metric}'; {suggest(metric, known)}")
-        rows = rows.filter("matched")
-        if "kernel" in figure and (rows := rows.filter(kernel=figure["kernel"])).is_empty():
-            raise UnreadableError(f"a pair has no {figure['fit']} fit with kernel {figure['kernel']}")
-        return rows.select(layer="layer_top", value=pl.col(metric).cast(pl.Float64), low=None, high=None).sort("layer")
+    def _own_curve(self, figure: Figure, source: Source, runs: Sequence[str]) -> pl.DataFrame:
+        picking = {role: run for role, run in zip(source.roles, runs, strict=True) if role not in source.ignored}
+        table = self._tables[source.table].drop_nulls(source.layer)
+        rows = table.filter(pl.col(column).eq_missing(value) for column, value in (picking | source.where).items())
+        rows = _of_split(figure, rows) if "split" in rows.columns and len(rows) else rows
+        if rows.is_empty() or rows[source.layer].is_duplicated().any():
+            found = "several rows for one layer" if len(rows) else "no rows"
+            raise UnreadableError(f"a {'pair' if len(runs) > 1 else 'run'} has {found} in the {source.table} table")
+        value = pl.col(str(figure.metric)).cast(pl.Float64)
+        return rows.select(layer=source.layer, value=value, low=None, high=None).sort("layer")
 
 
 def _numeric(row: Mapping[str, Any]) -> list[str]:
@@ -96,20 +91,23 @@ def _numeric(row: Mapping[str, Any]) -> list[str]:
 
 
 def _layer_curve(figure: Figure, rows: pl.DataFrame) -> pl.DataFrame:
-    metric = figure["metric"]
-    if metric not in (known := rows["metric"].unique(maintain_order=True).to_list()):
-        raise UnreadableError(f"a run has no metric '{metric}'; {suggest(metric, known)}")
-    splits = [figure["split"]] if "split" in figure else ["test", "validation", "train"]
+    if figure.metric not in (known := rows["metric"].unique(maintain_order=True).to_list()):
+        raise UnreadableError(f"a run has no metric '{figure.metric}'; {suggest(figure.metric, known)}")
+    return _of_split(figure, rows.filter(metric=figure.metric)).sort("layer")
+
+
+def _of_split(figure: Figure, rows: pl.DataFrame) -> pl.DataFrame:
+    splits = [figure.split] if figure.split else ["test", "validation", "train"]
     for split in splits:
-        if len(curve := rows.filter(metric=metric, split=split)):
-            return curve.sort("layer")
-    raise UnreadableError(f"a run has no '{metric}' on the {splits[0]} split")
+        if len(own := rows.filter(split=split)):
+            return own
+    raise UnreadableError(f"a run has no '{figure.metric}' on the {splits[0]} split")
 
 
 def _reduced(figure: Figure, curve: pl.DataFrame, layers: Sequence[int]) -> Reading:
     """`layers` are those that `first`, `middle` and `last` count among."""
-    metric = figure["metric"]
-    named = [figure["layer"]] * 2 if "layer" in figure else figure.get("layers", ["first", "last"])
+    metric = figure.metric
+    named = (figure.layers or ["first", "last"]) if figure.layer is None else [figure.layer] * 2
     low, high = (_number(name, layers) for name in named)
     present = set(curve["layer"])
     if absent := [at for at in (low, high, *(at for at in layers if low < at < high)) if at not in present]:
@@ -118,11 +116,11 @@ def _reduced(figure: Figure, curve: pl.DataFrame, layers: Sequence[int]) -> Read
     curve = curve.filter(pl.col("layer").is_between(low, high))
     if len(undefined := curve.filter(~pl.col("value").is_finite().fill_null(False))):
         raise UnreadableError(f"'{metric}' is undefined at layer {undefined['layer'][0]} of a run")
-    if "layer" in figure:
+    if figure.over is None:
         return Reading(*curve.select("value", pl.coalesce("low", "value"), pl.coalesce("high", "value")).row(0))
-    fewest, reduce = _REDUCTIONS[figure["over"]]
+    fewest, reduce = _REDUCTIONS[figure.over]
     if len(curve) < fewest:
-        raise UnreadableError(f"'{figure['over']}' needs {fewest} or more layers, and a run has {len(curve)} there")
+        raise UnreadableError(f"'{figure.over}' needs {fewest} or more layers, and a run has {len(curve)} there")
     if not math.isfinite(value := float(reduce(curve))):
         raise UnreadableError(f"'{metric}' is the same at every layer of a run, so it has no trend")
     return Reading(value, value, value)

@@ -9,6 +9,8 @@ from typing import Any
 
 import polars as pl
 
+from lamina.study.report_specs import Test as PlannedTest
+
 VERDICTS = ("supported", "contradicted", "inconclusive")
 _MOST_NAMED = 3
 
@@ -43,9 +45,9 @@ class Statement:
         return {verdict: verdicts.count(verdict) for verdict in VERDICTS if verdict in verdicts}
 
 
-def figure_words(claim: Mapping[str, Any]) -> str:
+def figure_words(claim: PlannedTest) -> str:
     """What a claim measures, since its own words need not say."""
-    figure = claim["figure"]
+    figure = claim.figure
     words = figure.get("column") or figure["metric"]
     if "layer" in figure:
         words += (
@@ -54,10 +56,12 @@ def figure_words(claim: Mapping[str, Any]) -> str:
     elif "over" in figure:
         layers = "layers {} to {}".format(*figure["layers"]) if "layers" in figure else "all layers"
         words = f"the {figure['over']} of {words} over {layers}"
-    further = {key: figure[key] for key in ("split", "experiment", "fit", "kernel", "control") if key in figure}
-    if conditions := further | claim["where"]:
+    further = {
+        key: value for key, value in figure.items() if key not in ("column", "metric", "layer", "over", "layers")
+    }
+    if conditions := further | claim.where:
         words += f" ({_conditions(conditions)})"
-    if compare := claim["compare"]:
+    if compare := claim.compare:
         first, second = (_conditions({key: values[at] for key, values in compare.items()}) for at in (0, 1))
         words += f" for {first}, less that for {second}"
     return str(words)

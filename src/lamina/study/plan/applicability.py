@@ -1,16 +1,13 @@
 """Refusing, before any job starts, the settings that make no sense for a run's model or task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from lamina.registry import INPUTS, TASKS
 from lamina.study.architectures import FAMILIES, Family
 from lamina.study.configs import Config
-from lamina.study.load import Study
 from lamina.study.plan.models import PinnedModel
 from lamina.study.schema.tuning import FULL
-from lamina.study.sources import Sources
 
-NEED_EQUAL_WIDTHS = ("cosine", "cosine_raw")
 _READ_INNER_LAYERS = ("aligned", "alternating", "cosine", "per-layer")
 
 _Problem = tuple[tuple[str, ...], str]
@@ -31,18 +28,6 @@ def check_applicable(config: Config, model: PinnedModel) -> None:
         raise config.model_error("preprocess.prompt", "applies only to CLIP on labelled images; remove it")
     for path, problem in (*_of_task(config), *(_of_family(config, family) if family else ())):
         raise config.document.error(config.place(*path), problem)
-
-
-def check_cosine(study: Study, models: Sequence[PinnedModel], sources: Sources) -> None:
-    similarity = study.file.analyses.similarity
-    uneven = [model.words for model in models if model.family and not model.family.shared_readout]
-    if not uneven or not similarity or not set(similarity.measures) & set(NEED_EQUAL_WIDTHS):
-        return
-    problem = f"the sample-wise cosine needs equal widths, and those of {uneven[0]} differ by layer"
-    where = ("analyses", "similarity", "measures")
-    if len(uneven) == len(models) and "measures" in similarity.model_fields_set:
-        raise study.document.error(where, f"{problem}; remove it, and use cka, which takes any")
-    sources.notices.append(f"{study.document.error(where, problem)}, so it is left out for such models.")
 
 
 def _of_task(config: Config) -> Iterator[_Problem]:

@@ -1,30 +1,29 @@
 """Putting the stages of one or more studies together."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError
 from lamina.store.layout import Results
 from lamina.store.records import digest_of
+from lamina.study.analyses import Installed
 from lamina.study.dotted import flatten
 from lamina.study.load import Study
-from lamina.study.plan.analyses import plan_analyses
 from lamina.study.plan.claims import find_controls, plan_claims
-from lamina.study.plan.comparisons import plan_comparisons
-from lamina.study.plan.exits import plan_exits
-from lamina.study.plan.parts import Part, run_part
+from lamina.study.plan.code import StepCode, find_code
+from lamina.study.plan.parts import Part, Planning, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
-from lamina.study.plan.skipping import plan_skipping
-from lamina.study.plan.stitching import plan_stitching
 from lamina.study.plugins import Code
+from lamina.study.report_specs import AxisRow, PartRow, ReportSpec, RunRow, TablesSpec
 from lamina.study.sources import Sources
-from lamina.study.step import Step, make_step
+from lamina.study.step import KINDS, TABLES, Kind, Step, make_step
 from lamina.study.titles import title_of
 
-ANALYSES = (plan_analyses, plan_comparisons, plan_skipping)
+_Working = dict[str, list[Installed]]
+"""For each step, the analyses whose code runs in it."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,9 @@ class Plan:
     studies: list[StudyPlan] = field(default_factory=list)
     steps: dict[str, Step] = field(default_factory=dict)
     """By key, each after its inputs."""
+    kinds: dict[str, Kind] = field(default_factory=lambda: dict(KINDS))
+    """Also those that no step has. A plug-in's `entry` is empty: a job finds it in the record."""
+    code: dict[str, StepCode] = field(default_factory=dict)
     needs: dict[str, Need] = field(default_factory=dict)
     locations: dict[str, list[list[str]]] = field(default_factory=dict)
     """Each place where the files with a digest were found."""
@@ -83,51 +85,43 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
     """With `preview`, a source that is absent gets a provisional id, where a real run refuses it."""
     sources = Sources(results, provisional=preview)
     plan = Plan(locations=sources.locations, hub_models=sources.hub_models, notices=sources.notices)
+    working: _Working = {}
     for study in studies:
         if any(other.name == study.file.name for other in plan.studies):
             raise InputError(f"{study.document.path}: another study is also named '{study.file.name}'; rename one")
-        plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources))
+        plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources, working))
+    plan.code = find_code(plan.steps, working, plan.plugins)
+    plan.kinds |= {last: plan.kinds.pop(last) for last in ("tables", "report")}
     if not preview:
         sources.digests.save()
     return plan
 
 
-def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Sources) -> StudyPlan:
+def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Sources, working: _Working) -> StudyPlan:
     check_overrides(study)
     plan.plugins |= {plugin.code.digest: plugin.code for plugin in study.plugins}
-    parts = _distinct(
-        [
-            *(part for run in runs for part in _first_steps(run)),
-            *(p for stage in ANALYSES for p in stage(study, runs)),
-            *plan_stitching(study, runs, sources),
-            *plan_exits(study, runs, sources),
-        ]
-    )
-    controls = find_controls(study, runs)
+    plannings = [Planning(study, runs, sources, one) for one in study.analyses]
+    parts = [part for run in runs for part in _first_steps(run)]
+    parts += [_shared_part(run, plannings, working) for run in runs]
+    for planning in plannings:
+        one = planning.analysis
+        plan.kinds |= {
+            name: kind if one.is_built_in else replace(kind, entry="") for name, kind in one.record.steps.items()
+        }
+        parts += (own := _distinct(one.record.plan(planning)))
+        working |= {part.step.key: [one] for part in own if _is_own(part.step, planning)}
+    parts = _distinct(parts)
     owned: dict[str, list[Part]] = {run.id: [] for run in runs}
     for part in parts:
-        plan.add(part.step, need_of(study, part.owner, part.step.kind))
+        plan.add(part.step, need_of(study, part.owner, plan.kinds[part.step.kind].asks_as or part.step.kind))
         owned[part.owner.id].append(part)
     for keys in ([part.step.key for part in own] for own in owned.values()):
         rows = [key for key in keys if key.startswith("prepare/")]
         plan.after |= {key: rows for key in keys if key.startswith("train/") and key not in plan.after}
-    tables = make_step(
-        "tables",
-        "tables",
-        {
-            "plugins": {plugin.name: plugin.label for plugin in study.plugins},
-            "runs": [_describe(run) | ({"control": True} if run.id in controls else {}) for run in runs],
-            "parts": [{"step": part.step.key, "owner": part.owner.id, "labels": part.labels} for part in parts],
-            **({"claims": plan_claims(study, runs, parts)} if study.file.claims else {}),
-        },
-        {part.step.key: part.step for part in parts},
-    )
-    axes = [{"name": axis.name, "sets": sorted(axis.keys)} for axis in study.axes]
-    report = make_step(
-        "report", "report", {"name": study.file.name, "axes": axes, "only": list(study.only)}, {"tables": tables}
-    )
-    plan.add(tables, Need())
-    plan.add(report, Need())
+    tables, report = _last_steps(study, runs, parts, plannings)
+    for step in (tables, report):
+        plan.add(step, Need())
+        working[step.key] = list(study.analyses)
     prepared = [part.step.key for part in parts if part.step.kind == "prepare"]
     return StudyPlan(
         study.file.name,
@@ -138,6 +132,48 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
         list(study.overrides),
         list(study.only),
     )
+
+
+def _is_own(step: Step, planning: Planning) -> bool:
+    """Whether it is of one of the analysis's own kinds, and not a cache or the like that it needs."""
+    if step.kind not in (*KINDS, *planning.analysis.record.steps):
+        raise planning.error(f"plans a step of the kind '{step.kind}', which is not among its `steps`; add it")
+    if step.kind not in KINDS and not planning.analysis.is_built_in and "analysis" not in step.settings:
+        raise planning.error("must make its steps with `planning.step`, so that an edit to its code reruns them")
+    return step.kind not in KINDS
+
+
+def _shared_part(run: PlannedRun, plannings: Sequence[Planning], working: _Working) -> Part:
+    """One job does all the small analyses of a run. Its inputs are the run's caches, by split, and what they add."""
+    shares = [(p.analysis, share) for p in plannings if (share := p.analysis.record.share(p, run))]
+    further = {role: step for _, share in shares for role, step in share.inputs.items()}
+    specs = [share.spec for one, share in shares if one.is_built_in]
+    plugins = {one.reference: share.spec.identity() for one, share in shares if not one.is_built_in}
+    step = make_step("analyse", run.subject.words, specs, run.caches | further, **plugins)
+    working[step.key] = [one for one, _ in shares]
+    read = {key for cache in further.values() for key in cache.inputs.values()}
+    return run_part(step, run, [*(split for split in run.splits.values() if split.key in read), *further.values()])
+
+
+def _last_steps(
+    study: Study, runs: Sequence[PlannedRun], parts: Sequence[Part], plannings: Sequence[Planning]
+) -> tuple[Step, Step]:
+    """The tables and the report, whose ids hold the study's labels."""
+    columns = TABLES | {name: own for one in study.analyses for name, own in one.record.tables.items()}
+    metrics = {name: metric for p in plannings for name, metric in p.analysis.record.metrics(p).items()}
+    controls = find_controls(study, runs)
+    spec = TablesSpec(
+        plugins={plugin.name: plugin.label for plugin in study.plugins},
+        analyses=[one.reference for one in study.analyses],
+        columns={name: {key: kind.__name__ for key, kind in own.items()} for name, own in columns.items() if own},
+        runs=[_describe(run, is_control=run.id in controls) for run in runs],
+        parts=[PartRow(step=part.step.key, owner=part.owner.id, labels=part.labels) for part in parts],
+        claims=plan_claims(plannings, parts, metrics),
+    )
+    tables = make_step("tables", "tables", spec, {part.step.key: part.step for part in parts})
+    axes = [AxisRow(name=axis.name, sets=sorted(axis.keys)) for axis in study.axes]
+    shown = ReportSpec(name=study.file.name, axes=axes, only=list(study.only), metrics=list(metrics.items()))
+    return tables, make_step("report", "report", shown, {"tables": tables})
 
 
 def _first_steps(run: PlannedRun) -> Iterable[Part]:
@@ -155,23 +191,24 @@ def _distinct(parts: Iterable[Part]) -> list[Part]:
     return list({digest_of([part.step.key, part.labels]): part for part in complete}.values())
 
 
-def _describe(run: PlannedRun) -> dict[str, Any]:
+def _describe(run: PlannedRun, *, is_control: bool) -> RunRow:
     names = {"dataset": run.config.dataset_name, "model": run.config.model_name}
-    levels = {key: names.get(key) if level is None else level for key, level in run.levels.items()}
-    data: dict[str, Any] = {
-        "dataset": run.config.dataset_name,
-        "splits": sorted(s.key for n, s in run.splits.items() if n != "shifted"),
-    }
-    if run.config.shifted:
-        data["shifted"] = [run.config.shifted.dataset_name, run.splits["shifted"].key]
-    return {"run": run.id, "levels": levels, "settings": _params(run), **data}
+    return RunRow(
+        run=run.id,
+        levels={key: names.get(key) if level is None else level for key, level in run.levels.items()},
+        settings=_params(run),
+        dataset=run.config.dataset_name,
+        splits=sorted(step.key for name, step in run.splits.items() if name != "shifted"),
+        shifted=[run.config.shifted.dataset_name, run.splits["shifted"].key] if run.config.shifted else [],
+        control=is_control,
+    )
 
 
 def _params(run: PlannedRun) -> dict[str, Any]:
     """All resolved settings. Files go by their ids, since a path may change while the content stays the same."""
     resolved = run.config.resolved()
     resolved["data"] = {key: value for key, value in resolved["data"].items() if key != "files"}
-    pinned = run.config.model.resolved() | run.subject.settings["model"] | {"commit": run.subject.model.commit}
+    pinned = run.config.model.resolved() | run.subject.spec.model.identity() | {"commit": run.subject.model.commit}
     model = {f"model.{key}": v for key, v in flatten(pinned).items() if v is not None and key.split(".")[0] != "args"}
     splits = {f"data.rows.{name}": step.id for name, step in run.splits.items()}
     return {key: value for key, value in flatten(resolved | model | splits).items() if value != {}}

@@ -1,27 +1,27 @@
 """Which runs each claim rests on, grouped by seed. `lamina.report.claims` reads their figures and gives the verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.errors import InputError, suggest
+from lamina.study.analysis import Source
 from lamina.study.configs import Levels
 from lamina.study.document import KeyPath
-from lamina.study.figures import STITCHING_METRICS, layer_metrics, run_columns
+from lamina.study.grid import RUN_FIGURES
 from lamina.study.load import Study
 from lamina.study.matching import check_conditions, satisfies
-from lamina.study.plan.parts import Part
+from lamina.study.plan.parts import Part, Planning
 from lamina.study.plan.runs import PlannedRun
+from lamina.study.report_specs import Replicate, Side, Test
 from lamina.study.schema.base import validate
 from lamina.study.schema.claims import Claim, Figure
-from lamina.study.schema.stitching import CLOSED_FORM
 from lamina.study.titles import title_of
 
 _FIGURE = "figure."
-_PAIR = ("bottom.", "top.")
 
 Subject = tuple[PlannedRun, ...]
-"""What has a figure: one run, or a bottom and a top."""
+"""What has a figure: one run, or one for each role of a `Source`."""
 _Settings = dict[tuple[Any, ...], list[Subject]]
 """Subjects by their values of the free axes."""
 
@@ -33,17 +33,13 @@ class _UntestableError(InputError):
 @dataclass(frozen=True)
 class _Side:
     figure: Figure
+    source: Source | None
     conditions: dict[str, Any]
 
     @property
     def roles(self) -> tuple[str, ...]:
         """What a key starts with to be about one of a subject's runs alone."""
-        return _PAIR if self.figure.experiment else ("",)
-
-    @property
-    def is_drawn(self) -> bool:
-        """Whether the figure rests on a random draw of its own: a stitcher's batches, or a control's weights."""
-        return self.figure.fit not in (None, CLOSED_FORM) or self.figure.control == "random"
+        return tuple(f"{role}." for role in self.source.roles) if self.source and len(self.source.roles) > 1 else ("",)
 
     def conditions_on(self, role: str) -> dict[str, Any]:
         shared = {key: value for key, value in self.conditions.items() if not key.startswith(self.roles)}
@@ -53,18 +49,13 @@ class _Side:
         return all(run.matches(self.conditions_on(role)) for role, run in zip(self.roles, subject, strict=True))
 
 
-def plan_claims(study: Study, runs: Sequence[PlannedRun], parts: Sequence[Part]) -> list[dict[str, Any]]:
-    """One record for each row of the `claims` table."""
-    by_id = {run.id: run for run in runs}
-    subjects: dict[str | None, dict[tuple[str, ...], Subject]] = {None: {(run.id,): (run,) for run in runs}}
-    for part in parts:
-        if part.step.kind == "stitch" and part.labels and part.labels["control"] is None:
-            ids = str(part.labels["bottom"]), str(part.labels["top"])
-            subjects.setdefault(part.labels["experiment"], {})[ids] = tuple(by_id[one] for one in ids)
+def plan_claims(plannings: Sequence[Planning], parts: Sequence[Part], metrics: Collection[str]) -> list[Test]:
+    """`metrics` are those of the `layers` table."""
+    study = plannings[0].study
     return [
-        record
+        test
         for position, claim in enumerate(study.file.claims)
-        for record in _Planner(study, claim, ("claims", position), subjects).records()
+        for test in _Planner(study, claim, ("claims", position), plannings, parts, metrics).tests()
     ]
 
 
@@ -89,10 +80,11 @@ class _Planner:
     study: Study
     claim: Claim
     where: KeyPath
-    subjects: Mapping[str | None, Mapping[tuple[str, ...], Subject]]
-    """By experiment, and the single runs under None."""
+    plannings: Sequence[Planning]
+    parts: Sequence[Part]
+    metrics: Collection[str]
 
-    def records(self) -> list[dict[str, Any]]:
+    def tests(self) -> list[Test]:
         claim = self.claim
         about = claim.model_dump(include={"claim", "source", "published", "where", "compare", "expect", "margin"})
         about |= {"figure": claim.figure.identity(), "than": claim.than or 0.0}
@@ -107,21 +99,21 @@ class _Planner:
             changed = {where[0] for where in self.study.document.overridden}
             if "claims" in changed or not changed & {"grid", "analyses"}:
                 raise self.study.document.error(*error.args) from None
-            tests = [{"setting": None, "sides": [], "problem": f"--set leaves it untestable ({error.args[1]})"}]
-        return [about | test for test in tests]
+            tests = [{"problem": f"--set leaves it untestable ({error.args[1]})"}]
+        return [Test(**about, **test) for test in tests]
 
     def _tests(self) -> Iterator[dict[str, Any]]:
         sides = [self._side(position) for position in range(2 if self.claim.compare else 1)]
         if len({side.roles for side in sides}) > 1:
-            raise self._error("compare", problem="a stitched pair can be compared only with another")
+            raise self._error("compare", problem="a pair of runs can be compared only with another")
         self._check_axes(sides[0].roles)
         for values in self._each(sides[0]):
             narrowed = [replace(side, conditions=side.conditions | values) for side in sides]
             record = {"setting": title_of(values, values) or None}
             if any(self._left_out(side) for side in narrowed):
-                yield record | {"sides": [], "problem": "--only leaves out runs that it rests on"}
+                yield record | {"problem": "--only leaves out runs that it rests on"}
             else:
-                yield record | {"sides": self._groups(narrowed), "problem": None}
+                yield record | {"sides": self._groups(narrowed)}
 
     def _error(self, *keys: str | int, problem: str) -> InputError:
         return _UntestableError((*self.where, *keys), problem)
@@ -135,28 +127,31 @@ class _Planner:
             keys = ("compare", *(f"{_FIGURE}{key}" for key in path[:1])) if compared else ("figure", *path)
             return self._error(*keys, problem=problem)
 
-        figure = validate(Figure, self.claim.figure.model_dump() | changes, refuse, {})
-        if figure.column and figure.column not in run_columns():
-            raise refuse(("column",), f"not a figure in the runs table; {suggest(figure.column, run_columns())}")
-        metrics = STITCHING_METRICS if figure.experiment else layer_metrics(self.study)
-        if figure.metric and figure.metric not in metrics:
+        figure = validate(type(self.claim.figure), self.claim.figure.model_dump() | changes, refuse, {})
+        columns = sorted([*RUN_FIGURES, *(name for one in self.study.analyses for name in one.record.columns)])
+        if figure.column and figure.column not in columns:
+            raise refuse(("column",), f"not a figure in the runs table; {suggest(figure.column, columns)}")
+        source = self._source(figure, refuse) if figure.metric else None
+        conditions = self.claim.where | {key: v for key, v in own.items() if not key.startswith(_FIGURE)}
+        return _Side(Figure(**figure.model_dump(include=set(Figure.model_fields))), source, conditions)
+
+    def _source(self, figure: Figure, refuse: Callable[[KeyPath, str], InputError]) -> Source | None:
+        """That of the analysis whose keys the figure has; or else `layers`, or a table by run and layer."""
+        further, sources = figure.identity().keys() - Figure.model_fields.keys(), list[Source]()
+        for planning, record in ((planning, planning.analysis.record) for planning in self.plannings):
+            if record.claims and further & record.claims.figure.model_fields.keys():
+                sources = [record.claims.source(planning, figure, refuse)]
+                break
+            if any(part.step.kind in record.steps for part in self.parts) or not planning.analysis.is_built_in:
+                by_layer = {name: own for name, own in record.tables.items() if own.keys() >= {"run", "layer"}}
+                sources += [Source(name, [key for key in own if own[key] is float]) for name, own in by_layer.items()]
+        known = {name: source for source in sources for name in source.metrics} | dict.fromkeys(
+            () if further else self.metrics
+        )
+        if figure.metric not in known:
             problem = "not a metric that this study computes; correct it, or ask for it under `analyses`"
-            raise refuse(("metric",), f"{problem}; {suggest(figure.metric, metrics)}")
-        if figure.experiment:
-            experiments = {experiment.name: experiment for experiment in self.study.file.analyses.stitching}
-            if (experiment := experiments.get(figure.experiment)) is None:
-                hint = suggest(figure.experiment, experiments)
-                raise refuse(("experiment",), f"not the name of a stitching experiment; {hint}")
-            if figure.fit is None and len(experiment.fit) == 1:
-                figure = figure.model_copy(update={"fit": experiment.fit[0]})
-            if figure.fit not in experiment.fit:
-                raise refuse(("fit",), f"name one of the experiment's fits: {', '.join(experiment.fit)}")
-            kernels = [1] if figure.fit == CLOSED_FORM else experiment.kernel
-            if figure.kernel not in kernels and (figure.kernel or len(kernels) > 1):
-                raise refuse(("kernel",), f"name one of that fit's kernels: {', '.join(map(str, kernels))}")
-            if figure.control and figure.control not in experiment.controls:
-                raise refuse(("control",), f"the experiment has no such control; add '{figure.control}' to it")
-        return _Side(figure, self.claim.where | {key: v for key, v in own.items() if not key.startswith(_FIGURE)})
+            raise refuse(("metric",), f"{problem}; {suggest(figure.metric, known)}")
+        return known[str(figure.metric)]
 
     def _check_axes(self, roles: tuple[str, ...]) -> None:
         claim = self.claim
@@ -174,12 +169,18 @@ class _Planner:
                 raise self._error("each", problem=f"'{key}' is not an axis; {suggest(key, known[0])}")
 
     def _chosen(self, side: _Side) -> dict[tuple[str, ...], Subject]:
-        return {ids: one for ids, one in self.subjects.get(side.figure.experiment, {}).items() if side.holds(one)}
+        runs, source = {run.id: run for run in self.plannings[0].runs}, side.source
+        subjects: list[tuple[str, ...]] = [(run,) for run in runs]
+        if source and source.roles != ("run",):
+            labels = (part.labels for part in self.parts if part.labels.items() >= source.labels.items())
+            subjects = [
+                tuple(str(own[role]) for role in source.roles) for own in labels if own.keys() >= {*source.roles}
+            ]
+        return {ids: subject for ids in subjects if side.holds(subject := tuple(runs[run] for run in ids))}
 
     def _left_out(self, side: _Side) -> list[Levels]:
         """The cells that `--only` left out, and that might have had a part in this side."""
-        experiments = self.study.file.analyses.stitching
-        within = next((one.where for one in experiments if one.name == side.figure.experiment), {})
+        within = side.source.among if side.source else {}
         return [
             row
             for row in self.study.left_out
@@ -198,7 +199,7 @@ class _Planner:
         whole = [one for one in found.values() if not any(one.items() < other.items() for other in found.values())]
         return whole or [{}]
 
-    def _groups(self, sides: Sequence[_Side]) -> list[dict[str, Any]]:
+    def _groups(self, sides: Sequence[_Side]) -> list[Side]:
         chosen = [self._chosen(side) for side in sides]
         if len(sides) == 2 and sides[0].conditions != sides[1].conditions:
             # The compared axis has no effect on a run that is on both sides, which would only dilute the effect.
@@ -206,7 +207,8 @@ class _Planner:
             chosen = [{ids: subject for ids, subject in own.items() if ids not in both} for own in chosen]
         for side, own in zip(sides, chosen, strict=True):
             if not own:
-                noun = f"pair of '{side.figure.experiment}'" if side.figure.experiment else "run"
+                named = filter(None, side.source.labels.values()) if side.source else ()
+                noun = "".join(["pair" if len(side.roles) > 1 else "run", *(f" of '{name}'" for name in named)])
                 wanted = " and ".join(f"{key}={value}" for key, value in side.conditions.items())
                 raise self._error(problem=f"no {noun} has {wanted}{', on this side alone' * (len(sides) - 1)}")
             lacking = (subject[0] for subject in own.values() if side.figure.split not in (None, *subject[0].splits))
@@ -217,7 +219,7 @@ class _Planner:
         settings = [_by_setting(list(own.values()), sides[0].roles, free) for own in chosen]
         others = settings[::-1] if len(sides) == 2 else [None]
         return [
-            {"figure": side.figure.identity(), "drawn": side.is_drawn, "replicates": self._replicates(own, other, free)}
+            Side(figure=side.figure, source=side.source, replicates=self._replicates(own, other, free))
             for side, own, other in zip(sides, settings, others, strict=True)
         ]
 
@@ -231,7 +233,7 @@ class _Planner:
             if not any(name in fixed or f"{role}{name}" in fixed for name in (axis.name, *_chosen_by(axis.keys)))
         ]
 
-    def _replicates(self, own: _Settings, other: _Settings | None, free: Sequence[str]) -> list[dict[str, list[Any]]]:
+    def _replicates(self, own: _Settings, other: _Settings | None, free: Sequence[str]) -> list[Replicate]:
         """A subject counts once for each counterpart on the other side, so both sides average the same settings."""
         by_seeds: dict[tuple[int, ...], list[list[str]]] = {}
         drawn: dict[frozenset[tuple[int, ...]], str] = {}
@@ -251,7 +253,7 @@ class _Planner:
             one, another, *_ = drawn.values()
             cure = "narrow the claim with `where`, or test them apart with `each`"
             raise self._error(problem=f"'{one}' and '{another}' would be averaged, but their seeds differ; {cure}")
-        return [{"seeds": list(seeds), "subjects": members} for seeds, members in sorted(by_seeds.items())]
+        return [Replicate(seeds=list(seeds), subjects=members) for seeds, members in sorted(by_seeds.items())]
 
 
 def _chosen_by(keys: set[str]) -> set[str]:

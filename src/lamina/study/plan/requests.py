@@ -9,7 +9,6 @@ from lamina.study.load import Study
 from lamina.study.matching import check_conditions
 from lamina.study.plan.leakage import trainings
 from lamina.study.plan.runs import PlannedRun
-from lamina.study.step import KINDS
 
 _WHOLE_BATCH = {"image-text": "the contrastive loss", "simclr": "the contrastive loss", "detection": "the set loss"}
 """The tasks and objectives whose loss is no mean over single rows."""
@@ -39,9 +38,10 @@ class Need:
 
 
 def need_of(study: Study, run: PlannedRun, kind: str) -> Need:
+    """`kind` is a key under `resources`."""
     resources = study.file.resources
     layers = [resources, *(override for override in resources.overrides if run.matches(override.where))]
-    requests = (getattr(layer, KINDS[kind].asks_as or kind) for layer in layers)
+    requests = (getattr(layer, kind) for layer in layers)
     need = Need(**{key: value for request in requests for key, value in request if value is not None})
     if kind == "train" and (need.processes or need.gpus or 1) > 1:
         _check_divisible(study, run, need)

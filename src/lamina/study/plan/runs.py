@@ -1,16 +1,19 @@
 """The runs of a study, each with its steps up to the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lamina.study.configs import Config, Levels
 from lamina.study.grid import Axis
 from lamina.study.load import Study
 from lamina.study.matching import satisfies
-from lamina.study.plan.applicability import check_applicable, check_cosine
+from lamina.study.plan.applicability import check_applicable
 from lamina.study.plan.splits import plan_shifted, plan_splits
 from lamina.study.plan.subjects import Subject, plan_subject
+from lamina.study.schema.train import WHOLE, RowChoice
 from lamina.study.sources import Sources
+from lamina.study.specs import CacheOptions, CacheSpec, Scoring, TrainSpec
 from lamina.study.step import Step, make_id, make_step
 
 
@@ -29,17 +32,45 @@ class PlannedRun:
     def matches(self, conditions: dict[str, object]) -> bool:
         return any(satisfies(levels, conditions) for levels in (self.levels, *self.aliases))
 
+    @property
+    def held_out(self) -> str:
+        """The name of its most held-out split."""
+        return most_held_out(self.splits)
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(metrics=list(self.config.dataset.metrics), positive=self.config.dataset.positive)
+
+    def scores_cache(self, split: str) -> Step:
+        """The run's own cache of the split, or else one that holds as few features as a cache can."""
+        return self.caches.get(split) or plan_cache(self.config, self.subject, self.splits[split], layers=[0])
+
+    @property
+    def normed(self) -> bool:
+        """Whether its inner layers are read through the final norm."""
+        return next(iter(self.caches.values())).spec(CacheSpec).cache.norm
+
+    def why_no_readout(self) -> str | None:
+        """Why the run's inner layers give no prediction, if they do not."""
+        name, family = self.config.model_name, self.subject.model.family
+        if family and not family.shared_readout:
+            return f"the widths of '{name}' differ by layer, so its head fits the last layer alone"
+        return f"'{name}' has no trained head" if self.subject.has_trained_head is False else None
+
+
+def most_held_out(splits: Collection[str]) -> str:
+    return next(name for name in ("test", "validation", "train") if name in splits)
+
 
 def plan_runs(study: Study, sources: Sources) -> list[PlannedRun]:
     alike: dict[str, list[PlannedRun]] = {}
     for config in study.configs:
         run = _plan_run(config, study.axes, sources)
         alike.setdefault(run.id, []).append(run)
-    check_cosine(study, [runs[0].subject.model for runs in alike.values()], sources)
     return [_merge(runs, study.axes, sources.notices) for runs in alike.values()]
 
 
-def plan_cache(config: Config, subject: Subject, split: Step, **changes: object) -> Step:
+def plan_cache(config: Config, subject: Subject, split: Step, **changes: Any) -> Step:
     """One cache for each split, so that an analysis which needs another split leaves the others alone.
 
     `changes` are laid over `run.cache`.
@@ -47,15 +78,16 @@ def plan_cache(config: Config, subject: Subject, split: Step, **changes: object)
     family = subject.model.family
     idle = {"splits", "norm"} if family and not family.final_norm else {"splits"}
     options = {key: value for key, value in config.run.cache.identity().items() if key not in idle}
-    settings = {"subject": subject.settings, "cache": options | changes} | trained_on(config, split)
+    spec = CacheSpec(
+        subject=subject.spec, cache=CacheOptions(**options | changes), trained_on=trained_on(config, split)
+    )
     words = f"{subject.words} {split.settings['split']}"
-    return make_step("cache", words, settings, {"rows": split, **subject.inputs("subject")})
+    return make_step("cache", words, spec, {"rows": split, **subject.inputs("subject")})
 
 
-def trained_on(config: Config, split: Step) -> dict[str, object]:
-    """The setting that keeps a step on the train split to the rows and labels that the run saw, if it needs one."""
-    choice = config.run.train.row_choice() if config.run.train and split.settings["split"] == "train" else None
-    return {"trained_on": choice} if choice else {}
+def trained_on(config: Config, split: Step) -> RowChoice:
+    """The settings that keep a step on the train split to the rows and labels that the run saw."""
+    return config.run.train.row_choice() if config.run.train and split.settings["split"] == "train" else WHOLE
 
 
 def on_whole_splits(run: PlannedRun) -> PlannedRun:
@@ -69,7 +101,7 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
     splits = plan_splits(config, sources)
     subject = plan_subject(config, splits, sources)
     check_applicable(config, subject.model)
-    reported = config.run.cache.splits or [next(name for name in ("test", "validation", "train") if name in splits)]
+    reported: Sequence[str] = config.run.cache.splits or [most_held_out(splits)]
     for name in reported:
         if name not in splits:
             problem = f"the data set '{config.dataset_name}' has no {name} split; add the file, or cut one with `split`"
@@ -89,7 +121,7 @@ def _plan_run(config: Config, axes: list[Axis], sources: Sources) -> PlannedRun:
 
 def _check_not_chosen_on(config: Config, subject: Subject, reported: Step) -> None:
     for step in filter(None, (*subject.earlier, subject.training)):
-        if step.inputs.get("validation") == reported.key and step.settings["train"].get("keep") == "best":
+        if step.inputs.get("validation") == reported.key and step.spec(TrainSpec).train.keep == "best":
             problem = "`best` is chosen on the validation rows, and the run would be reported on the same rows"
             cure = "report on test rows, from a file or as in `split: {test: 0.1}`, or use `keep: last`"
             raise config.document.error(config.place("train", "keep"), f"{problem}; {cure}")

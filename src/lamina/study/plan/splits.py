@@ -46,10 +46,10 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
         if split in dataset.limit:
             settings["limit"] = dataset.limit[split]
         words = f"{dataset.builtin or dataset.task} {split}"
-        steps[split] = make_step("prepare", words, settings, {})
+        steps[split] = make_step("prepare", words, (), {}, **settings)
         if dataset.coarse:
             relabelled = settings | {"coarse": dataset.coarse, "rows_id": steps[split].id}
-            steps[split] = make_step("prepare", f"{words} coarse", relabelled, {})
+            steps[split] = make_step("prepare", f"{words} coarse", (), {}, **relabelled)
     # These decide only whether a label is refused, never what the rows are, so they stay out of the id.
     declared = {"also_classes": names} if (names := _odd_classes(config, sources)) else {}
     return {split: replace(step, settings=step.settings | declared) for split, step in steps.items()}

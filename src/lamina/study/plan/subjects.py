@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lamina.study.architectures import TRAITS
 from lamina.study.configs import Config
 from lamina.study.plan.applicability import check_applicable
 from lamina.study.plan.models import PinnedModel, pin_model
 from lamina.study.plan.splits import plan_splits
-from lamina.study.schema.model import Model
 from lamina.study.schema.train import Train
 from lamina.study.sources import Sources
+from lamina.study.specs import CacheOptions, CacheSpec, PinnedSettings, SelectSpec, SubjectSpec, TrainSpec
 from lamina.study.step import Step, make_step
 
 _OF_WEIGHTS = ("weights", "weights_key", "ignore_weights", "head")
@@ -21,7 +22,7 @@ class Subject:
     """What a step needs in order to load a network. `lamina.steps.subject` is the other end."""
 
     words: str
-    settings: dict[str, Any]
+    spec: SubjectSpec
     model: PinnedModel
     training: Step | None = None
     earlier: tuple[Step, ...] = ()
@@ -37,25 +38,31 @@ class Subject:
 
     def untrained(self, seed: int) -> "Subject":
         """The same architecture and preprocessing, with random weights."""
-        model = {key: value for key, value in self.settings["model"].items() if key not in _OF_WEIGHTS}
-        settings = {key: v for key, v in self.settings.items() if key != "snapshot"} | {"model": model, "seed": seed}
-        if model.get("pretrained", True):
-            settings["random"] = True
-        return Subject(f"{self.model.words} random", settings, replace(self.model, has_trained_head=False))
+        model = {key: value for key, value in self.spec.model.identity().items() if key not in _OF_WEIGHTS}
+        changes = {"snapshot": None, "seed": seed, "random": self.spec.model.pretrained}
+        return Subject(
+            f"{self.model.words} random", self._with(model, **changes), replace(self.model, has_trained_head=False)
+        )
 
     def with_args(self, **args: object) -> "Subject":
         """The same weights, for `args` that change only how they are used. None leaves a key unset."""
-        model = dict(self.settings["model"])
+        model = self.spec.model.identity()
         merged = {key: value for key, value in (model.pop("args", {}) | args).items() if value is not None}
-        return replace(self, settings=self.settings | {"model": model | ({"args": merged} if merged else {})})
+        return replace(self, spec=self._with(model | ({"args": merged} if merged else {})))
+
+    def _with(self, model: dict[str, Any], **changes: object) -> SubjectSpec:
+        return self.spec.model_copy(update={"model": PinnedSettings.model_validate(model), **changes})
 
 
 def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -> Subject:
     model, train = pin_model(config, sources), config.run.train
-    settings = {"model": model.identity, "seed": config.seed} | ({"commit": model.commit} if model.commit else {})
-    settings |= {"reading": model.reading} if model.reading else {}
+    pinned, family = (
+        PinnedSettings.model_validate(model.identity),
+        next((name for name, one in TRAITS.items() if one is model.family), None),
+    )
+    spec = SubjectSpec(model=pinned, seed=config.seed, commit=model.commit, reading=model.reading, family=family)
     if train is None:
-        return Subject(model.words if config.seed is None else f"{model.words} random s{config.seed}", settings, model)
+        return Subject(model.words if config.seed is None else f"{model.words} random s{config.seed}", spec, model)
     words = f"{model.words} {train.objective} s{config.seed}"
     rows = {split: splits[split] for split in ("train", "validation") if split in splits}
     if train.keep == "best" and "validation" not in rows:
@@ -63,24 +70,24 @@ def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -
         raise config.document.error(config.place("train", "keep"), problem)
     earlier = _plan_source(replace(config.source, model=config.model), sources) if config.source else ()
     start = {"start": earlier[-1]} if earlier else {}
-    choice = _plan_choice(train, model, settings, rows["train"], start.get("start")) if train.selects else ()
+    choice = _plan_choice(train, model, spec, rows["train"], start.get("start")) if train.selects else ()
     inputs = rows | start | ({"select": choice[-1]} if choice else {})
-    training = make_step("train", words, settings | {"train": train.identity()}, inputs)
+    training = make_step("train", words, TrainSpec(**dict(spec), train=train), inputs)
     if snapshot := config.run.snapshot:
-        words, settings = f"{words} epoch {snapshot}", settings | {"snapshot": snapshot}
-    return Subject(words, settings, model, training, (*earlier, *choice))
+        words, spec = f"{words} epoch {snapshot}", spec.model_copy(update={"snapshot": snapshot})
+    return Subject(words, spec, model, training, (*earlier, *choice))
 
 
 def _plan_choice(
-    train: Train, model: PinnedModel, settings: dict[str, Any], rows: Step, start: Step | None
+    train: Train, model: PinnedModel, spec: SubjectSpec, rows: Step, start: Step | None
 ) -> tuple[Step, ...]:
     """The steps that find `best`. The seed is left out of them unless the weights before tuning depend on it."""
-    given = Model.model_validate(model.identity)
-    subject = settings | {"headless": True} | ({"seed": None} if start or given.published or given.weights else {})
-    options = {"pooling": train.select.pooling, "max_rows": min(train.select.rows, train.samples or train.select.rows)}
+    seed = None if start or spec.model.published or spec.model.weights else spec.seed
+    subject, most = spec.model_copy(update={"headless": True, "seed": seed}), train.select.rows
+    options = CacheOptions(pooling=train.select.pooling, max_rows=min(most, train.samples or most))
     inputs = {"rows": rows} | ({"subject": start} if start else {})
-    cache = make_step("cache", f"{model.words} train", {"subject": subject, "cache": options}, inputs)
-    return rows, cache, make_step("select", model.words, {"score": train.select.score}, {"cache": cache})
+    cache = make_step("cache", f"{model.words} train", CacheSpec(subject=subject, cache=options), inputs)
+    return rows, cache, make_step("select", model.words, SelectSpec(score=train.select.score), {"cache": cache})
 
 
 def _plan_source(config: Config, sources: Sources) -> tuple[Step, ...]:

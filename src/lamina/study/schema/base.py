@@ -13,7 +13,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError, to_jsonable_python
 
 from lamina.errors import InputError, suggest
 from lamina.registry import PLUGIN, Registry
@@ -99,6 +99,34 @@ class Settings(BaseModel):
         can never change, and tests/study/golden.json holds them all.
         """
         return self.model_dump(mode="json", exclude=self.unused(), exclude_defaults=True)
+
+
+class Spec(Settings):
+    """What one step depends on, beside its inputs. The planner makes it, and the job parses it back."""
+
+    def identity(self) -> dict[str, Any]:
+        """Required fields, and those that differ from their default."""
+        fields = type(self).model_fields
+        return {
+            name: _stored(value) for name, value in self if value != fields[name].default and not fields[name].exclude
+        }
+
+    def uses(self) -> set[str]:
+        """Names of tasks and families whose code it runs, and that its settings do not hold."""
+        return {name for _, value in self if isinstance(value, Spec) for name in value.uses()}
+
+
+class AsGiven(Settings):
+    """Settings that the planner has already reduced: each key that it gives enters the id."""
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_stored(item) for item in value]
+    return value.identity() if isinstance(value, Settings) else to_jsonable_python(value)
 
 
 def validate(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
-from lamina.study.schema.base import Count, Label, Positive, Settings, Several, SplitName
+from lamina.study.schema.base import Label, Positive, Settings, Several, SplitName
 
 _NAMED_LAYER = r"first([-+][0-9]+)?|middle([-+][0-9]+)?|last(-[0-9]+)?"
 
@@ -34,12 +34,12 @@ _Published = Annotated[Label, BeforeValidator(lambda value: str(value) if type(v
 
 
 class Figure(Settings):
-    """One number for each run, or for each stitched pair: a `column`, or a `metric` with `layer` or `over`."""
+    """One number for each run, or for each pair of runs: a `column`, or a `metric` with `layer` or `over`."""
 
     column: Label | None = None
     """A column of the `runs` table."""
     metric: Label | None = None
-    """A metric of the `layers` table or, with `experiment`, a column of the `stitching` table such as `penalty`."""
+    """A metric of the `layers` table, or a column of an analysis's own table."""
     layer: _Layer | None = None
     """A number, or `first`, `middle` or `last` with an offset if you like, as in `last-1`."""
     over: Literal["mean", "sum", "min", "max", "argmin", "argmax", "smallest-rise", "trend"] | None = None
@@ -48,14 +48,6 @@ class Figure(Settings):
     """The first and the last of the layers that `over` reads. Unset: all."""
     split: SplitName | Literal["shifted"] | None = None
     """Unset: the first of `test`, `validation` and `train` on which the run has the metric."""
-    experiment: Label | None = None
-    """The name of a stitching experiment. The claim is then about its pairs."""
-    fit: Label | None = None
-    """Which of the experiment's fits. May be left out if there is only one."""
-    kernel: Count | None = None
-    """Which of the experiment's kernel sizes. Likewise."""
-    control: Literal["self", "random"] | None = None
-    """Read each pair's control in place of the pair."""
 
     @model_validator(mode="after")
     def _is_one_number(self) -> Self:
@@ -67,11 +59,8 @@ class Figure(Settings):
             raise ValueError("give `metric`, as in {metric: accuracy, layer: last}, or `column`")
         elif len(given & {"layer", "over"}) != 1:
             raise ValueError("give exactly one of `layer`, as in `layer: last`, and `over`, as in `over: mean`")
-        for key, needed in ({"layers": "over"} | dict.fromkeys(("fit", "kernel", "control"), "experiment")).items():
-            if key in given and needed not in given:
-                raise ValueError(f"`{key}` applies only with `{needed}`; remove it")
-        if given >= {"split", "experiment"}:
-            raise ValueError("a stitching experiment is scored on one split; remove `split`")
+        if "layers" in given and "over" not in given:
+            raise ValueError("`layers` applies only with `over`; remove it")
         return self
 
 
@@ -87,7 +76,7 @@ class Claim(Settings):
     figure: Figure
     """What is measured. Under `compare`, this is the first side's."""
     where: dict[str, Any] = {}
-    """Only runs with these values of axes. For stitched pairs, a key may start with `bottom.` or `top.`."""
+    """Only runs with these values of axes. For pairs of runs, a key may start with `bottom.` or `top.`."""
     compare: dict[str, Any] = {}
     """For an axis, or a key of the figure as in `figure.layer`, two values. The effect is the first less the second."""
     each: Several[str] = []

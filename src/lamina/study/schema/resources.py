@@ -60,11 +60,9 @@ class Requests(Settings):
     train: TrainRequest = TrainRequest()
     """For training."""
     cache: Request = Request()
-    """For caching features, skipping blocks, timing exits and generating text."""
+    """For caching features, and for the other steps that run one model and have no key of their own."""
     analyse: Request = Request()
     """For the analyses of one run, and for comparing two. Half of `memory` is the budget of the measures."""
-    stitch: Request = Request()
-    """For stitching one pair."""
 
 
 class Override(Requests):

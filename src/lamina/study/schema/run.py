@@ -11,8 +11,6 @@ SEED_LIMIT = 2**32 - 1
 """torch's CPU generator reads only 32 bits of a seed."""
 
 Pooling = Literal["readout", "mean", "first", "last"]
-CLASSIFIER_INPUT = "classifier"
-"""A pooling that only an analysis asks for: what the linear classifier reads, after any final norm or pooler."""
 
 
 class Cache(Settings):

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from lamina.store.layout import RESERVED_NAMES
-from lamina.study.schema.analyses import Analyses
 from lamina.study.schema.base import Label, Settings, Several
 from lamina.study.schema.claims import Claim
 from lamina.study.schema.data import Dataset
@@ -20,6 +19,18 @@ def _check_folder_name(name: str) -> str:
     if name.startswith(".") or "/" in name or "\\" in name or len(name.encode()) > 200:
         raise ValueError(f"'{name}' cannot name a folder; use no slash, no leading dot and at most 200 bytes")
     return name
+
+
+class Analyses(Settings):
+    """Layer-wise accuracy, loss, saturation, cosine and CKA to the last layer need no entry here."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_key_means_defaults(cls, values: Any) -> Any:
+        """A bare key, or `true`, asks for an analysis with its defaults; `false` switches it off."""
+        if not isinstance(values, dict):
+            return values
+        return {key: {} if v is None or v is True else v for key, v in values.items() if v is not False}
 
 
 class StudyFile(Settings):
@@ -44,4 +55,4 @@ class StudyFile(Settings):
     resources: Resources = Resources()
     """What jobs ask for."""
     plugins: dict[Label, str] = {}
-    """Names for your own functions, each `file.py:function`. The file and your modules that it imports enter ids."""
+    """Names for your own functions and analyses, each `file.py:function`. Your code enters the ids."""

@@ -164,11 +164,11 @@ class Train(Settings):
         """Whether a `select` step must come first."""
         return needs_best(self.layers)
 
-    def row_choice(self, *, labels: bool = True) -> dict[str, Any]:
-        """The settings that pick its rows, and its `labels`. Empty for the whole split as it is."""
+    def row_choice(self, *, labels: bool = True) -> "RowChoice":
+        """The settings that pick its rows, and its `labels`. `WHOLE` for the whole split as it is."""
         keys = {"samples", "subset", "sample_seed", *(["label_noise"] if labels else [])}
         matters = self.samples or (labels and self.label_noise)
-        return self.model_dump(include=keys, exclude_defaults=True) if matters else {}
+        return RowChoice(**self.model_dump(include=keys, exclude_defaults=True)) if matters else WHOLE
 
     def unused(self) -> set[str]:
         keys = {*_ALIGNED, "cosine_weight", "temperature"} - _READ_BY.get(self.objective, {*_WEIGHTS, *_SHIFTS})
@@ -185,3 +185,13 @@ class Train(Settings):
     def identity(self) -> dict[str, Any]:
         """`start_from` and `select` enter an id as the inputs that they lead to. The first holds the study's labels."""
         return {key: value for key, value in super().identity().items() if key not in ("start_from", "select")}
+
+
+class RowChoice(Train):
+    """A training's settings, of which only those that pick its rows and labels count."""
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(include={"samples", "subset", "sample_seed", "label_noise"}, exclude_defaults=True)
+
+
+WHOLE = RowChoice()

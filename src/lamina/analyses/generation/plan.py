@@ -1,0 +1,35 @@
+"""A language model's `generate` and `speculate` steps."""
+
+from collections.abc import Iterator
+
+from lamina.analyses.generation.settings import GenerateSpec, Generation, SpeculateSpec
+from lamina.study.hub import pin_hub, split_revision
+from lamina.study.plan.hf_source import is_folder
+from lamina.study.plan.parts import Part, Planning, readout_part
+from lamina.study.plan.runs import PlannedRun
+
+LANGUAGE = "language-modelling"
+
+
+def plan(planning: Planning) -> Iterator[Part]:
+    if generation := planning.asked("generation"):
+        options = Generation(**generation.model_dump(exclude={"embedder"}))
+        for run in planning.able(_why_no_text):
+            embedder = generation.embedder and _pin_embedder(planning, generation.embedder)
+            yield readout_part("generate", run, GenerateSpec, {}, options=options, embedder=embedder)
+    if speculation := planning.asked("speculation"):
+        for run in planning.able(_why_no_text, "speculation"):
+            yield readout_part("speculate", run, SpeculateSpec, {}, options=speculation)
+
+
+def _why_no_text(run: PlannedRun) -> str | None:
+    if (task := run.config.dataset.task) != LANGUAGE:
+        return f"it needs {LANGUAGE}, and '{run.config.dataset_name}' is {task}"
+    return run.why_no_readout()
+
+
+def _pin_embedder(planning: Planning, name: str) -> dict[str, str]:
+    study, sources, where = planning.study, planning.sources, ("analyses", "generation", "embedder")
+    if is_folder(name, study.document.bases(where)):
+        return {"folder": sources.pin_files(study.document, where, [name])}
+    return {"hub": split_revision(name)[0], "commit": pin_hub(sources, study.document, where, name, "model")}

@@ -1,0 +1,120 @@
+"""What the `layers` table says, in sentences and in one short table."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from lamina.report.curves import Curve, of_runs, pool
+from lamina.report.findings import Overview
+from lamina.report.groups import Group, Layout
+from lamina.report.shown import shown_layers
+from lamina.report.tables import Tables
+
+MOST_PANELS = 6
+"""Up to this many panels get a sentence each. More share one, and the table beside it has every setting."""
+
+_HEADLINES = {
+    "accuracy": "accuracy",
+    "pearson": "Pearson correlation",
+    "ap50": "AP50",
+    "retrieval": "recall at 1",
+    "probe": "probe score",
+    "cosine_to_last": "cosine to the last layer",
+    "cka_debiased_to_last": "debiased CKA to the last layer",
+}
+"""The first of these that the study has is the one that the findings are about."""
+
+
+_DEPTH = (
+    "Effective depth here is the first layer whose accuracy is within analyses.depth.tolerance (one point, unless the "
+    "study sets it) of the last layer's, as a range over seeds."
+)
+
+
+def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
+    """Each group is reported on the first headline metric that it has, on its most held-out split."""
+    left, layers = list(layout.groups), shown_layers(tables["layers"])
+    for metric, words in _HEADLINES.items():
+        for split in ("test", "validation", "train"):
+            rows = layers.filter(pl.col("metric") == metric, pl.col("split") == split)
+            curves = [(group, curve) for group in left if (curve := pool(of_runs(rows, group.runs), "layer"))]
+            # Where the readout fits the last layer alone, its one value is no curve.
+            curves = [(group, curve) for group, curve in curves if len(curve.x) > 1 or curve.x[0] == 1]
+            if curves:
+                left = [group for group in left if all(group is not found for found, _ in curves)]
+                yield from _layer_sentences(f"{split} {words}", curves, layout)
+                yield _overview(f"{split} {words}", curves, tables["runs"], rows["run"].to_list())
+    yield from _tracking_sentences(tables["runs"])
+
+
+def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame, measured: list[str]) -> Overview:
+    header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", "Effective depth"]
+    rows = []
+    for group, curve in curves:
+        having = of_runs(runs, group.runs).filter(pl.col("run").is_in(measured))
+        depths = having["effective_depth_relative"].drop_nulls().to_list()
+        depth = " to ".join(str(end) for end in sorted({min(depths), max(depths)})) if depths else ""
+        values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
+        rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, depth])
+    width = len(header) if any(row[-1] for row in rows) else -1
+    title = f"{_capitalised(subject)} by layer, mean over seeds"
+    return Overview(title, header[:width], [row[:width] for row in rows], _DEPTH if width > 0 else "")
+
+
+def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout: Layout) -> Iterator[str]:
+    panels = [(panel, [one for one in curves if any(one[0] is g for g in panel.groups)]) for panel in layout.panels]
+    if len(filled := [own for _, own in panels if own]) > MOST_PANELS:
+        first, last = (_across_panels(filled, position) for position in (0, -1))
+        yield f"Over {len(filled)} panels, {subject} at the first layer {first}. At the last layer it {last}."
+        return
+    for panel, own in panels:
+        lead = f"For {panel.title}, {subject}" if panel.title else _capitalised(subject)
+        if len(own) == 1:
+            curve = own[0][1]
+            first, last = _number(curve.mean[0]), _number(curve.mean[-1])
+            yield f"{lead} goes from {first} at layer {curve.x[0]} to {last} at layer {curve.x[-1]}."
+        elif own:
+            yield f"{lead} at the first layer {_spread(own, 0)}; at the last layer it {_spread(own, -1)}."
+
+
+def _across_panels(panels: Sequence[Sequence[tuple[Group, Curve]]], position: int) -> str:
+    ranked = [_ranked(own, position) for own in panels]
+    spread = _spread([(replace(group, label=group.title), curve) for own in panels for group, curve in own], position)
+    leaders = Counter(values[-1][1] for values in ranked if len(values) > 1 and values[-1][0] > values[-2][0])
+    if not leaders:
+        return spread
+    return f"{spread}, and is highest for {' and '.join(f'{label} in {n}' for label, n in leaders.most_common(2))}"
+
+
+def _ranked(curves: Sequence[tuple[Group, Curve]], position: int) -> list[tuple[float, str]]:
+    return sorted((curve.mean[position], g.label) for g, curve in curves if not math.isnan(curve.mean[position]))
+
+
+def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
+    values = _ranked(curves, position)
+    if not values:
+        return "is undefined"
+    (low, lowest), (high, highest) = values[0], values[-1]
+    if _number(low) == _number(high):
+        return f"is {_number(low)} in every setting"
+    return f"ranges from {_number(low)} ({lowest}) to {_number(high)} ({highest})"
+
+
+def _tracking_sentences(runs: pl.DataFrame) -> Iterator[str]:
+    parts = []
+    for column, words in (("cosine_tracks_cka_debiased", "debiased CKA"), ("cosine_tracks_accuracy", "accuracy")):
+        if column in runs.columns and (values := runs[column].drop_nulls().drop_nans().to_list()):
+            parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} with {words}")
+    if parts:
+        yield f"Over the inner layers, cosine to the last layer has a rank correlation of {' and '.join(parts)}."
+
+
+def _capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def _number(value: float) -> str:
+    return "undefined" if math.isnan(value) else f"{value:.3f}"

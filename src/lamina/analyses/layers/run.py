@@ -1,0 +1,122 @@
+"""The readout at each layer, and each layer's geometry."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from lamina.activations.about import about_cache
+from lamina.activations.scores import read_scores
+from lamina.analyses.layers.settings import Depth, LayersSpec
+from lamina.errors import Notice
+from lamina.measures import Survey, bootstrap_interval, cosine_tracking, profile, survey
+from lamina.measures.chance import has_learned
+from lamina.measures.depth import effective_depth, relative_depth, saturation
+from lamina.registry import LAYER_MEASURES, MEASURES, PAST_FIRST, PLUGIN, TASKS
+from lamina.steps.analyse import Ask, CacheReader, Curves, View, as_curves
+from lamina.steps.geometry import engine_options, in_view, with_debiased
+from lamina.tasks.positive import positive_class
+
+_DEBIASED = "cka_debiased_to_last"
+
+
+class Reader(CacheReader):
+    def needs(self) -> Iterable[tuple[int, str]]:
+        return [(MEASURES.load("cka").least_samples, "cka")]
+
+    def asks(self, view: View) -> Ask:
+        blocks = view.cache.blocks()
+        to_last = with_debiased(["cosine", "cka"] if len(set(blocks.widths)) == 1 else ["cka"], blocks.samples)
+        return Ask(
+            in_view(to_last, view.suffix), layers=[name for name in self._profile(view) if not _is_of_a_step(name)]
+        )
+
+    def _profile(self, view: View) -> list[str]:
+        asked = self.job.spec(LayersSpec).profile
+        return in_view(asked.measures if asked else (), view.suffix)
+
+    def read(self, view: View, found: Survey) -> None:
+        curves, layers, asked = self.out.curves[view.split], view.cache.blocks().layers, self.asks(view)
+        if not view.suffix:
+            curves |= _readout(self.job.input(view.split), self.job.spec(LayersSpec))
+        metrics = {f"{name}_to_last": found.pairs[name][:, -1] for name in asked.to_last}
+        metrics |= {name: found.layers[name] for name in asked.layers}
+        if of_steps := list(filter(_is_of_a_step, self._profile(view))):
+            by_layer = profile(view.cache, of_steps, **engine_options(self.job))
+            metrics |= {name: values[-len(layers) :] for name, values in by_layer.items()}
+        # Debiased CKA to the last layer has one name, and the view without first positions comes last.
+        curves |= as_curves(
+            {name if name == _DEBIASED else name + view.suffix: v for name, v in metrics.items()}, layers
+        )
+        self._add_intervals(view, curves)
+
+    def _add_intervals(self, view: View, curves: Curves) -> None:
+        """95% bootstrap intervals over samples. Those of one window, image or group are drawn together."""
+        blocks, by_sample = view.cache.blocks(), {}
+        if blocks.samples < 2:
+            return
+        if "cosine_to_last" in curves:
+            last = blocks.select(blocks.layers[-1:])
+            found = survey(blocks, last, ["cosine"], per_sample=True, **engine_options(self.job))
+            by_sample[f"cosine_to_last{view.suffix}"] = found.per_sample["cosine"][:, :, 0]
+        if "accuracy" in curves and not view.suffix and (stored := read_scores(self.job.input(view.split))):
+            by_sample["accuracy"] = (stored[0]["prediction"] == stored[1]).T
+        groups = next((blocks.column(name) for name in ("image", "group") if name in blocks.columns), None)
+        if "position" in blocks.columns:
+            groups = blocks.column("sample_id") - blocks.column("position")
+        for name, values in by_sample.items():
+            interval = bootstrap_interval(values, groups=groups)
+            for layer, low, high in zip(curves[name], interval.low, interval.high, strict=True):
+                self.out.bounds[view.split, name, layer] = {"low": low, "high": high}
+
+    def finish(self) -> None:
+        split, curves = next(iter(self.out.curves.items()))
+        self.out.summary |= _summary(curves, self.job.spec(LayersSpec).depth)
+        if (stored := read_scores(self.job.input(split))) is not None:
+            last = {name: curve[max(curve)] for name, curve in curves.items() if curve}
+            self.out.summary |= {} if (learned := has_learned(last, stored[1])) is None else {"learned": learned}
+
+
+def _is_of_a_step(measure: str) -> bool:
+    """Such a measure compares a block's input with its output, so it takes a pass of its own, with the embedding."""
+    return not PLUGIN.fullmatch(measure) and not LAYER_MEASURES.load(measure).centred
+
+
+def _readout(cache: Path, spec: LayersSpec) -> Curves:
+    if (stored := read_scores(cache)) is None:
+        return {}
+    (scores, labels), about = stored, about_cache(cache)
+    task = TASKS.load(about["task"])
+    of = positive_class(about["task"], about["classes"], spec.positive)
+    metrics = task.metrics(scores, labels) | task.further_metrics(
+        scores, labels, len(about["classes"]), spec.metrics, of
+    )
+    scored = range(about["depth"] + 1 - len(metrics["loss"]), about["depth"] + 1)
+    if "prediction" in scores and scored[0] == 1:
+        metrics["saturated_at"] = saturation(scores["prediction"])
+    for name, values in metrics.items():
+        if undefined := [str(layer) for layer, value in zip(scored, values, strict=True) if np.isnan(value)]:
+            cause = "the predictions or the labels are all alike"
+            warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
+    return as_curves(metrics, scored)
+
+
+def _summary(curves: Curves, settings: Depth) -> dict[str, float]:
+    summary: dict[str, float] = {}
+    if 1 in curves.get("accuracy", {}):
+        accuracy = np.array(list(curves["accuracy"].values()))
+        summary["effective_depth"] = effective_depth(accuracy, settings.epsilon)
+        summary["effective_depth_relative"] = relative_depth(accuracy, settings.tolerance)
+    # The last layer is left out of a rank correlation, which needs three.
+    if len(layers := list(curves.get("cosine_to_last", {}))) > 3:
+        names = [
+            name for name in ("cosine_to_last", "cka_to_last", "accuracy") if curves.get(name, {}).keys() >= set(layers)
+        ]
+        tracking = cosine_tracking(*([curves[name][layer] for layer in layers] for name in names))
+        summary |= {f"cosine_tracks_{name}": value for name, value in tracking.items()}
+        if _DEBIASED in curves:
+            cosine = curves.get(f"cosine_to_last{PAST_FIRST}", curves["cosine_to_last"])
+            tracking = cosine_tracking(list(cosine.values()), list(curves[_DEBIASED].values()))
+            summary["cosine_tracks_cka_debiased"] = tracking["cka"]
+    return summary

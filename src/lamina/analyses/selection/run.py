@@ -1,0 +1,50 @@
+"""A linear probe on each layer, and then the layer scores, which are set against it."""
+
+import warnings
+
+import numpy as np
+
+from lamina.activations.about import about_cache
+from lamina.activations.parquet import FeatureCache
+from lamina.analyses.selection.scores import score_run
+from lamina.analyses.selection.settings import Probe, SelectionSpec
+from lamina.data.cuts import stratified_order
+from lamina.errors import Notice
+from lamina.measures.classes import deal_folds
+from lamina.measures.probe import FOLDS, cross_validated_probe, probe
+from lamina.steps.analyse import CacheReader, Curves, as_curves
+from lamina.steps.geometry import kept_together
+from lamina.steps.job import Job
+
+
+class Reader(CacheReader):
+    def finish(self) -> None:
+        spec, out = self.job.spec(SelectionSpec), self.out
+        for split, curves in out.curves.items():
+            # Only loading a model may have shown that it has no head.
+            if spec.probe or "loss" not in curves:
+                curves |= _probe(self.job, split, spec.probe or Probe())
+        if spec.selection:
+            probed = next(iter(out.curves.values())).get("probe", {})
+            scores, summary = score_run(self.job, spec.selection, spec.scored_rows, probed)
+            out.curves.setdefault(spec.selection.split, {}).update(scores)
+            out.summary |= summary
+
+
+def _probe(job: Job, split: str, settings: Probe) -> Curves:
+    """Fitted on the training rows. On those themselves, and where there are none, it is cross-validated."""
+    reported = FeatureCache(job.input(split)).blocks()
+    apart = split != "train" and job.has("probe")
+    fit = FeatureCache(job.input("probe")).blocks() if apart else reported
+    if apart and about_cache(job.input("probe"))["classes"] != about_cache(job.input(split))["classes"]:
+        warnings.warn(f"the {split} rows get no probe, since their classes are not the training rows'", Notice, 1)
+        return {}
+    labels = fit.column("label")
+    classes = np.zeros(len(labels)) if labels.dtype.kind == "f" else labels
+    kept = np.isin(np.arange(len(labels)), stratified_order(classes)[: settings.max_rows])
+    fit, labels, classes = fit.where(kept), labels[kept], classes[kept]
+    if apart:
+        return as_curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
+    warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
+    folds = deal_folds(classes, kept_together(job, split, fit), FOLDS, stratified_order)
+    return as_curves({"probe": cross_validated_probe(fit, labels, folds)}, reported.layers)

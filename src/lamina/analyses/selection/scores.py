@@ -1,0 +1,104 @@
+"""How well each layer sets the classes apart."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lamina.activations.about import about_cache
+from lamina.activations.classifier import Linear, read_classifiers
+from lamina.activations.parquet import FeatureCache
+from lamina.analyses.selection.settings import Selection
+from lamina.data.cuts import stratified_order
+from lamina.errors import InputError, Notice
+from lamina.measures.selection import correlation, preferred, roughness, score_layers
+from lamina.measures.summary import Array
+from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER
+from lamina.steps.analyse import Curves, as_curves
+from lamina.steps.geometry import kept_together
+from lamina.steps.job import Job
+from lamina.study.schema.run import ScoredRows
+
+
+def score_run(
+    job: Job, settings: Selection, rows: ScoredRows, probe: Mapping[int, float]
+) -> tuple[Curves, dict[str, float]]:
+    """The scores by layer, and the columns of `runs` that sum them up. `probe` is by layer, and may be empty."""
+    curves: Curves = {}
+    summary: dict[str, float] = {}
+    for role, with_head in (("selection", False), ("classifier", True)):
+        if not (scores := [name for name in settings.scores if (name in NEED_CLASSIFIER) == with_head]):
+            continue
+        cache = job.input(role) if job.has(role) else None
+        classifiers = read_classifiers(cache, FeatureCache(cache).blocks().layers) if cache and with_head else None
+        if cache is None or (with_head and classifiers is None):
+            warnings.warn(f"the model has no trained linear classifier, so it gets no {' or '.join(scores)}", Notice, 1)
+            continue
+        blocks = FeatureCache(cache).blocks()
+        blocks = blocks.where(scored_rows(blocks.column("label"), rows))
+        curves |= _scores(blocks, cache, scores, classifiers, kept_together(job, role, blocks))
+        summary["scored_rows"] = blocks.samples
+    for name in CHOOSING_SCORES.entries:
+        if name in curves and not np.isnan(list(curves[name].values())).all():
+            summary |= _summary(name, curves[name], probe, chooses=settings.split == "train")
+    return curves, summary
+
+
+def scored_rows(labels: Array, settings: ScoredRows) -> Array:
+    """`[samples]` of bool."""
+    order = stratified_order(labels)
+    most = settings.rows or len(labels)
+    if settings.minority is None:
+        parts = [(order, min(most, len(order)))]
+    else:
+        names, counts = np.unique(labels, return_counts=True)
+        is_rare, share = labels[order] == names[counts.argmin()], settings.minority
+        rare, others = order[is_rare], order[~is_rare]
+        total = min(most, round(len(rare) / share), round(len(others) / (1 - share)))
+        taken = min(round(total * share), len(rare))
+        if taken < 2 or total - taken < 2:
+            raise InputError(
+                f"`selection.minority` of {share} leaves {taken} of {total} rows to the rarest class, and both it and "
+                "the others need two; cache more rows, or move it towards a half"
+            )
+        parts = [(rare, taken), (others, min(total - taken, len(others)))]
+    if settings.rows and (total := sum(size for _, size in parts)) < settings.rows:
+        warnings.warn(f"`selection.rows` asks for {settings.rows:,} rows, and the cache allows {total:,}", Notice, 1)
+    subset, kept = settings.subset if settings.rows else 0, np.zeros(len(labels), bool)
+    if subset >= (subsets := min(len(rows) // size for rows, size in parts)):
+        raise InputError(
+            f"`selection.subset` is {subset}, and the {len(labels):,} cached rows hold only the disjoint subsets "
+            f"0 to {subsets - 1}; lower it or `selection.rows`"
+        )
+    for rows, size in parts:
+        kept[rows[subset * size :][:size]] = True
+    return kept
+
+
+def _scores(
+    blocks: FeatureCache, cache: Path, scores: Sequence[str], classifiers: Mapping[int, Linear] | None, groups: Array
+) -> Curves:
+    labels, about = blocks.column("label"), about_cache(cache)
+    names = about["classes"]
+    if (present := len(np.unique(labels))) < len(names):
+        covered = f"the {present} of {len(names)} classes that have {about['split']} rows"
+        warnings.warn(f"layer scores cover {covered}", Notice, 1)
+    found = score_layers(blocks, labels, scores, classifiers=classifiers, groups=groups, class_names=names)
+    return as_curves(found, blocks.layers)
+
+
+def _summary(name: str, curve: Mapping[int, float], probe: Mapping[int, float], *, chooses: bool) -> dict[str, float]:
+    """A layer is named as the best only from training rows, so that no figure is reported on the rows that chose it."""
+    layers, values = list(curve), list(curve.values())
+    summary: dict[str, float] = {}
+    if chooses and len(layers) < layers[-1]:
+        warnings.warn("no layer is named the best, since `cache.layers` leaves some out", Notice, 1)
+    elif chooses and (best := preferred(name, layers, values)):
+        summary[f"{name}_best_layer"] = best
+    if len(layers) >= 3 and layers[-1] - layers[0] == len(layers) - 1:
+        summary[f"{name}_roughness"] = roughness(values, f"the roughness of {name}")
+    if len(shared := [layer for layer in layers if layer in probe]) >= 3:
+        x, y = ([by_layer[layer] for layer in shared] for by_layer in (curve, probe))
+        summary[f"{name}_tracks_probe"] = correlation(x, y, f"the correlation of {name} with the probe")
+    return summary

@@ -1,0 +1,45 @@
+"""What the task's metrics become when one block is left out, for each block."""
+
+import warnings
+from itertools import chain
+
+from lamina.analyses.skipping.scores import scores_without_each_block
+from lamina.analyses.skipping.settings import SkipSpec
+from lamina.data.prepared import PreparedSplit
+from lamina.errors import InputError, Notice
+from lamina.registry import TASKS
+from lamina.steps.device import device_of
+from lamina.steps.job import Job
+from lamina.steps.subject import load_subject
+from lamina.tasks.ahead import ahead
+from lamina.tasks.examples import GPU_BATCH_SCALE
+from lamina.tasks.positive import positive_class
+from lamina.training.rows import as_trained
+
+
+def run(job: Job) -> None:
+    split, spec = PreparedSplit(job.input("rows")), job.spec(SkipSpec)
+    task, device = TASKS.load(split.summary.task), device_of(job)
+    network = load_subject(job, "subject", spec.subject, split)
+    if not network.has_trained_head:
+        raise InputError("`analyses.skipping` needs a trained head, and this model has none; train it, or remove that")
+    examples = as_trained(task.examples(split, network), spec.trained_on)
+    examples = examples.narrowed(spec.cache.max_rows, spec.cache.skip_first)
+    groups = chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1))
+    batches = (batch.to(device) for batch in ahead(examples.batch, groups, job.threads))
+    classes, name = split.summary.classes, split.summary.split
+    asked, positive = spec.metrics, positive_class(split.summary.task, classes, spec.positive)
+    by_layer, labels = scores_without_each_block(network.model, task, batches)
+    if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
+        warnings.warn(
+            f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped", Notice, 1
+        )
+    rows = []
+    for layer, scores in by_layer.items():
+        found = task.metrics(scores, labels) | task.further_metrics(scores, labels, len(classes), asked, positive)
+        metrics = {metric: float(values[0]) for metric, values in found.items()}
+        job.journal.metrics(
+            {f"layers/{name}/{metric}_if_skipped": value for metric, value in metrics.items()}, step=layer
+        )
+        rows += [{"split": name, "layer": layer, "metric": f"{m}_if_skipped", "value": v} for m, v in metrics.items()]
+    job.write("layers", rows)

@@ -1,0 +1,76 @@
+"""What the stitching experiments found, in sentences."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from lamina.analyses.stitching.cases import IS_PAIR, Case, experiments_of, name_of, pairs_of
+from lamina.report.curves import pool
+from lamina.report.groups import Group, Layout
+from lamina.report.tables import Tables
+
+MOST_SETTINGS = 4
+"""An experiment with more pairings of settings is summed up in one sentence."""
+
+
+def finish(tables: Tables) -> Tables:
+    """A pair is connected if no cut between matched layers has a penalty above the tolerance."""
+    # A difference of two shares that equals the tolerance may be rounded to just above it.
+    within = (pl.col("penalty") <= pl.col("tolerance") + 1e-9) | ~pl.col("matched")
+    pair = ["experiment", "bottom", "top", "control", "fit", "kernel"]
+    return {"stitching": tables["stitching"].with_columns(connected=within.all().over(pair))}
+
+
+def findings(tables: Tables, layout: Layout) -> Iterator[str]:
+    for cases in experiments_of(tables, layout):
+        # The paper's own fit, where there is one. Fine-tuning is no stitching, and is used only if it is alone.
+        fit = "task" if "task" in cases[0].fits else cases[0].fits[0]
+        lead = f"Stitching “{cases[0].experiment}” ({fit} fit)"
+        if sum(len(case.bottoms) for case in cases) > MOST_SETTINGS:
+            verdicts = "; ".join(
+                _verdict(pl.concat(_curves(case, fit).filter(IS_PAIR) for case in cases if case.unit == unit), unit)
+                for unit in dict.fromkeys(case.unit for case in cases)
+            )
+            yield f"{lead}: {verdicts}{max(case.scope for case in cases)}."
+        else:
+            yield " ".join([f"{lead}.", *(_sentence(case, bottom, fit) for case in cases for bottom in case.bottoms)])
+
+
+def _curves(case: Case, fit: str) -> pl.DataFrame:
+    """With the smallest kernel."""
+    return case.curves.filter(fit=fit).filter(pl.col("kernel").eq_missing(pl.col("kernel").min()))
+
+
+def _sentence(case: Case, bottom: Group, fit: str) -> str:
+    rows = _curves(case, fit)
+    pairs = pairs_of(rows, bottom)
+    random = rows.filter(pl.col("bottom").is_in(bottom.runs), control="random")
+    beside = {"self control": rows.filter(control="self"), "random bottom": random}
+    notes = [f"{name} {_range(own, 'penalty', case.unit)}" for name, own in beside.items() if len(own)]
+    notes.append(f"debiased CKA {_range(pairs, 'cka_debiased')}")
+    return (
+        f"From {name_of(bottom, case.top)} into {case.top.title}, the mean penalty by layer is "
+        f"{_range(pairs, 'penalty', case.unit)} {case.unit} ({'; '.join(notes)}); "
+        f"{_verdict(pairs, case.unit)}{case.scope}."
+    )
+
+
+def _verdict(pairs: pl.DataFrame, unit: str) -> str:
+    connected = pairs.unique(["bottom", "top"])["connected"]
+    count = f"{connected.sum()} of {len(connected)} pairs are"
+    if len(connected) == 1:
+        count = "the pair is" if connected[0] else "the pair is not"
+    worst = _number(pairs["penalty"].to_numpy().max(), unit)
+    return f"{count} connected at a tolerance of {pairs['tolerance'][0]:g} {unit}, and the worst cut costs {worst}"
+
+
+def _range(rows: pl.DataFrame, column: str, unit: str = "") -> str:
+    curve = pool(rows.filter(pl.col(column).is_not_nan()), "layer_top", column)
+    if curve is None:
+        return "undefined"
+    return " to ".join(dict.fromkeys(_number(end, unit) for end in (curve.mean.min(), curve.mean.max())))
+
+
+def _number(value: float, unit: str) -> str:
+    digits = {"points": 1, "nats": 3}.get(unit, 2)
+    return f"{round(value, digits) + 0.0:.{digits}f}"

@@ -1,0 +1,62 @@
+"""One bottom stitched to one top, at every cut."""
+
+import math
+import warnings
+from dataclasses import asdict
+
+from lamina.analyses.stitching.alignment import WHOLE, views_of
+from lamina.analyses.stitching.evaluation import evaluate
+from lamina.analyses.stitching.fitting import Fitting
+from lamina.analyses.stitching.pair import Pair, all_cuts, matched_cuts, reads_ahead
+from lamina.analyses.stitching.rows import PairedRows
+from lamina.analyses.stitching.settings import FITS, StitchOptions, StitchSpec
+from lamina.analyses.stitching.unseen import unseen
+from lamina.data.prepared import PreparedSplit
+from lamina.errors import InputError, Notice
+from lamina.models.network import Network
+from lamina.registry import TASKS
+from lamina.steps.device import device_of
+from lamina.steps.job import Job
+from lamina.steps.subject import load_subject
+from lamina.training.rows import as_trained
+
+
+def run(job: Job) -> None:
+    spec, training = job.spec(StitchSpec), PreparedSplit(job.input("fit_rows"))
+    fit, kernel, options, top_rows = spec.fit, spec.kernel or 1, spec.options, spec.top_rows
+    seen = [(PreparedSplit(job.input(f"seen_{n}")), part) for n, part in enumerate(spec.seen)]
+    held_out = unseen(PreparedSplit(job.input("test_rows")), [(training, top_rows), *seen])
+    task, device = TASKS.load(training.summary.task), device_of(job)
+    shaping = PreparedSplit(job.input("bottom_rows")) if "bottom_rows" in job.step.inputs else training
+    bottom = load_subject(job, "bottom", spec.bottom, shaping)
+    top = load_subject(job, "top", spec.top, training)
+    if not top.has_trained_head:
+        raise InputError("the top of a stitched pair needs a trained head; choose trained runs with `top`")
+    pair = _pair(bottom, top, options, training)
+    rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
+    windows = training.summary.task == "language-modelling"
+    if windows and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
+        raise InputError("the bottom reads ahead, and would show the top the token it is to predict; use a causal one")
+    rows = rows.with_above(as_trained(rows.above, top_rows)).at_most(options.max_rows)
+    fitted = FITS.load(fit)(Fitting(pair, rows, options, kernel, job.journal.progress))
+
+    matched, table = matched_cuts(bottom.model.depth, top.model.depth, options.layers), []
+    shared = {"fit": fit, "split": held_out.summary.split, "unit": task.unit}
+    shared |= {"fit_rows": len(rows), "fit_steps": fitted.steps, "test_rows": len(test_rows)}
+    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order(), windows=windows).items():
+        if math.isnan(outcome.cka):
+            layers = f"the bottom's layer {cut.bottom} or the top's layer {cut.top}"
+            warnings.warn(f"{layers} is constant, so the CKA beside their stitching penalty is undefined", Notice, 1)
+        if cut in matched:
+            job.journal.metrics({f"stitch/{name}": value for name, value in asdict(outcome).items()}, step=cut.top)
+        place = {"layer_bottom": cut.bottom, "layer_top": cut.top, "matched": cut in matched}
+        table.append(shared | place | asdict(outcome) | {"kernel": kernel if pair.layouts(cut)[1].is_map else None})
+    job.write("stitching", table)
+
+
+def _pair(bottom: Network, top: Network, options: StitchOptions, split: PreparedSplit) -> Pair:
+    views = WHOLE, WHOLE
+    if bottom.preprocess and top.preprocess and bottom.preprocess != top.preprocess:
+        views = views_of(bottom.preprocess, top.preprocess, split.summary.image_size)
+    cuts = (all_cuts if options.cuts == "all" else matched_cuts)(bottom.model.depth, top.model.depth, options.layers)
+    return Pair(bottom.model, top.model, cuts, views)

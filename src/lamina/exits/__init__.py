@@ -1,1 +1,0 @@
-"""Leaving a network early: rules, calibration, inference, decoding and export."""

@@ -1,0 +1,62 @@
+"""The code that each step runs, and its fingerprint. It is worked out once for a plan."""
+
+import importlib.util
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lamina.registry import PLUGIN, Code
+from lamina.store.fingerprint import Fingerprints
+from lamina.study.analyses import Installed
+from lamina.study.plugins import Code as PluginCode
+from lamina.study.plugins import module_name
+from lamina.study.step import KINDS, Step
+
+
+@dataclass(frozen=True)
+class StepCode:
+    fingerprint: str
+    analyses: list[str]
+    """References to the records of those that work in the step."""
+
+
+def entries_of(step: Step, analyses: Iterable[Installed]) -> Iterator[str]:
+    """References to all that a step calls."""
+    codes: list[Code | None] = [KINDS[step.kind].entry] if step.kind in KINDS else []
+    for record in (one.record for one in analyses):
+        drawing = [record.findings, *(section.charts for section in record.sections.values())]
+        shared = {"analyse": [record.reader], "tables": [record.finish], "report": drawing}
+        codes += shared[step.kind] if step.kind in shared else [record.steps[step.kind].entry]
+    return (code if isinstance(code, str) else getattr(code, "func", code).__module__ for code in codes if code)
+
+
+def words_of(step: Step) -> set[str]:
+    return {*step.uses, *(() if step.kind in ("tables", "report") else _texts(step.settings))}
+
+
+def find_code(
+    steps: Mapping[str, Step], working: Mapping[str, list[Installed]], plugins: Mapping[str, PluginCode]
+) -> dict[str, StepCode]:
+    """A study's own plug-ins are in ids. They are followed here for what they use of lamina."""
+    others = {module_name(digest): Path(next(iter(code.files))) for digest, code in plugins.items()}
+    for reference in {one.reference for analyses in working.values() for one in analyses if not one.is_built_in}:
+        if not PLUGIN.fullmatch(reference) and (
+            spec := importlib.util.find_spec(reference.split(":")[0].split(".")[0])
+        ):
+            others[spec.name] = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+    fingerprints, found = Fingerprints(others), {}
+    for key, step in steps.items():
+        words, analyses = words_of(step), working.get(key, [])
+        own = [module_name(plugin["digest"]) for plugin in map(PLUGIN.fullmatch, words) if plugin]
+        fingerprint = fingerprints.of([*entries_of(step, analyses), *own], words)
+        found[key] = StepCode(fingerprint, [one.reference for one in analyses])
+    return found
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
