@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import AfterValidator
 from pydantic.fields import FieldInfo
 
+from lamina.study.analyses import study_schema
 from lamina.study.schema.base import Settings
-from lamina.study.schema.study import StudyFile
 
 PAGE = Path(__file__).with_name("reference.md")
 OPENING = """# Study reference
@@ -60,7 +60,7 @@ def sections(schema: type[Settings], path: str, seen: dict[type[Settings], str])
 
 
 def render() -> str:
-    return OPENING + "\n" + "\n\n".join(sections(StudyFile, "", {})) + "\n"
+    return OPENING + "\n" + "\n\n".join(sections(study_schema(), "", {})) + "\n"
 
 
 if __name__ == "__main__":

@@ -58,6 +58,7 @@ def in_a_study(example):
 def lab_with_plugins(lab):
     files = {
         "mine.py": named("docs/study.md", "# mine.py"),
+        "norms.py": named("docs/analyses.md", "# norms.py"),
         "readers.py": named("docs/data.md", "# readers.py"),
         "convnet.py": named("docs/models.md", "class ConvNet"),
     }

@@ -5,14 +5,13 @@ import polars as pl
 import pytest
 
 from lamina.activations.parquet import FeatureCache
-from lamina.analyses.layers.figures import layer_charts
-from lamina.analyses.layers.report import find
-from lamina.analyses.similarity.report import similarity_charts
+from lamina.analyses.layers.figures import charts as layer_charts
+from lamina.analyses.similarity.report import charts as similarity_charts
 from lamina.cli.inspect import _print_layers
-from lamina.report.groups import lay_out
 from lamina.report.tables import load_tables, save_tables
 from tests.hsic import debiased_cka
 from tests.lab import TINY_VIT
+from tests.report.kit import lay_out, sentences
 
 
 def drawn(tables):
@@ -64,6 +63,6 @@ def test_few_wide_samples_are_shown_debiased_between_runs_and_in_the_findings(la
     assert squares == pytest.approx(np.array([[debiased_cka(x, y) for y in other] for x in one]), abs=1e-4)
     tables["layers"] = tables["layers"].filter(pl.col("metric").str.starts_with("cka"))
     mean = np.mean([debiased_cka(layers[0], layers[-1]) for layers in (one, other)])
-    first, tracking = find(tables, lay_out(tables["runs"], [])).sentences[-2:]
+    first, tracking = sentences("layers", tables, lay_out(tables["runs"], []))[-2:]
     assert first.startswith(f"Test debiased CKA to the last layer goes from {mean:.3f}")
     assert tracking.endswith("with debiased CKA.")

@@ -45,11 +45,9 @@ def planned(lab, path):
 def built(lab, model, task=TEXT, classes=CLASSES):
     """As a job would, without the cost of running one."""
     run, sources = planned(lab, study(lab, model, classes, task))
-    given = run.subject.settings
-    origin = Origin(
-        lambda name: lab.folder / sources.locations[name][0][0], given.get("commit"), **given.get("reading", {})
-    )
-    return build_network(Model.model_validate(given["model"]), Shape(classes, 3, [8, 8], task), 0, origin)
+    given = run.subject.spec
+    origin = Origin(lambda name: lab.folder / sources.locations[name][0][0], given.commit, **given.reading)
+    return build_network(given.model, Shape(classes, 3, [8, 8], task), 0, origin)
 
 
 @torch.no_grad()
@@ -307,8 +305,8 @@ def test_an_adapter_on_a_sentence_model_keeps_its_pooling(lab, zoo):
 
 def test_only_a_sentence_model_that_is_read_out_as_one_has_that_in_its_id(lab, zoo):
     sentence_model(zoo, folder := lab.folder / "st")
-    assert "reading" not in planned(lab, study(lab, {"hf": "./st"}, run=TRAIN))[0].subject.settings
-    assert "reading" not in planned(lab, study(lab, {"hf": str(zoo.folder("bert"))}))[0].subject.settings
+    assert "reading" not in planned(lab, study(lab, {"hf": "./st"}, run=TRAIN))[0].subject.spec.identity()
+    assert "reading" not in planned(lab, study(lab, {"hf": str(zoo.folder("bert"))}))[0].subject.spec.identity()
     (folder / "modules.json").write_text((folder / "modules.json").read_text().replace('.Pooling"', '.CNN"'))
     with pytest.raises(InputError, match="module CNN cannot read out a layer"):
         planned(lab, study(lab, {"hf": "./st"}))

@@ -9,7 +9,6 @@ from lamina.launch.folder import launching
 from lamina.steps.runner import run_step
 from lamina.store.journal import Journal
 from lamina.store.manifest import read_manifest
-from lamina.study.state import code_of
 from tests.lab import write_images
 
 
@@ -58,13 +57,13 @@ def test_a_refresh_does_not_go_on_from_an_older_checkpoint(lab, monkeypatch):
     assert "resuming" not in (lab.folders(study, "train")[0] / "log.txt").read_text()
 
 
-def test_a_training_resumed_under_other_code_is_outdated(lab, monkeypatch):
+def test_a_training_resumed_under_other_code_is_outdated(lab, monkeypatch, source):
     study = lab.write()
     with monkeypatch.context() as patch:
         stop_training_at(patch, 6)
-        patch.setattr("lamina.steps.runner.code_of", lambda kind: "older" if kind == "train" else code_of(kind))
         with pytest.raises(RuntimeError, match="stopped"):
             lab.run(study)
+    source("training/loop.py", "CHANGED = 1\n")
     (trained,) = (step for step in lab.run(study) if step.kind == "train")
     assert lab.freeze(study).statuses[trained.key].state == "outdated"
 

@@ -9,9 +9,8 @@ import polars as pl
 import pytest
 import yaml
 
-from lamina.store import fingerprint
+from lamina.analyses import stitching
 from lamina.store.layout import Results
-from lamina.study.step import KINDS
 from tests.lab import write_images
 
 GRID = {
@@ -44,21 +43,6 @@ def study(lab):
     path = lab.write(GRID)
     assert kinds(lab.run(path)) == {"prepare": 3, **EVERY_RUN}
     return path
-
-
-@pytest.fixture
-def source(tmp_path, monkeypatch):
-    """A copy of lamina's source for the fingerprint to read, and a way to add a line to one of its files."""
-    copy = shutil.copytree(fingerprint.PACKAGE, tmp_path / "lamina")
-    monkeypatch.setattr(fingerprint, "PACKAGE", copy)
-
-    def append(name, line):
-        with (copy / name).open("a") as file:
-            file.write(line)
-        fingerprint._part.cache_clear()
-
-    yield append
-    fingerprint._part.cache_clear()
 
 
 def test_no_edit_reruns_nothing(lab, study):
@@ -202,7 +186,8 @@ def test_comments_and_docstrings_change_nothing(lab, study, source):
 
 
 def test_a_new_revision_redoes_even_a_costly_step(lab, study, monkeypatch):
-    monkeypatch.setitem(KINDS, "stitch", replace(KINDS["stitch"], revision=KINDS["stitch"].revision + 1))
+    kind = stitching.ANALYSIS.steps["stitch"]
+    monkeypatch.setitem(stitching.ANALYSIS.steps, "stitch", replace(kind, revision=kind.revision + 1))
     assert kinds(lab.run(study)).keys() - {"tables"} == {"stitch"}
 
 

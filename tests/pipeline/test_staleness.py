@@ -11,7 +11,6 @@ from lamina.errors import InputError
 from lamina.launch.summary import has_changed
 from lamina.store import digests, migrations
 from lamina.store.records import digest_of
-from lamina.study.state import code_of
 from lamina.study.step import KINDS, Kind
 from tests.lab import bars, write_images
 
@@ -142,11 +141,10 @@ def test_a_cache_with_other_rounding_and_the_same_best_layer_retrains_nothing(la
     assert [key for key in lab.freeze(study).todo if not key.startswith("report/")] == []
 
 
-def test_the_report_says_which_figures_rest_on_outdated_steps_until_they_are_redone(lab, monkeypatch):
+def test_the_report_says_which_figures_rest_on_outdated_steps_until_they_are_redone(lab, source):
     study, page = lab.write(), lab.results.study("study") / "report.html"
     lab.run(study)
-    for module in ("lamina.study.state", "lamina.steps.runner"):
-        monkeypatch.setattr(f"{module}.code_of", lambda kind: "newer" if kind == "cache" else code_of(kind))
+    source("activations/extract.py", "CHANGED = 1\n")
     assert kinds(lab.run(study, report=True)) == {"tables", "report"}
     layers, training = page.read_text().split(">Training</h2>")
     assert layers.count("rest on outdated steps (cache)") == layers.count("<figure>") + 1

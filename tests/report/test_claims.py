@@ -12,9 +12,10 @@ from lamina.errors import InputError
 from lamina.report.claims.intervals import t_interval
 from lamina.report.claims.verdicts import claims_table
 from lamina.report.claims.wording import claim_rows, claim_sentences
-from lamina.report.tables import COLUMNS
 from lamina.study.document import parse_value
+from lamina.study.report_specs import TablesSpec
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, needs_shared
+from tests.report.kit import COLUMNS
 from tests.test_manual import blocks
 
 GRID = {"train.objective": ["standard", "aligned"], "seed": [0, 1, 2]}
@@ -59,7 +60,7 @@ def judged(settings, accuracy=by_seed, penalty=None, columns=lambda run: {}, ban
         "layers": pl.DataFrame(layers, COLUMNS["layers"]),
         "stitching": pl.DataFrame(stitching, COLUMNS["stitching"]),
     }
-    return claims_table(settings["claims"], tables).to_dicts()
+    return claims_table(TablesSpec(**settings).claims, tables).to_dicts()
 
 
 def ends(row):

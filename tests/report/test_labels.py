@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
-from lamina.report.figures import fonts
 from matplotlib import font_manager
 
+from lamina.report import fonts
 from lamina.report.canvas import STYLE, add_legend, panel_grid
 from lamina.report.claims.wording import figure_words
 from lamina.report.latex import escape, latex_table

@@ -5,13 +5,12 @@ from html.parser import HTMLParser
 import polars as pl
 import pytest
 
-from lamina.analyses.layers.figures import layer_charts
-from lamina.analyses.layers.report import find
+from lamina.analyses.layers.figures import charts as layer_charts
 from lamina.report.claims.verdicts import COLUMNS as CLAIM_COLUMNS
-from lamina.report.groups import lay_out
 from lamina.report.latex import escape, latex_table
-from lamina.report.tables import COLUMNS, save_tables
+from lamina.report.tables import save_tables
 from tests.lab import TINY_STUDY, TINY_VIT
+from tests.report.kit import COLUMNS, lay_out, sentences
 
 METHODS = [{"name": name, "sets": [name]} for name in ("model", "train.objective", "train.weighting", "seed")]
 
@@ -95,7 +94,7 @@ def test_many_panels_share_one_sentence_that_covers_them_all():
     accuracies = {(f"m{m}", "standard", None, 0): [0.1 + m / 100, 0.9] for m in range(8)}
     accuracies |= {(f"m{m}", "aligned", None, 0): [0.5 + m / 100, 0.95 if m == 7 else 0.8 + m / 100] for m in range(8)}
     tables = made_up_tables(accuracies)
-    assert find(tables, lay_out(tables["runs"], METHODS)).sentences == [
+    assert sentences("layers", tables, lay_out(tables["runs"], METHODS)) == [
         "Over 8 panels, test accuracy at the first layer ranges from 0.100 (m0, standard) to 0.570 (m7, aligned), "
         "and is highest for aligned in 8. At the last layer it ranges from 0.800 (m0, aligned) to 0.950 (m7, aligned), "
         "and is highest for standard in 7 and aligned in 1."

@@ -17,8 +17,8 @@ import lamina
 from lamina.activations.parquet import FeatureCache
 from lamina.errors import InputError
 from lamina.models.layered import State
-from lamina.store.manifest import read_manifest
 from lamina.registry import TASKS
+from lamina.store.manifest import read_manifest
 from lamina.tasks import language
 from lamina.tasks.boxes import average_precision
 from lamina.tasks.metrics import f1, matthews

@@ -17,6 +17,7 @@ from lamina.models.build import CLASSIFIERS_FILE, load_saved, save_classifiers
 from lamina.models.decoder import LastToken
 from lamina.models.network import Network, Shape
 from lamina.models.preprocess import ImagePreprocess
+from lamina.registry import traits_of
 from lamina.store.records import read_record, write_record
 from lamina.study.schema.model import Model, Preprocessing
 
@@ -73,7 +74,9 @@ def write_export(export: Export, folder: Path, depth: int | None = None) -> None
         model.save(staging, network.preprocess, network.outputs)
         save_classifiers(model, staging)
         if tokenizer:
-            tokenizer.save(staging, export.max_length, whole_texts=network.shape.task != "language-modelling")
+            tokenizer.save(
+                staging, export.max_length, whole_texts=not traits_of(network.shape.task).predicts_next_token
+            )
         write_record(staging / RECORD_FILE, record, FORMAT)
         # safetensors closes its files to other users, whatever the umask.
         for weights in staging.glob("*.safetensors"):

@@ -1,14 +1,11 @@
 """Choosing the one run that `lamina export` saves, and refusing one that cannot be."""
 
-from lamina.analyses.exits.plan import LANGUAGE, why_no_exits, why_uncalibrated
+from lamina.analyses.exits.plan import why_no_exits, why_uncalibrated
 from lamina.errors import InputError
-from lamina.registry import PLUGIN
+from lamina.registry import PLUGIN, tasks_with
 from lamina.study.load import Study
 from lamina.study.plan.runs import PlannedRun, plan_runs
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
-
-_TASKS = (*CLASSIFICATION, "regression", LANGUAGE)
 
 
 def run_to_export(study: Study, sources: Sources, *, with_exits: bool) -> PlannedRun:
@@ -26,7 +23,7 @@ def run_to_export(study: Study, sources: Sources, *, with_exits: bool) -> Planne
 
 def check_depth_can_be_chosen(run: PlannedRun) -> None:
     """A depth chosen on the reported rows would look better there than it is."""
-    if run.config.dataset.task == "regression":
+    if not run.config.dataset.traits.gives_probabilities:
         raise InputError("the run has no accuracy by layer, and so no effective depth; give --depth")
     if problem := why_uncalibrated(run):
         raise InputError(f"give --depth, or rows to choose it on: {problem}")
@@ -34,8 +31,8 @@ def check_depth_can_be_chosen(run: PlannedRun) -> None:
 
 def _why_not(run: PlannedRun) -> str | None:
     config = run.config
-    if config.dataset.task not in _TASKS:
-        return f"'{config.dataset_name}' is {config.dataset.task}, and export is for {', '.join(_TASKS)}"
+    if not config.dataset.traits.has_plain_output:
+        return f"'{config.dataset_name}' is {config.dataset.task}, and export is for {', '.join(tasks_with(has_plain_output=True))}"
     if PLUGIN.fullmatch(config.model.family or ""):
         return "its family is a plug-in, and an export holds no code; take model.safetensors from its `train` step"
     if config.run.train and config.run.train.adapters:

@@ -19,6 +19,7 @@ from lamina.export.format import Export
 from lamina.models.layered import Inputs
 from lamina.models.preprocess import Pixels
 from lamina.models.readout import Readout
+from lamina.registry import traits_of
 from lamina.tasks.rows import preprocess_of, tokenizer_of
 
 _DRAFT = 4
@@ -40,8 +41,8 @@ class Predictor:
 
     def __init__(self, export: Export) -> None:
         self._export, self._network = export, export.network
-        self._task = export.network.shape.task
-        self._readout = Readout(export.network.model, next_token=self._task == "language-modelling")
+        self._task = traits_of(export.network.shape.task)
+        self._readout = Readout(export.network.model, next_token=self._task.predicts_next_token)
 
     @property
     def classes(self) -> list[str]:
@@ -79,8 +80,10 @@ class Predictor:
 
     def generate(self, prompt: str, *, length: int = 128, draft_layer: int | None = None) -> str:
         """A language model's greedy continuation, of up to `length` tokens. `draft_layer` changes only its speed."""
-        if self._task != "language-modelling":
-            raise InputError(f"generate needs a language model, and this model's task is {self._task}; use predict")
+        if not self._task.predicts_next_token:
+            raise InputError(
+                f"generate needs a language model, and this model's task is {self._task.name}; use predict"
+            )
         tokenizer, depth = tokenizer_of(self._network), self._network.model.depth
         if draft_layer is not None and not 1 <= draft_layer < depth:
             raise InputError(f"draft_layer must be from 1 to {depth - 1}, not {draft_layer}")
@@ -116,10 +119,10 @@ class Predictor:
         return list(inputs)
 
     def _labels(self, logits: NDArray[np.float32]) -> list[Any]:
-        if self._task == "regression":
+        if self._task.label == "number":
             return list(logits[:, 0].tolist())
         best = logits.argmax(axis=1).tolist()
-        if self._task == "language-modelling":
+        if self._task.predicts_next_token:
             return [tokenizer_of(self._network).library.decode([token]) for token in best]
         return [self._network.outputs[place] for place in best]
 
@@ -136,7 +139,7 @@ class Predictor:
             parts = item if pairs and isinstance(item, tuple | list) else [item]
             if len(parts) != 1 + pairs or not all(isinstance(part, str) for part in parts):
                 raise InputError(f"input {number} must be {'a pair of texts' if pairs else 'a text'}, not {item!r:.80}")
-        if self._task == "language-modelling":
+        if self._task.predicts_next_token:
             encoded = tokenizer.endings(items, self._export.max_length)
         else:
             first, second = zip(*items, strict=True) if pairs else (items, None)

@@ -50,7 +50,7 @@ class Layout:
 
 
 def lay_out(runs: pl.DataFrame, axes: Sequence[AxisRow], metrics: Iterable[tuple[str, Metric]] = ()) -> Layout:
-    rows = runs.to_dicts()
+    rows, levels = runs.to_dicts(), {"dataset", "model", "seed", *(axis.name for axis in axes)}
     axes = [axis for axis in axes if axis.sets != ["seed"] and len({row[axis.name] for row in rows}) > 1]
     names = [axis.name for axis in axes]
     across = [axis.name for axis in axes if any(key.split(".")[0] in _PANEL_KEYS for key in axis.sets)]
@@ -83,7 +83,7 @@ def lay_out(runs: pl.DataFrame, axes: Sequence[AxisRow], metrics: Iterable[tuple
     return Layout(
         [group for _, group in groups],
         _panels(groups, across),
-        runs.columns[1 : runs.columns.index("state")],
+        [name for name in runs.columns if name in levels],
         dict(metrics),
     )
 

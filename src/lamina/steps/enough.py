@@ -8,7 +8,6 @@ from lamina.errors import InputError
 from lamina.steps.analyse import Output, readers_of
 from lamina.steps.job import Job
 from lamina.store.manifest import read_manifest
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.step import Step
 
 
@@ -21,8 +20,7 @@ def check_enough(job: Job) -> None:
         if not needs or read_manifest(folder := job.frozen.results.step(key)) is None:
             continue
         about, (least, measure) = PreparedSplit(folder.path).summary, max(needs)
-        # The samples of these tasks are tokens and objects, of which one row has many.
-        if about.rows < least and about.task not in ("language-modelling", "detection"):
+        if about.rows < least and about.traits.samples_are_rows:
             raise InputError(
                 f"the {about.split} split has {about.rows} row{'s' * (about.rows > 1)}, and {measure} needs at least "
                 f"{least} to measure a layer; give it more rows, or raise `split` or `limit`"
@@ -31,7 +29,7 @@ def check_enough(job: Job) -> None:
 
 def _check_classes(about: Summary) -> None:
     present = [name for name, count in zip(about.classes, about.class_counts, strict=True) if count]
-    if about.task in CLASSIFICATION and len(present) < 2:
+    if about.traits.has_row_classes and len(present) < 2:
         raise InputError(
             f"every training row has the class '{present[0]}', so there is nothing to learn; add rows of another "
             "class, or check `label`, `split` and `limit`"

@@ -1,7 +1,7 @@
 """The interface through which training, caching and stitching see a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,11 +53,6 @@ class Task(ABC):
 
     def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
         return self.traits.measure(scores, labels)
-
-    def further_metrics(
-        self, scores: Scores, labels: NDArray[Any], classes: int, asked: Sequence[str], positive: int = 1
-    ) -> Metrics:
-        return self.traits.measure(scores, labels, classes, asked, positive) if self.traits.has_row_classes else {}
 
     def error(self, metrics: Metrics) -> NDArray[np.float64]:
         """The main metric, turned so that lower is better."""

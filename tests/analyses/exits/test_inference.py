@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 from lamina.analyses.exits.inference import run_with_exits
 from lamina.analyses.exits.rules import Policy
+from lamina.analyses.exits.settings import EXIT_RULES
 from lamina.analyses.generation.decoding import sample, speculate
 from lamina.analyses.generation.text_quality import perplexity
 from lamina.models.readout import Readout
-from lamina.registry import EXIT_RULES
 from lamina.tasks.classification import score_logits
 from lamina.tasks.scoring import stack_layers
 

@@ -8,9 +8,8 @@ from lamina.analyses.exits.calibration import calibrate, rows_needed, why_unprom
 from lamina.analyses.exits.rules import Policy, candidates
 from lamina.analyses.exits.run import _choice
 from lamina.analyses.exits.scored import Scored, one_of_each_window
-from lamina.analyses.exits.settings import Exits
+from lamina.analyses.exits.settings import EXIT_RULES, Exits
 from lamina.analyses.generation.text_quality import diversity
-from lamina.registry import EXIT_RULES
 
 SCORES = {
     "prediction": np.array([[0, 1, 2], [0, 2, 1], [1, 2, 2], [1, 2, 1]]),

@@ -10,13 +10,12 @@ import lamina
 from lamina.activations.classifier import read_classifiers
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
-from lamina.analyses.selection.report import selection_sentences
 from lamina.analyses.selection.scores import scored_rows
 from lamina.errors import InputError, Notice
-from lamina.report.groups import lay_out
 from lamina.report.tables import load_tables
 from lamina.study.schema.run import ScoredRows
 from tests.lab import TINY_VIT
+from tests.report.kit import lay_out, sentences
 
 LABELS = np.repeat([0, 1, 2], [600, 100, 300])
 
@@ -96,7 +95,7 @@ def test_no_layer_is_named_best_where_some_are_not_cached(lab, study):
     tables = load_tables(lab.folders(path, "tables")[0])
     assert tables["layers"].filter(metric="variability")["layer"].to_list() == [1, 3]
     assert "variability_best_layer" not in tables["runs"].columns
-    assert list(selection_sentences(tables, lay_out(tables["runs"], []))) == []
+    assert list(sentences("selection", tables, lay_out(tables["runs"], []))) == []
 
 
 def test_rows_to_score_need_the_analysis(lab, study):

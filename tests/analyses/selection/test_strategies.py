@@ -3,11 +3,9 @@
 import polars as pl
 import pytest
 
-from lamina.analyses.layers.figures import layer_charts
-from lamina.analyses.selection.figures import selection_charts
-from lamina.analyses.selection.report import selection_overviews, selection_sentences
-from lamina.report.groups import lay_out
-from lamina.report.tables import COLUMNS
+from lamina.analyses.layers.figures import charts as layer_charts
+from lamina.analyses.selection.figures import charts as selection_charts
+from tests.report.kit import COLUMNS, lay_out, overviews, sentences
 
 AXES = [{"name": name, "sets": [name]} for name in ("train.layers", "seed")]
 STRATEGIES = {
@@ -43,15 +41,14 @@ def made_up(strategies=STRATEGIES):
 
 
 def test_the_advice_is_the_cheapest_strategy_near_the_best_on_validation_rows_and_never_the_best_on_test_rows():
-    advice, skipped = selection_sentences(*made_up())
+    (advice,) = sentences("selection", *made_up())
     assert advice.startswith("Tune layers 2 to 4 with the head on layer 4 (down-3-cut)")
     assert "test accuracy is 0.790 ± 0.010 against 0.820 ± 0.020 for full" in advice
     assert "50% of the trainable parameters and 50% of the step time" in advice
-    assert skipped == "Skipped: up (layer 7 is outside)."
 
 
 def test_a_cheap_strategy_more_than_one_standard_error_below_the_best_is_passed_over():
-    advice, _ = selection_sentences(*made_up(STRATEGIES | {"down-3-cut": ((2, 4, 4), [0.89, 0.89], [0.9, 0.9])}))
+    (advice,) = sentences("selection", *made_up(STRATEGIES | {"down-3-cut": ((2, 4, 4), [0.89, 0.89], [0.9, 0.9])}))
     assert advice.startswith("Tune layers 1 to 6 with the head on layer 6 (full): it has the best validation accuracy")
 
 
@@ -68,22 +65,22 @@ def crossed(axis, values):
 
 
 def test_strategies_are_rivals_across_rates_and_never_across_data_sets():
-    advice, _ = selection_sentences(*crossed("train.lr", [0.1, 0.2, 0.3]))
+    (advice,) = sentences("selection", *crossed("train.lr", [0.1, 0.2, 0.3]))
     assert advice.startswith("Tune layers 2 to 4")
-    *advice, _ = selection_sentences(*crossed("dataset", ["cola", "sst2"]))
+    advice = sentences("selection", *crossed("dataset", ["cola", "sst2"]))
     assert [text[:28] for text in advice] == ["For cola, tune layers 2 to 4", "For sst2, tune layers 2 to 4"]
 
 
 def test_validation_is_read_where_the_kept_weights_are_from():
     tables, layout = made_up()
     tables["runs"] = tables["runs"].with_columns(kept_step=5)
-    assert "(top-3)" in next(selection_sentences(tables, layout))
+    assert "(top-3)" in sentences("selection", tables, layout)[0]
 
 
 def test_without_validation_rows_no_strategy_is_recommended():
     tables, layout = made_up()
     tables["training"] = tables["training"].clear()
-    assert next(selection_sentences(tables, layout)).startswith("No strategy is recommended")
+    assert sentences("selection", tables, layout)[0].startswith("No strategy is recommended")
 
 
 def test_each_strategy_is_drawn_at_its_head_with_its_standard_error_and_the_skipped_are_named():
@@ -97,7 +94,7 @@ def test_each_strategy_is_drawn_at_its_head_with_its_standard_error_and_the_skip
     ]
     assert axes.containers[0].lines[2][1].get_segments()[0][:, 1] == pytest.approx([0.80, 0.84])
     assert "outside the model: up." in chart.caption
-    ((_, _, rows),) = selection_overviews(tables, layout)
+    (rows,) = (one.rows for one in overviews("selection", tables, layout))
     assert [row[2] for row in rows] == ["1, 6, 6", "2, 4, 4", "4, 6, 6", "skipped: layer 7 is outside"]
 
 

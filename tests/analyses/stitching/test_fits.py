@@ -15,14 +15,14 @@ from lamina.analyses.stitching.fitting import Fitting
 from lamina.analyses.stitching.least_squares import least_squares
 from lamina.analyses.stitching.pair import Cut, Pair, all_cuts, matched_cuts, reads_ahead
 from lamina.analyses.stitching.rows import PairedRows
-from lamina.analyses.stitching.settings import StitchOptions
+from lamina.analyses.stitching.settings import FITS, StitchOptions
 from lamina.analyses.stitching.stitchers import Fitted
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
 from lamina.models.build import Shape, build_network
 from lamina.models.layered import State
 from lamina.models.preprocess import ImagePreprocess
-from lamina.registry import STITCH_FITS, TASKS
+from lamina.registry import TASKS
 from lamina.steps.runner import run_step
 from lamina.study.schema.model import Model
 from lamina.tasks.task import Batch
@@ -63,13 +63,13 @@ def fitting(split, bottom, top, cuts=None, kernel=1, **options):
 
 
 def outcomes(job, fit="least-squares"):
-    return evaluate(job.pair, STITCH_FITS.load(fit)(job), TASK, job.rows.in_order())
+    return evaluate(job.pair, FITS.load(fit)(job), TASK, job.rows.in_order())
 
 
 def on_new_images(job):
     pixels, labels = bars(30, seed=5)
     batch = Batch(job.rows.above.preprocess(list(pixels[..., None])), torch.tensor(labels), np.arange(30))
-    return evaluate(job.pair, STITCH_FITS.load("least-squares")(job), TASK, [(batch, batch)])
+    return evaluate(job.pair, FITS.load("least-squares")(job), TASK, [(batch, batch)])
 
 
 def everything(job):
@@ -151,15 +151,15 @@ def test_the_task_fit_is_adam_with_cosine_decay_from_least_squares(split, pass_s
         cross_entropy(logits, batch.labels).backward()
         optimiser.step()
         schedule.step()
-    torch.testing.assert_close(STITCH_FITS.load("task")(job).stitchers[cut].weight, linear.weight, atol=1e-4, rtol=0)
+    torch.testing.assert_close(FITS.load("task")(job).stitchers[cut].weight, linear.weight, atol=1e-4, rtol=0)
 
 
 def test_a_cut_is_fitted_alike_alone_and_among_the_others_which_share_the_bottoms_pass(split):
     bottom, top, passes = network("cnn", 0), network("cnn", 1), []
-    alone = STITCH_FITS.load("task")(fitting(split, bottom, top, [Cut(2, 2)], steps=4))
+    alone = FITS.load("task")(fitting(split, bottom, top, [Cut(2, 2)], steps=4))
     job = fitting(split, bottom, top, steps=4)
     bottom.model.blocks[0].register_forward_hook(lambda _, __, output: passes.append(len(output)))
-    together = STITCH_FITS.load("task")(job)
+    together = FITS.load("task")(job)
     torch.testing.assert_close(*(fitted.stitchers[Cut(2, 2)].state_dict() for fitted in (alone, together)))
     # One row shows the layout, least squares reads each once, and each step reads a batch.
     assert sum(passes) == 1 + len(split) + 4 * 16
@@ -171,12 +171,12 @@ def test_a_larger_kernel_starts_as_the_same_map_and_learns_to_use_its_neighbours
     assert all(map(isinstance, large, [nn.BatchNorm2d, nn.Conv2d, nn.BatchNorm2d]))
     source = at(job.pair.bottom, everything(job), 1).hidden
     torch.testing.assert_close(large(source), small(source), atol=1e-4, rtol=1e-4)
-    assert STITCH_FITS.load("task")(job).stitchers[Cut(1, 1)][1].weight[:, :, 0, 0].abs().max() > 0
+    assert FITS.load("task")(job).stitchers[Cut(1, 1)][1].weight[:, :, 0, 0].abs().max() > 0
 
 
 def test_fine_tuning_trains_a_copy_of_the_layers_above_the_cut(split):
     job = fitting(split, network("vit", 0), network("vit", 1), steps=2)
-    tuned, own = STITCH_FITS.load("fine-tune")(job).tops[Cut(2, 2)].network.state_dict(), job.pair.top.network
+    tuned, own = FITS.load("fine-tune")(job).tops[Cut(2, 2)].network.state_dict(), job.pair.top.network
     changed = {name for name, value in own.state_dict().items() if not torch.equal(value, tuned[name])}
     assert {name.split(".")[name.startswith("blocks")] for name in changed} == {"2", "norm", "head"}
 

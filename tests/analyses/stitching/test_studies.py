@@ -6,18 +6,17 @@ import pytest
 import torch
 from lamina.stitching import task_loss
 
-from lamina.analyses.stitching.figures import stitching_charts
+from lamina.analyses.stitching.figures import charts as stitching_charts
 from lamina.analyses.stitching.freezing import freezing_charts
 from lamina.analyses.stitching.moments import Moments
-from lamina.analyses.stitching.report import stitching_sentences
 from lamina.analyses.stitching.unseen import unseen
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
-from lamina.report.groups import lay_out
 from lamina.report.tables import load_tables
 from lamina.tasks.classification import Classification
 from tests.hsic import debiased_cka
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, Lab, needs_shared, write_images
+from tests.report.kit import lay_out, sentences
 from tests.zoo import WORDS, tokenizer
 
 CNN = {"family": "myrtle", "args": {"width": 1 / 16}}
@@ -301,7 +300,7 @@ def test_the_random_control_is_the_same_however_the_bottom_was_trained(lab):
     assert one["random"] == other["random"]
     assert len({one[None], other[None], one["random"], one["self"]}) == 4
     tables = load_tables(lab.folders(lab.folder / "study.yaml", "tables")[0])
-    (sentence,) = stitching_sentences(tables, lay_out(tables["runs"], [{"name": "role", "sets": ["train.lr"]}]))
+    (sentence,) = sentences("stitching", tables, lay_out(tables["runs"], [{"name": "role", "sets": ["train.lr"]}]))
     assert sentence.endswith("(cut only after layer 2 of 3).")
 
 

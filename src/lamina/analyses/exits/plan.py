@@ -9,10 +9,7 @@ from lamina.study.plan.leakage import chose_weights
 from lamina.study.plan.parts import Part, Planning, readout_part, run_part
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.plan.splits import portions_of
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources
-
-LANGUAGE = "language-modelling"
 
 
 def plan(planning: Planning) -> Iterator[Part]:
@@ -29,15 +26,15 @@ def plan(planning: Planning) -> Iterator[Part]:
         step = planning.step("exits", run.subject.words, ExitsSpec(split=run.held_out, **own), caches)
         yield run_part(step, run, [*(run.splits[split] for split in roles.values()), *caches.values()])
         # A token that has left has no keys or values for later layers, so only self-speculation saves a decoder time.
-        if exits.timing and run.config.dataset.task != LANGUAGE:
+        if exits.timing and not run.config.dataset.traits.predicts_next_token:
             rows = min(exits.timing.max_rows, run.config.run.cache.max_rows or exits.timing.max_rows)
             timing = exits.timing.model_copy(update={"max_rows": rows})
             yield readout_part("timing", run, TimingSpec, {"exits": step}, options=timing)
 
 
 def why_no_exits(run: PlannedRun) -> str | None:
-    if (task := run.config.dataset.task) not in (*CLASSIFICATION, LANGUAGE):
-        return f"exit rules read the probabilities of classes or tokens, and '{run.config.dataset_name}' is {task}"
+    if not (task := run.config.dataset.traits).gives_probabilities:
+        return f"exit rules read the probabilities of classes or tokens, and '{run.config.dataset_name}' is {task.name}"
     return run.why_no_readout()
 
 

@@ -12,6 +12,7 @@ from lamina.analyses.exits.rules import Policy, candidates
 from lamina.analyses.exits.scored import Scored, read_independent, read_scored
 from lamina.analyses.exits.settings import CHOICE_DISAGREEMENT, KEPT_BEST, ExitsSpec
 from lamina.errors import Notice
+from lamina.registry import traits_of
 from lamina.steps.job import Job
 
 
@@ -48,7 +49,7 @@ def _calibrated(job: Job, options: ExitsSpec, task: str) -> Iterator[tuple[str, 
     """Each rule's policy for each risk bound, with the number of rows behind it."""
     rows = read_independent(job.input("calibration")) if "calibration" in job.step.inputs else None
     notices = []
-    if rows and task == "language-modelling":
+    if rows and traits_of(task).predicts_next_token:
         notices.append(
             f"risk bounds rest on one token from each of {len(rows):,} validation windows, and take each window for "
             "a document of its own; windows of one long document are not independent"

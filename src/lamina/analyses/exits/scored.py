@@ -11,6 +11,7 @@ from lamina.activations.about import about_cache
 from lamina.activations.scores import read_sample_ids, read_scores
 from lamina.analyses.exits.rules import Policy, Scores
 from lamina.errors import InputError
+from lamina.registry import traits_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def read_scored(cache: Path) -> Scored:
 def read_independent(cache: Path) -> Scored:
     """The samples that may count as independent: every row, or one token of each of a language model's windows."""
     scored = read_scored(cache)
-    if about_cache(cache)["task"] != "language-modelling":
+    if not traits_of(about_cache(cache)["task"]).predicts_next_token:
         return scored
     return scored.take(one_of_each_window(read_sample_ids(cache)))
 

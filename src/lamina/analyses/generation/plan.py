@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from lamina.analyses.generation.settings import GenerateSpec, Generation, SpeculateSpec
+from lamina.registry import tasks_with
 from lamina.study.hub import pin_hub, split_revision
 from lamina.study.plan.hf_source import is_folder
 from lamina.study.plan.parts import Part, Planning, readout_part
 from lamina.study.plan.runs import PlannedRun
-
-LANGUAGE = "language-modelling"
 
 
 def plan(planning: Planning) -> Iterator[Part]:
@@ -23,8 +22,8 @@ def plan(planning: Planning) -> Iterator[Part]:
 
 
 def _why_no_text(run: PlannedRun) -> str | None:
-    if (task := run.config.dataset.task) != LANGUAGE:
-        return f"it needs {LANGUAGE}, and '{run.config.dataset_name}' is {task}"
+    if not (task := run.config.dataset.traits).predicts_next_token:
+        return f"it needs {', '.join(tasks_with(predicts_next_token=True))}, and '{run.config.dataset_name}' is {task.name}"
     return run.why_no_readout()
 
 

@@ -13,7 +13,7 @@ from lamina.errors import Notice
 from lamina.measures import Survey, bootstrap_interval, cosine_tracking, profile, survey
 from lamina.measures.chance import has_learned
 from lamina.measures.depth import effective_depth, relative_depth, saturation
-from lamina.registry import LAYER_MEASURES, MEASURES, PAST_FIRST, PLUGIN, TASKS
+from lamina.registry import LAYER_MEASURES, MEASURES, PAST_FIRST, PLUGIN, traits_of
 from lamina.steps.analyse import Ask, CacheReader, Curves, View, as_curves
 from lamina.steps.geometry import engine_options, in_view, with_debiased
 from lamina.tasks.positive import positive_class
@@ -87,11 +87,8 @@ def _readout(cache: Path, spec: LayersSpec) -> Curves:
     if (stored := read_scores(cache)) is None:
         return {}
     (scores, labels), about = stored, about_cache(cache)
-    task = TASKS.load(about["task"])
-    of = positive_class(about["task"], about["classes"], spec.positive)
-    metrics = task.metrics(scores, labels) | task.further_metrics(
-        scores, labels, len(about["classes"]), spec.metrics, of
-    )
+    positive = positive_class(about["task"], about["classes"], spec.positive)
+    metrics = traits_of(about["task"]).measure(scores, labels, len(about["classes"]), spec.metrics, positive)
     scored = range(about["depth"] + 1 - len(metrics["loss"]), about["depth"] + 1)
     if "prediction" in scores and scored[0] == 1:
         metrics["saturated_at"] = saturation(scores["prediction"])

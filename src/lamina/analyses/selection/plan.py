@@ -3,14 +3,11 @@
 from dataclasses import replace
 
 from lamina.analyses.selection.settings import Probe, Selection, SelectionSpec
-from lamina.registry import NEED_CLASSIFIER
+from lamina.registry import NEED_CLASSIFIER, tasks_with
 from lamina.study.analysis import Share
 from lamina.study.plan.parts import Part, Planning
 from lamina.study.plan.runs import PlannedRun, on_whole_splits, plan_cache
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.step import Step
-
-PROBED = (*CLASSIFICATION, "regression")
 
 
 def plan(planning: Planning) -> list[Part]:
@@ -18,9 +15,9 @@ def plan(planning: Planning) -> list[Part]:
     if (
         planning.asked("probe")
         and not planning.study.only
-        and not any(run.config.dataset.task in PROBED for run in planning.runs)
+        and not any(run.config.dataset.traits.has_row_labels for run in planning.runs)
     ):
-        raise planning.error(f"needs a label for each row, as in {', '.join(PROBED)}", "probe")
+        raise planning.error(f"needs a label for each row, as in {', '.join(tasks_with(has_row_labels=True))}", "probe")
     return []
 
 
@@ -29,10 +26,10 @@ def share(planning: Planning, run: PlannedRun) -> Share | None:
     probe: Probe = planning.asked("probe") or Probe()
     family, has_head = run.subject.model.family, run.subject.has_trained_head
     needed = has_head is False or (family is not None and not family.shared_readout)
-    probed = run.config.dataset.task in PROBED and bool(
+    probed = run.config.dataset.traits.has_row_labels and bool(
         needed or planning.asked("probe") or (selection and selection.probe)
     )
-    may_be_probed = probed or (has_head is None and run.config.dataset.task in PROBED)
+    may_be_probed = probed or (has_head is None and run.config.dataset.traits.has_row_labels)
     inputs = _selection_caches(planning, run)
     if may_be_probed and "train" in run.splits:
         inputs["probe"] = _probe_cache(run, probe, selection, inputs.get("selection"))
@@ -48,7 +45,7 @@ def _selection_caches(planning: Planning, run: PlannedRun) -> dict[str, Step]:
             problem = "picks the rows that `analyses.selection` scores, and the study has none; add it, or remove this"
             raise config.document.error(config.place("selection"), problem)
         return {}
-    if config.dataset.task not in CLASSIFICATION:
+    if not config.dataset.traits.has_row_classes:
         problem = f"needs a class for each row, and '{config.dataset_name}' is {config.dataset.task}"
         raise planning.error(f"{problem}; remove one of the two")
     if selection.split not in run.splits:

@@ -67,24 +67,24 @@ def _confounder(run: PlannedRun, split: str, settings: MeasureOptions | None, ro
     """The step that holds the network's inputs, if a measure needs them: the images, or a cache of text embeddings."""
     if settings is None or not any(name.endswith("_deconfounded") for name in settings.measures):
         return {}
-    task = run.config.dataset.task
-    if task == "detection":
+    task = run.config.dataset.traits
+    if task.has_objects:
         problem = "deconfounded measures need one input for each sample, and a detector's samples are its queries"
         raise run.config.document.error(("analyses", "similarity", "measures"), f"{problem}; remove them")
-    if task in ("image-classification", "image-text") and run.config.model.args.get("tower") != "text":
+    if run.config.input_kind.has_pixels:
         return {role: run.splits[split]}
     cache = run.config.run.cache
     # A class token's embedding is the same for every text.
-    if (task == "language-modelling" or cache.pooling == "mean") and (cache.layers is None or 0 in cache.layers):
+    if (task.scores_each_token or cache.pooling == "mean") and (cache.layers is None or 0 in cache.layers):
         return {role: run.caches[split]}
-    pooling = {} if task == "language-modelling" else {"pooling": "mean"}
+    pooling = {} if task.scores_each_token else {"pooling": "mean"}
     return {role: plan_cache(run.config, run.subject, run.splits[split], layers=[0], **pooling)}
 
 
 def _tower_caches(run: PlannedRun) -> dict[str, Step]:
     """Each tower's layers in the space that the two share, on the most held-out of the reported splits."""
     family = run.subject.model.family
-    if run.config.dataset.task != "image-text" or family is None:
+    if not run.config.dataset.traits.has_two_towers or family is None:
         return {}
     split = run.splits[most_held_out(run.caches)]
     return {

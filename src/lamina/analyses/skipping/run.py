@@ -36,7 +36,7 @@ def run(job: Job) -> None:
         )
     rows = []
     for layer, scores in by_layer.items():
-        found = task.metrics(scores, labels) | task.further_metrics(scores, labels, len(classes), asked, positive)
+        found = task.traits.measure(scores, labels, len(classes), asked, positive)
         metrics = {metric: float(values[0]) for metric, values in found.items()}
         job.journal.metrics(
             {f"layers/{name}/{metric}_if_skipped": value for metric, value in metrics.items()}, step=layer

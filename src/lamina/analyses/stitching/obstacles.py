@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lamina.analyses.stitching.settings import Stitching
+from lamina.registry import tasks_with
 from lamina.store.records import digest_of
-from lamina.study.architectures import TRAITS
 from lamina.study.hub import split_revision
 from lamina.study.plan.leakage import chose_weights, trainings
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.plan.splits import portions_of
 from lamina.study.sources import Sources
 from lamina.study.step import Step
-
-WITH_A_PENALTY = ("image-classification", "text-classification", "language-modelling")
 
 
 def obstacles(bottom: PlannedRun, top: PlannedRun, experiment: Stitching, sources: Sources) -> Iterator[str]:
@@ -31,17 +29,13 @@ def held_out_rows(run: PlannedRun) -> Step:
 
 
 def _of_tasks(bottom: PlannedRun, top: PlannedRun) -> Iterator[str]:
-    if (task := top.config.dataset.task) not in WITH_A_PENALTY:
-        yield f"stitching has no penalty for {task}; it has for {', '.join(WITH_A_PENALTY)}"
-    if bottom.config.dataset.task == "detection":
+    if not (task := top.config.dataset.traits).gives_probabilities:
+        yield f"stitching has no penalty for {task.name}; it has for {', '.join(tasks_with(gives_probabilities=True))}"
+    if bottom.config.dataset.traits.has_objects:
         yield f"the layers of '{bottom.config.model_name}' hold a detector's queries, which match no place in an image"
-    if (below := _input_of(bottom)) != (above := _input_of(top)):
+    if (below := bottom.config.input_kind.noun) != (above := top.config.input_kind.noun):
         names = f"'{bottom.config.model_name}' reads {below}, and '{top.config.model_name}' {above}"
         yield f"{names}, so they cannot be stitched; narrow the pairs with `where`"
-
-
-def _input_of(run: PlannedRun) -> str:
-    return "images" if "image" in run.config.dataset.task and run.config.model.args.get("tower") != "text" else "text"
 
 
 def _of_models(bottom: PlannedRun, top: PlannedRun, experiment: Stitching) -> Iterator[str]:
@@ -50,21 +44,21 @@ def _of_models(bottom: PlannedRun, top: PlannedRun, experiment: Stitching) -> It
     if top.subject.has_trained_head is False:
         problem = f"the top of a stitched pair needs a trained head, and '{top.config.model_name}' has none"
         yield f"{problem}; choose trained runs with `top`"
-    if below and above and (below is TRAITS["mlp"]) != (above is TRAITS["mlp"]):
+    if below and above and below.has_positions != above.has_positions:
         yield f"{names} cannot be stitched: an MLP has one vector for an image, and the other one for each place in it"
     if "random" in experiment.controls and (train := bottom.config.run.train) and train.layers[-1] != "last":
         yield "the bottom's `train.layers` may drop blocks that an untrained one has; take `random` out of `controls`"
-    if experiment.tolerance > 1 and top.config.dataset.task != "language-modelling":
+    if experiment.tolerance > 1 and top.config.dataset.traits.higher_is_better:
         yield "`tolerance` is a share of the rows, from 0 to 1; for five points, write 0.05"
     # A shared readout comes with equal widths, which no CNN has.
     if above and above.shared_readout and experiment.kernel != [1]:
         yield f"`kernel` is that of a convolution, and '{top.config.model_name}' is no CNN; remove it"
-    if below and top.config.dataset.task == "language-modelling" and "language-modelling" not in below.tasks:
+    if below and top.config.dataset.traits.predicts_next_token and top.config.dataset.task not in below.tasks:
         yield f"'{bottom.config.model_name}' reads ahead, and would show a language model the token it is to predict"
 
 
 def _of_tokens(bottom: PlannedRun, top: PlannedRun, sources: Sources) -> Iterator[str]:
-    if _input_of(top) != "text" or bottom.config.model.hf == top.config.model.hf:
+    if not top.config.input_kind.is_tokenised or bottom.config.model.hf == top.config.model.hf:
         return
     if len({_vocabulary_of(run, sources) for run in (bottom, top)} - {""}) > 1:
         names = f"'{bottom.config.model_name}' and '{top.config.model_name}'"

@@ -34,7 +34,7 @@ def run(job: Job) -> None:
         raise InputError("the top of a stitched pair needs a trained head; choose trained runs with `top`")
     pair = _pair(bottom, top, options, training)
     rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
-    windows = training.summary.task == "language-modelling"
+    windows = task.traits.predicts_next_token
     if windows and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
         raise InputError("the bottom reads ahead, and would show the top the token it is to predict; use a causal one")
     rows = rows.with_above(as_trained(rows.above, top_rows)).at_most(options.max_rows)

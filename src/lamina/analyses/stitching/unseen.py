@@ -17,7 +17,7 @@ def unseen(held_out: PreparedSplit, trained: Iterable[tuple[PreparedSplit, Train
     digests, seen = held_out.column("digest"), np.zeros(len(held_out), bool)
     for split, choice in trained:
         # A language model's `samples` are windows, which cut across lines, so all its lines count.
-        settings = WHOLE if split.summary.task == "language-modelling" else choice
+        settings = WHOLE if split.summary.traits.predicts_next_token else choice
         seen |= np.isin(digests, split.column("digest")[training_rows(split.strata(), len(split), settings)])
     telling = digests != NO_DIGEST
     if not (seen := seen & telling).any():

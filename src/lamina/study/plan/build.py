@@ -7,6 +7,7 @@ from typing import Any
 
 from lamina.errors import InputError
 from lamina.store.layout import Results
+from lamina.store.outlines import Outlines
 from lamina.store.records import digest_of
 from lamina.study.analyses import Installed
 from lamina.study.dotted import flatten
@@ -90,10 +91,12 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
         if any(other.name == study.file.name for other in plan.studies):
             raise InputError(f"{study.document.path}: another study is also named '{study.file.name}'; rename one")
         plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources, working))
-    plan.code = find_code(plan.steps, working, plan.plugins)
+    outlines = Outlines(results)
+    plan.code = find_code(plan.steps, working, plan.plugins, outlines)
     plan.kinds |= {last: plan.kinds.pop(last) for last in ("tables", "report")}
     if not preview:
         sources.digests.save()
+        outlines.save()
     return plan
 
 

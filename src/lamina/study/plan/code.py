@@ -8,6 +8,7 @@ from typing import Any
 
 from lamina.registry import PLUGIN, Code
 from lamina.store.fingerprint import Fingerprints
+from lamina.store.outlines import Outlines
 from lamina.study.analyses import Installed
 from lamina.study.plugins import Code as PluginCode
 from lamina.study.plugins import module_name
@@ -36,7 +37,10 @@ def words_of(step: Step) -> set[str]:
 
 
 def find_code(
-    steps: Mapping[str, Step], working: Mapping[str, list[Installed]], plugins: Mapping[str, PluginCode]
+    steps: Mapping[str, Step],
+    working: Mapping[str, list[Installed]],
+    plugins: Mapping[str, PluginCode],
+    outlines: Outlines,
 ) -> dict[str, StepCode]:
     """A study's own plug-ins are in ids. They are followed here for what they use of lamina."""
     others = {module_name(digest): Path(next(iter(code.files))) for digest, code in plugins.items()}
@@ -45,11 +49,11 @@ def find_code(
             spec := importlib.util.find_spec(reference.split(":")[0].split(".")[0])
         ):
             others[spec.name] = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-    fingerprints, found = Fingerprints(others), {}
+    fingerprints, found = Fingerprints(outlines, others), {}
     for key, step in steps.items():
         words, analyses = words_of(step), working.get(key, [])
         own = [module_name(plugin["digest"]) for plugin in map(PLUGIN.fullmatch, words) if plugin]
-        fingerprint = fingerprints.of([*entries_of(step, analyses), *own], words)
+        fingerprint, _ = fingerprints.of([*entries_of(step, analyses), *own], words)
         found[key] = StepCode(fingerprint, [one.reference for one in analyses])
     return found
 

@@ -10,9 +10,6 @@ from lamina.study.matching import check_conditions
 from lamina.study.plan.leakage import trainings
 from lamina.study.plan.runs import PlannedRun
 
-_WHOLE_BATCH = {"image-text": "the contrastive loss", "simclr": "the contrastive loss", "detection": "the set loss"}
-"""The tasks and objectives whose loss is no mean over single rows."""
-
 
 @dataclass(frozen=True)
 class Need:
@@ -52,7 +49,7 @@ def _check_divisible(study: Study, run: PlannedRun, need: Need) -> None:
     """Resources are in no id, so they may not change a loss. A run's sources are trained with its resources."""
     for config in trainings(run.config):
         objective = config.run.train.objective if config.run.train else ""
-        if loss := _WHOLE_BATCH.get(config.dataset.task) or _WHOLE_BATCH.get(objective):
+        if loss := config.dataset.traits.batch_loss or (objective == "simclr" and "the contrastive loss"):
             key = "processes" if need.processes else "gpus"
             problem = (
                 f"`train.{key}` divides each batch, which would change {loss}, in training on '{config.dataset_name}'"

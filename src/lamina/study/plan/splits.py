@@ -52,7 +52,10 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
             steps[split] = make_step("prepare", f"{words} coarse", (), {}, **relabelled)
     # These decide only whether a label is refused, never what the rows are, so they stay out of the id.
     declared = {"also_classes": names} if (names := _odd_classes(config, sources)) else {}
-    return {split: replace(step, settings=step.settings | declared) for split, step in steps.items()}
+    return {
+        split: replace(step, settings=step.settings | declared, uses=frozenset([dataset.task]))
+        for split, step in steps.items()
+    }
 
 
 def _odd_classes(config: Config, sources: Sources) -> list[str]:

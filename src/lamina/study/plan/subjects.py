@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lamina.study.architectures import TRAITS
 from lamina.study.configs import Config
 from lamina.study.plan.applicability import check_applicable
 from lamina.study.plan.models import PinnedModel, pin_model
@@ -58,7 +57,7 @@ def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -
     model, train = pin_model(config, sources), config.run.train
     pinned, family = (
         PinnedSettings.model_validate(model.identity),
-        next((name for name, one in TRAITS.items() if one is model.family), None),
+        model.family.name if model.family else None,
     )
     spec = SubjectSpec(model=pinned, seed=config.seed, commit=model.commit, reading=model.reading, family=family)
     if train is None:

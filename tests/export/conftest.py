@@ -1,0 +1,1 @@
+from tests.analyses.exits.fixtures import separate, texts  # noqa: F401
