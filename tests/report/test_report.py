@@ -126,8 +126,7 @@ def test_seeds_are_pooled_models_are_panels_and_a_setting_keeps_its_colour():
     assert (small.get_title(), large.get_title()) == ("small", "large")
     assert [line.get_ydata().round(6).tolist() for line in small.lines] == [[0.3, 0.8], [0.6, 0.8]]
     assert small.lines[0].get_color() != small.lines[1].get_color() == large.lines[0].get_color()
-    findings = find(tables, layout)
-    assert findings.sentences == [
+    assert sentences("layers", tables, layout) == [
         "For small, test accuracy at the first layer ranges from 0.300 (standard) to 0.600 (aligned, linear); "
         "at the last layer it is 0.800 in every setting.",
         "For large, test accuracy goes from 0.500 at layer 1 to 0.600 at layer 2.",

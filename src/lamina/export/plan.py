@@ -32,7 +32,8 @@ def check_depth_can_be_chosen(run: PlannedRun) -> None:
 def _why_not(run: PlannedRun) -> str | None:
     config = run.config
     if not config.dataset.traits.has_plain_output:
-        return f"'{config.dataset_name}' is {config.dataset.task}, and export is for {', '.join(tasks_with(has_plain_output=True))}"
+        able = ", ".join(tasks_with(has_plain_output=True))
+        return f"'{config.dataset_name}' is {config.dataset.task}, and export is for {able}"
     if PLUGIN.fullmatch(config.model.family or ""):
         return "its family is a plug-in, and an export holds no code; take model.safetensors from its `train` step"
     if config.run.train and config.run.train.adapters:

@@ -88,7 +88,7 @@ def _piece(tree: ast.AST, package: list[str]) -> Piece:
                 if found := _REFERENCE.fullmatch(text):
                     piece.links.append((found["module"], found["name"], found["name"]))
                     node.value = found["name"]
-                elif len(text) < 50:
+                elif re.fullmatch(r"[\w.-]{1,50}", text):
                     piece.words.add(text)
         waiting += ast.iter_child_nodes(node)
     piece.text = digest_of(ast.unparse(tree))

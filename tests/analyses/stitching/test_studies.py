@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from lamina.stitching import task_loss
 
+from lamina.analyses.stitching import task_loss
 from lamina.analyses.stitching.figures import charts as stitching_charts
 from lamina.analyses.stitching.freezing import freezing_charts
 from lamina.analyses.stitching.moments import Moments

@@ -23,7 +23,8 @@ def plan(planning: Planning) -> Iterator[Part]:
 
 def _why_no_text(run: PlannedRun) -> str | None:
     if not (task := run.config.dataset.traits).predicts_next_token:
-        return f"it needs {', '.join(tasks_with(predicts_next_token=True))}, and '{run.config.dataset_name}' is {task.name}"
+        able = ", ".join(tasks_with(predicts_next_token=True))
+        return f"it needs {able}, and '{run.config.dataset_name}' is {task.name}"
     return run.why_no_readout()
 
 
