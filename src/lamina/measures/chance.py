@@ -14,7 +14,7 @@ LEAST_AP50 = 0.01
 
 
 def has_learned(metrics: Mapping[str, float], labels: Array) -> bool | None:
-    """From the last layer's metrics on rows with these labels, by a one-sided test. None if no metric tells."""
+    """From the last layer's metrics on rows with these labels, by a one-sided test. None if they cannot tell."""
     rows = len(labels)
     if "pearson" in metrics:
         return metrics["pearson"] > math.tanh(1.645 / math.sqrt(max(rows - 3, 1)))
@@ -23,4 +23,4 @@ def has_learned(metrics: Mapping[str, float], labels: Array) -> bool | None:
     if (right := metrics.get("accuracy", metrics.get("retrieval"))) is None:
         return None
     commonest = np.unique(labels, return_counts=True)[1].max() / rows
-    return bool(commonest == right == 1 or bdtrc(round(right * rows) - 1, rows, commonest) < LUCK)
+    return None if commonest == 1 else bool(bdtrc(round(right * rows) - 1, rows, commonest) < LUCK)

@@ -13,6 +13,7 @@ from lamina.analyses.stitching.unseen import unseen
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.report.tables import load_tables
+from lamina.study.schema.train import Train
 from lamina.tasks.classification import Classification
 from tests.hsic import debiased_cka
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, Lab, needs_shared, write_images
@@ -158,9 +159,9 @@ def test_only_the_samples_that_were_trained_on_are_left_out_and_all_rows_are_ref
     lab.run(study)
     split = next(split for split in map(PreparedSplit, lab.folders(study, "prepare")) if len(split) == 45)
     with pytest.warns(UserWarning, match="9 of the top's 45"):
-        assert np.bincount(unseen(split, [(split, {"samples": 9})]).column("label")).tolist() == [12, 12, 12]
+        assert np.bincount(unseen(split, [(split, Train(samples=9))]).column("label")).tolist() == [12, 12, 12]
     with pytest.raises(InputError, match="leaves none to measure on"):
-        unseen(split, [(split, {})])
+        unseen(split, [(split, Train())])
 
 
 def test_a_language_models_stitch_leaves_out_seen_lines_and_its_debiased_cka_first_positions(lab, study, monkeypatch):
