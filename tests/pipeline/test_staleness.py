@@ -1,5 +1,6 @@
 """Whatever a result was made from, a change to it is noticed, and nothing else redoes a training."""
 
+import contextlib
 import os
 import shutil
 
@@ -10,7 +11,9 @@ from PIL import Image
 from lamina.errors import InputError
 from lamina.launch.summary import has_changed
 from lamina.store import digests, migrations
-from lamina.store.records import digest_of
+from lamina.store.records import digest_of, write_record
+from lamina.study.load import load_study
+from lamina.study.plugins import PluginLoader
 from lamina.study.step import KINDS, Kind
 from tests.lab import bars, write_images
 
@@ -80,6 +83,17 @@ def test_a_training_stored_under_names_and_sizes_is_kept_only_if_the_folder_is_t
     assert "train" in kinds(lab.run(study))
 
 
+def test_two_folders_that_shared_a_stored_name_do_not_share_it_now(lab, monkeypatch):
+    monkeypatch.setattr(migrations, "LARGE_FOLDER", 0)
+    by_size, stored = digest_of([[("a.bmp", 64)]]), lab.results.step("prepare/stored")
+    write_record(stored.spec, {"files": by_size})
+    write_record(stored.manifest, {"revision": 2})
+    for _ in range(2):
+        names = migrations.FolderNames(lab.results)
+        assert [names.name_of(one, [[("a.bmp", 64, one)]]) for one in ("clean", "noisy")] == [by_size, "noisy"]
+        names.save()
+
+
 BESIDE = "import shares\n"
 IMPORTS = {
     "beside": (BESIDE, "shares.py"),
@@ -108,6 +122,17 @@ def test_the_modules_that_a_plugin_imports_are_in_its_id_and_no_others(lab, way)
     assert lab.steps(study, "train") == before
     (lab.folder / name).write_text("SHARES = [1, 0, 0]\n")
     assert lab.steps(study, "train") != before
+
+
+def test_a_plugin_may_import_its_function_and_runs_an_edit_that_keeps_size_and_time(lab, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    (lab.folder / "mine.py").write_text("from shares import weights as mine\n")
+    for shares in ([0, 0, 1], [1, 0, 0]):
+        (file := lab.folder / "shares.py").write_text(f"def weights(depth):\n    return {shares}\n")
+        os.utime(file, (1e9, 1e9))
+        (plugin,) = load_study(lab.write(WEIGHTED), (), ()).plugins
+        with contextlib.closing(PluginLoader({"id": plugin.code})) as loader:
+            assert loader.load("id", "mine")(3) == shares
 
 
 def test_a_plugin_runs_with_a_module_beside_it_and_is_refused_with_one_that_no_plan_can_find(

@@ -38,8 +38,8 @@ class FolderNames:
             1, _LAST_REVISION_BY_SIZE + 1
         ):
             return content
-        self._new[old] = content
-        return old
+        # Two folders can agree in names and sizes, as clean and noisy copies of bitmaps do.
+        return old if self._new.setdefault(old, content) == content else content
 
     def save(self) -> None:
         for old, content in self._new.items():

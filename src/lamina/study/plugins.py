@@ -1,7 +1,9 @@
 """A user's own functions: found and pinned when the study is loaded, and run only inside jobs."""
 
 import ast
+import contextlib
 import hashlib
+import importlib.util
 import sys
 import types
 from collections.abc import Mapping
@@ -91,6 +93,10 @@ def _forget(code: Code) -> None:
     for name in code.imports:
         if (path := loaded_from(name)) and is_own(path):
             del sys.modules[name]
+    # Python trusts its bytecode for as long as the source keeps its size, and its time to the second.
+    for file in code.files:
+        with contextlib.suppress(OSError):
+            Path(importlib.util.cache_from_source(file)).unlink()
 
 
 def _checked_source(code: Code) -> bytes:
@@ -116,6 +122,7 @@ def _find(document: Document, label: str, reference: object) -> Plugin:
         raise document.error(where, str(error)) from None
     defined = [node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     defined += [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    defined += [node.asname or node.name for node in ast.walk(tree) if isinstance(node, ast.alias)]
     if function not in defined:
         raise document.error(where, f"{file} does not define '{function}'; {suggest(function, defined)}")
     return Plugin(label, code, function)
