@@ -4,6 +4,8 @@ import errno
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from lamina.errors import InputError
@@ -81,6 +83,30 @@ def test_guessing_seldom_passes_for_learning():
     scores = rng.normal(size=100)
     assert [has_learned({"pearson": r}, scores) for r in (np.nan, -0.9, 0.1, 0.3)] == [False, False, False, True]
     assert has_learned({"cka_to_last": 1.0}, labels) is None
+
+
+def test_finding_much_of_a_rare_class_is_learning_though_accuracy_barely_rises():
+    rows = np.arange(200)
+    labels = rows < 10
+
+    def learned(predictions):
+        return has_learned({"accuracy": (predictions == labels).mean()}, labels, predictions)
+
+    assert learned((rows < 5) | (rows == 199))
+    assert not learned(rows < 0)
+    assert not learned(rows < 1)
+    assert not learned(rows < 100)
+
+
+def test_a_stored_training_on_one_class_is_refused(lab, monkeypatch):
+    table = pq.read_table(path := lab.folder / "train.parquet")
+    pq.write_table(table.set_column(1, "label", pa.array(["only"] * 60)), path)
+    study = lab.write({"datasets": {"bars": {"files": {"test": "train.parquet"}}}, "run": {"train": {"epochs": 1}}})
+    with monkeypatch.context() as earlier:
+        earlier.setattr("lamina.steps.enough.check_trainable", lambda _: None)
+        with pytest.raises(InputError, match="every training row has the class 'only'"):
+            lab.run(study)
+    assert not [key for key in lab.freeze(study).todo if key.startswith("train/")]
 
 
 def test_a_training_waits_for_the_rows_that_its_run_is_tested_on(lab):

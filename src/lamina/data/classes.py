@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from lamina.data.cells import one_spelling
+from lamina.data.prepared import Summary
 from lamina.data.source import Indices
 from lamina.errors import InputError, suggest
 
@@ -34,6 +35,15 @@ def coarsen(classes: Sequence[str], coarse: Mapping[str, Sequence[str]]) -> tupl
             "list each class under one label"
         )
     return names, np.array([homes[name] for name in classes], dtype=np.int64)
+
+
+def check_trainable(about: Summary) -> None:
+    present = [name for name, count in zip(about.classes, about.class_counts, strict=True) if count]
+    if about.traits.has_row_classes and len(present) < 2:
+        raise InputError(
+            f"every training row has the class '{present[0]}', so there is nothing to learn; add rows of another "
+            "class, or check `label`, `split` and `limit`"
+        )
 
 
 def a_few(names: Sequence[str]) -> str:

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import bdtrc
+from scipy.stats import hypergeom
 
 from lamina.measures.summary import Array
 
 LUCK = 0.05
 """How often a network at chance may pass."""
+FURTHER_LUCK = 0.001
+"""How often it may pass the second test, which is for unbalanced classes."""
 LEAST_AP50 = 0.01
 
 
-def has_learned(metrics: Mapping[str, float], labels: Array) -> bool | None:
+def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array | None = None) -> bool | None:
     """From the last layer's metrics on rows with these labels, by a one-sided test. None if they cannot tell."""
     rows = len(labels)
     if "pearson" in metrics:
@@ -22,5 +25,13 @@ def has_learned(metrics: Mapping[str, float], labels: Array) -> bool | None:
         return metrics["ap50"] > LEAST_AP50
     if (right := metrics.get("accuracy", metrics.get("retrieval"))) is None:
         return None
-    commonest = np.unique(labels, return_counts=True)[1].max() / rows
-    return None if commonest == 1 else bool(bdtrc(round(right * rows) - 1, rows, commonest) < LUCK)
+    names, counts = np.unique(labels, return_counts=True)
+    if (commonest := counts.max() / rows) == 1:
+        return None
+    if bdtrc(round(right * rows) - 1, rows, commonest) < LUCK:
+        return True
+    if predictions is None or round(right * rows) <= counts.max():
+        return False
+    # Where one class holds most rows, accuracy has little room to rise. Fisher's exact test asks about the others.
+    are, called = (values != names[counts.argmax()] for values in (labels, predictions))
+    return bool(hypergeom.sf((are & called).sum() - 1, rows, are.sum(), called.sum()) < FURTHER_LUCK)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lamina.activations.parquet import FeatureCache
+from lamina.data.classes import check_trainable
+from lamina.data.prepared import PreparedSplit
 from lamina.measures import Survey, survey
 from lamina.registry import resolve
 from lamina.steps.geometry import by_name, engine_options, views_of
@@ -83,6 +85,7 @@ def readers_of(job: Job, out: Output) -> list[CacheReader]:
 
 
 def run(job: Job) -> None:
+    _check_training(job)
     out = Output({split: {} for split in ("test", "validation", "train", "shifted") if job.has(split)})
     readers = readers_of(job, out)
     for split in list(out.curves):
@@ -94,6 +97,14 @@ def run(job: Job) -> None:
     for reader in readers:
         reader.finish()
     _write(job, out)
+
+
+def _check_training(job: Job) -> None:
+    """A stored training is kept, even if today it would be refused before it starts."""
+    steps = job.frozen.plan.steps
+    for training in {steps[key].inputs.get("subject") for key in job.step.inputs.values()}:
+        if training:
+            check_trainable(PreparedSplit(job.frozen.results.step(steps[training].inputs["train"]).path).summary)
 
 
 def _survey(job: Job, blocks: FeatureCache, asks: Sequence[Ask]) -> Survey:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from lamina.data.prepared import PreparedSplit, Summary
+from lamina.data.classes import check_trainable
+from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.steps.analyse import Output, readers_of
 from lamina.steps.job import Job
@@ -12,7 +13,7 @@ from lamina.study.step import Step
 
 
 def check_enough(job: Job) -> None:
-    _check_classes(PreparedSplit(job.input("train")).summary)
+    check_trainable(PreparedSplit(job.input("train")).summary)
     plan = job.frozen.plan
     for key in plan.after.get(job.step.key, ()):
         jobs = (replace(job, step=step) for step in plan.steps.values() if key in _measured(step, plan.steps))
@@ -25,15 +26,6 @@ def check_enough(job: Job) -> None:
                 f"the {about.split} split has {about.rows} row{'s' * (about.rows > 1)}, and {measure} needs at least "
                 f"{least} to measure a layer; give it more rows, or raise `split` or `limit`"
             )
-
-
-def _check_classes(about: Summary) -> None:
-    present = [name for name, count in zip(about.classes, about.class_counts, strict=True) if count]
-    if about.traits.has_row_classes and len(present) < 2:
-        raise InputError(
-            f"every training row has the class '{present[0]}', so there is nothing to learn; add rows of another "
-            "class, or check `label`, `split` and `limit`"
-        )
 
 
 def _measured(step: Step, steps: Mapping[str, Step]) -> list[str]:

@@ -75,7 +75,9 @@ class Reader(CacheReader):
         self.out.summary |= _summary(curves, self.job.spec(LayersSpec).depth)
         if (stored := read_scores(self.job.input(split))) is not None:
             last = {name: curve[max(curve)] for name, curve in curves.items() if curve}
-            self.out.summary |= {} if (learned := has_learned(last, stored[1])) is None else {"learned": learned}
+            scores, labels = stored
+            learned = has_learned(last, labels, scores["prediction"][-1] if "accuracy" in last else None)
+            self.out.summary |= {} if learned is None else {"learned": learned}
 
 
 def _is_of_a_step(measure: str) -> bool:
