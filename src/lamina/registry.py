@@ -112,6 +112,7 @@ INPUTS = Registry(
             "lamina.inputs.image:Images",
             noun="images",
             suffixes=tuple(".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()),  # noqa: SIM905
+            usual_format="PNG or JPEG",
             settings=("pixel_range",),
             has_pixels=True,
         ),
@@ -119,6 +120,7 @@ INPUTS = Registry(
             "lamina.inputs.text:Texts",
             noun="text",
             suffixes=(".txt",),
+            usual_format="a .txt file",
             settings=("max_length",),
             prepared_by="tokenizer",
             in_cells=True,
@@ -179,6 +181,7 @@ TASKS = Registry(
             sample="query",
             head="boxes",
             saved_as=("ForObjectDetection",),
+            coco="instances",
             batch_loss="the set loss",
         ),
         "image-text": Traits(
@@ -189,11 +192,17 @@ TASKS = Registry(
             metrics=("retrieval", "loss"),
             head="towers",
             training=("augment",),
+            coco="captions",
             batch_loss="the contrastive loss",
         ),
     },
 )
 DEFAULT_TASK = next(iter(TASKS.entries))
+
+
+def is_input_file(name: str) -> bool:
+    """Whether a file of this name holds one input that no cell could, such as an image."""
+    return any(name.lower().endswith(kind.suffixes) for kind in INPUTS.entries.values() if not kind.in_cells)
 
 
 def traits_of(task: str) -> Traits:

@@ -25,6 +25,7 @@ class InputKind(Record):
     noun: str
     suffixes: tuple[str, ...]
     """Of the files that each hold one."""
+    usual_format: str
     settings: tuple[str, ...]
     """The data set's keys that apply to it alone."""
     prepared_by: str = "preprocess"
@@ -59,6 +60,8 @@ class Traits(Record):
     """How the names end of the classes of transformers that hold a head for it."""
     training: tuple[str, ...] = ()
     """Those that it takes of the settings and objectives of `train` that only some tasks take."""
+    coco: Literal["instances", "captions"] | None = None
+    """The kind of COCO file that can hold its rows."""
     batch_loss: str | None = None
     """What its loss is called, if that is no mean over rows, so that a batch cannot be divided."""
 

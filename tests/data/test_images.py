@@ -368,7 +368,7 @@ def test_no_part_of_a_folder_is_left_out_in_silence(bench):
     with pytest.raises(InputError, match=r"set/b would be left out"):
         bench.read(["set/a/metadata.csv", "set/a", "set/b"])
     (bench.folder / "set/b/metadata.csv").rename(bench.folder / "set/a/metadata.jsonl")
-    with pytest.raises(InputError, match="both describe that folder's images"):
+    with pytest.raises(InputError, match="both describe that folder's files"):
         bench.read("set")
     (bench.folder / "set/a/metadata.jsonl").unlink()
     with pytest.raises(InputError, match=r"b/0.png would be left out"):

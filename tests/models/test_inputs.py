@@ -1,6 +1,7 @@
 """Preprocessing, tokens, and which positions a feature is made of."""
 
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -13,9 +14,9 @@ from lamina.models import tokens
 from lamina.models.build import Shape, build_network
 from lamina.models.layered import State
 from lamina.models.preprocess import ImagePreprocess
-from lamina.study.architectures import FAMILIES
+from lamina.study.architectures import timm_families
 from lamina.study.schema.model import Model
-from lamina.study.timm_source import architectures, find_published
+from lamina.study.timm_catalogue import catalogue, find_published
 from tests.lab import TINY_VIT
 from tests.zoo import CLASSES
 
@@ -36,13 +37,30 @@ def test_published_preprocessing_is_timm_s(size, mode):
 def test_planning_picks_the_weights_that_timm_would():
     import timm
 
-    for module in (module for family in FAMILIES.entries.values() for module in family.timm_modules):
-        for name in architectures(module):
-            if ours := find_published(module, name):
-                theirs = timm.get_pretrained_cfg(name)
-                assert (ours.name, ours.repository) == (f"{name}.{theirs.tag}", theirs.hf_hub_id)
-                assert ours.has_head == bool(theirs.num_classes)
-    assert find_published("resnet", "resnet18").repository == "timm/resnet18.a1_in1k"
+    for name in timm_families():
+        if ours := find_published(name):
+            theirs = timm.get_pretrained_cfg(name)
+            assert (ours.name, ours.repository) == (f"{name}.{theirs.tag}", theirs.hf_hub_id)
+            assert ours.has_head == bool(theirs.num_classes)
+    assert find_published("resnet18").repository == "timm/resnet18.a1_in1k"
+
+
+def test_timm_is_asked_once_for_each_version_even_if_the_answer_is_damaged_or_cannot_be_kept(tmp_path, monkeypatch):
+    asked = []
+    answer = subprocess.CompletedProcess([], 0, 'a warning\n{"net": ["module", []]}\n')
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: asked.append(1) or answer)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def times_asked(version):
+        monkeypatch.setattr("importlib.metadata.version", lambda _: version)
+        assert catalogue.__wrapped__() == {"net": ["module", []]}
+        return len(asked)
+
+    assert [times_asked(version) for version in "112"] == [1, 1, 2]
+    (kept := tmp_path / "lamina" / "timm-1.json").write_text("{")
+    assert [times_asked("1"), times_asked("1")] == [3, 3]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(kept))
+    assert times_asked("1") == 4
 
 
 def test_preprocess_overrides_only_what_it_names(zoo):

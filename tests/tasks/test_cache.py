@@ -12,8 +12,8 @@ import torch
 import lamina
 from lamina.activations.parquet import FeatureCache
 from lamina.errors import InputError
+from lamina.inputs import text
 from lamina.store.journal import JournalReader
-from lamina.tasks import rows
 from lamina.tasks.ahead import ahead
 from tests.zoo import WORDS, tokenizer
 
@@ -31,8 +31,8 @@ def cached(lab, study):
 @pytest.mark.parametrize("pooling", ["readout", "mean", "last"])
 @torch.no_grad()
 def test_texts_sorted_by_length_are_stored_in_the_file_s_order(lab, zoo, cached, monkeypatch, pooling):
-    monkeypatch.setattr(rows, "SORTED_ROWS", 14)
-    monkeypatch.setattr(rows, "BATCH_TOKENS", 30)
+    monkeypatch.setattr(text, "SORTED_ROWS", 14)
+    monkeypatch.setattr(text, "BATCH_TOKENS", 30)
     cache, bert, encode = cached("texts", "bert", pooling=pooling), zoo.original("bert"), tokenizer(causal=False)
     texts = pl.read_csv(lab.folder / "test.csv")["text"]
     states = [

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from lamina.activations.classifier import Linear, write_classifiers
 from lamina.activations.parquet import FeatureWriter
@@ -124,25 +124,16 @@ def _features(network: Network, task: Task, state: State, batch: Batch, pooling:
     model = network.model
     if pooling != "classifier" or not _has_classifier(network):
         return task.features(model, state, batch, "readout" if pooling == "classifier" else pooling)
-    read: dict[nn.Module, Tensor] = {}
-    with contextlib.ExitStack() as hooks:
-        for linear in _linears(model):
-            hooks.enter_context(linear.register_forward_pre_hook(lambda own, given: read.update({own: given[0]})))
-        model.readout(state)
-    return torch.cat([read[linear] for linear in _linears(model)], dim=1)
+    return torch.cat(model.classifier_inputs(state), dim=1)
 
 
 def _classifier(model: LayeredModel, layer: int) -> Linear:
     """Several classifiers, as in a distilled DeiT, are averaged: that is one classifier of their joined inputs."""
     with model.classifiers_of(layer):
-        linears = _linears(model)
+        linears = model.linears
         weight = torch.cat([linear.weight for linear in linears], dim=1)
         bias = sum((linear.bias for linear in linears if linear.bias is not None), weight.new_zeros(len(weight)))
     return (weight / len(linears)).cpu().numpy(), (bias / len(linears)).cpu().numpy()
-
-
-def _linears(model: LayeredModel) -> list[Any]:
-    return [model.network.get_submodule(name) for name in model.classifiers]
 
 
 def _has_classifier(network: Network) -> bool:

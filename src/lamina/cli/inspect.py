@@ -15,15 +15,14 @@ from lamina.errors import InputError
 from lamina.launch import summary
 from lamina.launch.driver import run_plan, snakemake_command
 from lamina.launch.folder import freeze, results_at
-from lamina.registry import BUILTINS
+from lamina.registry import BUILTINS, DEFAULT_TASK, tasks_with, traits_of
 from lamina.store.layout import Results
 from lamina.store.records import digest_of, write_atomically
-from lamina.study.architectures import timm_module
+from lamina.study.architectures import timm_families
 from lamina.study.configs import Config
 from lamina.study.load import load_study
 from lamina.study.plan.models import pin_model
 from lamina.study.plan.splits import plan_splits
-from lamina.study.schema.data import CLASSIFICATION
 from lamina.study.sources import Sources, find_paths
 
 _COLUMNS = ("accuracy", "pearson", "ap50", "retrieval", "probe", "loss", "saturated_at", "variability")
@@ -53,10 +52,10 @@ def inspect(
     dataset = _data(data) | ({"limit": dict.fromkeys(("train", "validation", "test"), limit)} if limit else {})
     dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}
     dataset |= {"sheet": sheet} if sheet else {}
-    dataset["task"] = task or _usual_task(entry, data, store)
+    dataset["task"] = task = task or _usual_task(entry, data, store)
     study: dict[str, Any] = {"datasets": {data_name: dataset}, "models": {model_name: entry}}
     study["analyses"] = {"similarity": {}, "profile": {}}
-    if dataset["task"] in CLASSIFICATION:
+    if task in tasks_with(has_row_classes=True):
         with _tried(study, overrides or ()) as tried:
             splits = plan_splits(tried, Sources(store, provisional=False))
         split = next(name for name in ("train", "validation", "test") if name in splits)
@@ -81,11 +80,7 @@ def _model(name: str) -> dict[str, Any]:
         return {"hf": str(Path(name).expanduser().absolute())}
     if name.startswith(("timm:", "timm/")):
         return {"timm": name[len("timm:") :]}
-    try:
-        timm_module(name)
-    except InputError:
-        return {"hf": name}
-    return {"timm": name}
+    return {"timm": name} if "/" not in name and name.partition(".")[0] in timm_families() else {"hf": name}
 
 
 def _data(name: str) -> dict[str, Any]:
@@ -116,9 +111,9 @@ def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
     """A model's first task, but a language model classifies a table, and CLIP all but a file of captions."""
     with _tried({"datasets": {"digits": {"builtin": "digits"}}, "models": {"model": entry}}) as tried:
         family = pin_model(tried, Sources(store, provisional=False)).family
-    tasks, suffix = family.tasks if family else CLASSIFICATION, Path(data.removesuffix(".gz")).suffix.lower()
-    classifies = suffix in _TABLES if tasks[0] == "language-modelling" else suffix != ".json"
-    return next((task for task in tasks if classifies and task in CLASSIFICATION), tasks[0])
+    tasks, suffix = family.tasks if family else [DEFAULT_TASK], Path(data.removesuffix(".gz")).suffix.lower()
+    classifies = suffix in _TABLES if traits_of(tasks[0]).predicts_next_token else suffix != ".json"
+    return next((task for task in tasks if classifies and traits_of(task).has_row_classes), tasks[0])
 
 
 def _print_layers(folder: Path) -> None:

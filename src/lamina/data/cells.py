@@ -12,6 +12,7 @@ from typing import Any
 from lamina.data.source import Place
 from lamina.data.spool import Spool
 from lamina.errors import InputError, Notice
+from lamina.registry import tasks_with
 from lamina.study.schema.data import MISSING, PERHAPS_MISSING, UNLABELLED
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
@@ -163,7 +164,7 @@ def _check_spellings(counts: Counter[str], known: Collection[str], where: Callab
     if fractions and not words:
         raise InputError(
             f"{where(fractions[0])}: the label {fractions[0]} is not a whole number or a name; for "
-            "scores set `task: regression`, or else give the classes names"
+            f"scores set `task: {tasks_with(label='number')[0]}`, or else give the classes names"
         )
     if len(words) == 1 and len(distinct) > 2 and counts[words[0]] == 1 and words[0] not in known:
         raise InputError(

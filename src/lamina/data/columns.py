@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from lamina.data.cells import is_number, tidy
-from lamina.data.image_files import are_image_names
-from lamina.data.source import Reading, plain_name
-from lamina.data.table import Column, Table
+from lamina.data.named_files import are_file_names
+from lamina.data.source import plain_name
+from lamina.data.table import Table
 from lamina.errors import InputError, Notice, suggest
-from lamina.registry import traits_of
-from lamina.study.plan.companions import IMAGE_SUFFIXES
+from lamina.registry import tasks_with
+from lamina.study.schema.prepare import Reading
+from lamina.traits import Traits
 
 _LABELS = ("labels", "goldlabel", "class", "classindex", "target")
 _SCORES = ("labels", "score", "similarityscore", "target")
@@ -44,8 +45,8 @@ _SAMPLE = 1_000
 
 def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) -> dict[str, int]:
     """The index of each role's column."""
-    roles = traits_of(reading.task).columns
-    chosen = {role: _find(table, role, key) for role, key in reading.given.items()}
+    task, roles, kind = reading.traits, reading.traits.columns, reading.kind
+    chosen = {role: _find(table, role, key, reading) for role, key in reading.given.items()}
     group = chosen.pop("group", None)
     if len(set(chosen.values())) < len(chosen):
         raise InputError(f"{table.name}: two of {', '.join(f'`{role}`' for role in chosen)} name the same column")
@@ -53,28 +54,28 @@ def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) 
     def free() -> list[int]:
         return [i for i, column in enumerate(table.columns) if column.values and i not in chosen.values()]
 
-    if "image" in roles and "image" not in chosen:
-        chosen["image"] = _image(table, reading.task, pinned)
+    if not kind.in_cells and kind.name not in chosen:
+        chosen[kind.name] = _media(table, reading, pinned)
     if "label" in roles and "label" not in chosen:
         nested = [i for i, column in enumerate(table.columns) if column.nested]
-        for names in _label_names(reading.task):
+        for names in _label_names(task):
             if len(named := _named(table, free() + nested, names)) == 1:
                 chosen["label"] = named[0]
                 break
     if "text" in roles and "text" not in chosen:
         chosen |= _texts(table, free(), pairs="text_pair" in roles and "text_pair" not in chosen)
     if "label" in roles and "label" not in chosen:
-        chosen["label"] = _label(table, free(), reading.task)
+        chosen["label"] = _label(table, free(), task)
     return chosen if group is None else chosen | {"group": group}
 
 
-def is_label_by_name(table: Table, index: int, task: str) -> bool:
+def is_label_by_name(table: Table, index: int, task: Traits) -> bool:
     return any(_named(table, [index], names) for names in _label_names(task))
 
 
-def _label_names(task: str) -> tuple[Sequence[str], ...]:
+def _label_names(task: Traits) -> tuple[Sequence[str], ...]:
     """The surest first."""
-    return ("label",), _SCORES if task == "regression" else _LABELS
+    return ("label",), _SCORES if task.label == "number" else _LABELS
 
 
 def describe(table: Table, index: int) -> str:
@@ -82,7 +83,7 @@ def describe(table: Table, index: int) -> str:
     return f"'{name}'" if name else f"column {index}"
 
 
-def _find(table: Table, role: str, key: str | int) -> int:
+def _find(table: Table, role: str, key: str | int, reading: Reading) -> int:
     everything = range(len(table.columns))
     if isinstance(key, int):
         found = [key] if key in everything else []
@@ -94,25 +95,28 @@ def _find(table: Table, role: str, key: str | int) -> int:
     if len(found) != 1:
         problem = "several columns have that name" if found else "there is no such column"
         raise InputError(f"{table.name}: `{role}` is {key!r}, and {problem}; give an index: {_menu(table, everything)}")
-    column = table.columns[found[0]]
-    if not (column.values or (role == "image" and column.images) or (role == "label" and column.nested)):
-        needed = "images or their paths" if role == "image" else "one plain value in each row"
+    column, in_files = table.columns[found[0]], role == reading.kind.name and not reading.kind.in_cells
+    if not (column.values or (in_files and column.media) or (role == "label" and column.nested)):
+        needed = f"{reading.kind.noun} or their paths" if in_files else "one plain value in each row"
         raise InputError(f"{table.name}: `{role}` is {key!r}, which does not hold {needed}; choose another column")
     return found[0]
 
 
-def _image(table: Table, task: str, pinned: Sequence[Path]) -> int:
-    found = [i for i, column in enumerate(table.columns) if column.images] or [
-        i for i, column in enumerate(table.columns) if _has_images(column)
-    ]
-    unlabelled = [i for i in range(len(table.columns)) if not is_label_by_name(table, i, task)]
-    found = found or _where(table, unlabelled, lambda cells: are_image_names(cells, table.path, pinned))
+def _media(table: Table, reading: Reading, pinned: Sequence[Path]) -> int:
+    kind, everything = reading.kind, range(len(table.columns))
+
+    def has_suffixes(cells: Sequence[Any]) -> bool:
+        return any(PurePath(tidy(cell)).suffix.lower() in kind.suffixes for cell in cells[:_SAMPLE])
+
+    found = [i for i in everything if table.columns[i].media] or _where(table, everything, has_suffixes)
+    unlabelled = [i for i in everything if not is_label_by_name(table, i, reading.traits)]
+    found = found or _where(table, unlabelled, lambda cells: are_file_names(kind, cells, table.path, pinned))
     if not found:
         raise InputError(
-            f"{table.name} has no column of images, and the task is {task}; list the images' folder after it under "
-            "`files`, or for text, set `task` to text-classification, regression or language-modelling"
+            f"{table.name} has no column of {kind.noun}, and the task is {reading.task}; list their folder after it "
+            f"under `files`, or for text, set `task` to one of: {', '.join(tasks_with(inputs=('text',)))}"
         )
-    return _only(table, "image", _named(table, found, ("image", "img")) or found, found)
+    return _only(table, kind.name, _named(table, found, (kind.name, "img")) or found, found)
 
 
 def _texts(table: Table, free: list[int], *, pairs: bool) -> dict[str, int]:
@@ -135,9 +139,9 @@ def _texts(table: Table, free: list[int], *, pairs: bool) -> dict[str, int]:
     return {"text": text}
 
 
-def _label(table: Table, free: list[int], task: str) -> int:
+def _label(table: Table, free: list[int], task: Traits) -> int:
     others = [i for i in free if not _is_id(table.columns[i].name)]
-    fitting = _where(table, others, _is_scores if task == "regression" else _is_classes)
+    fitting = _where(table, others, _is_classes if task.has_classes else _is_scores)
     label = _only(table, "label", [i for i in others if table.columns[i].classes] or fitting, free)
     _tell(table, f"the label is read from {describe(table, label)}", "label")
     return label
@@ -172,11 +176,6 @@ def _named(table: Table, indices: Sequence[int], names: Sequence[str]) -> list[i
 
 def _where(table: Table, indices: Sequence[int], test: Callable[[Sequence[Any]], bool]) -> list[int]:
     return [i for i in indices if (values := table.columns[i].values) and test(values())]
-
-
-def _has_images(column: Column) -> bool:
-    cells = column.values()[:_SAMPLE] if column.values else ()
-    return bool(column.images) or any(PurePath(tidy(cell)).suffix.lower() in IMAGE_SUFFIXES for cell in cells)
 
 
 def _is_id(name: str | None) -> bool:

@@ -10,17 +10,10 @@ Numbers = NDArray[np.int32]
 
 NO_DIGEST = 0
 """In place of the digest of a row that says nothing about overlap, such as a blank line of running text."""
-TELLING_LINE = 50
-"""In running text, a line with fewer characters may recur by chance, and does not count as overlap."""
 
 
 def digest(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
-
-
-def text_digest(texts: Sequence[str], running: bool) -> int:
-    content = "\0".join([" ".join(text.split()) for text in texts])
-    return NO_DIGEST if running and len(content) < TELLING_LINE else digest(content.encode())
 
 
 def originals_of(digests: Iterable[int]) -> Numbers | None:

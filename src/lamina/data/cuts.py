@@ -14,8 +14,7 @@ from lamina.data.copies import Numbers, joined
 from lamina.data.source import Indices
 from lamina.errors import InputError, Notice
 from lamina.study.schema.data import DEFAULT_VALIDATION_ROWS, DEFAULT_VALIDATION_SHARE
-
-_ORDER = ("test", "validation")
+from lamina.study.schema.prepare import CUT_ORDER, Size
 
 
 def stratified_order(labels: NDArray[Any]) -> Indices:
@@ -25,7 +24,7 @@ def stratified_order(labels: NDArray[Any]) -> Indices:
 
 def cut_rows(
     strata: NDArray[Any] | int,
-    cuts: Mapping[str, float | str],
+    cuts: Mapping[Any, Size],
     split: str,
     groups: Numbers | None = None,
     originals: Numbers | None = None,
@@ -37,7 +36,7 @@ def cut_rows(
     `originals` holds, for each row, the first row with its content. Rows that share either stay together.
     """
     rows = strata if isinstance(strata, int) else len(strata)
-    counts = {name: _count(cuts[name], rows) for name in _ORDER if name in cuts}
+    counts: dict[str, int] = {name: _count(cuts[name], rows) for name in CUT_ORDER if name in cuts}
     if not counts:
         return np.arange(rows)
     labels = np.zeros(rows, np.int8) if isinstance(strata, int) else strata
@@ -184,7 +183,7 @@ def _whole_groups(sizes: Indices, count: int) -> NDArray[np.bool_]:
     return taken
 
 
-def _count(size: float | str, rows: int) -> int:
+def _count(size: Size, rows: int) -> int:
     if isinstance(size, str):
         return max(1, min(round(rows * DEFAULT_VALIDATION_SHARE), DEFAULT_VALIDATION_ROWS))
     return int(size) if size >= 1 else max(1, round(rows * size))

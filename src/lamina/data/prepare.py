@@ -1,8 +1,9 @@
 """From a reader's rows to the prepared form of one split."""
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,89 +15,71 @@ from lamina.data.copies import group_numbers, originals_of
 from lamina.data.cuts import cut_rows, first_rows, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
 from lamina.data.source import Indices, SourceRows, check_same_columns
-from lamina.data.write import Progress, Values, digests_of, write_rows
+from lamina.data.write import Progress, Values, write_rows
 from lamina.errors import InputError, Notice, suggest
+from lamina.registry import INPUTS
 from lamina.store.records import write_record
-from lamina.study.schema.data import CLASSIFICATION
-
-
-@dataclass(frozen=True)
-class Request:
-    task: str
-    split: str
-    max_length: int | None
-    cuts: Mapping[str, float | str] = field(default_factory=dict)
-    limit: int | None = None
-    coarse: Mapping[str, Sequence[str]] | None = None
-    rows_id: str | None = None
-    pixel_range: Sequence[float] | None = None
+from lamina.study.schema.prepare import Prepare
 
 
 def prepare_split(
-    source: SourceRows, training: SourceRows, request: Request, folder: Path, *, threads: int, progress: Progress
+    source: SourceRows, training: SourceRows, settings: Prepare, folder: Path, threads: int, progress: Progress
 ) -> Summary:
     """`training` decides the classes. It is `source` itself if the split is cut from the training data."""
-    task, running = request.task, request.task == "language-modelling"
+    reading, task = settings.reading, settings.reading.traits
+    inputs, running = INPUTS.load(reading.kind.name), task.predicts_next_token
     check_same_columns(training, source)
-    classes = _classes_of(training) if task in (*CLASSIFICATION, "detection") else []
+    classes = _classes_of(training) if task.has_classes else []
     values: dict[str, Any] = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
     originals = None
-    if request.cuts and not source.reads_on:
-        digests = digests_of(source, running=running, threads=threads, pixel_range=request.pixel_range)
-        originals = originals_of(digests)
+    if settings.cuts and not source.reads_on:
+        originals = originals_of(inputs.digests(source, reading, threads))
     groups = group_numbers(source.values["group"]) if "group" in source.values else None
     strata: NDArray[Any] = np.zeros(source.count, dtype=np.int8)
-    if task in CLASSIFICATION:
+    if task.has_row_classes:
         strata = values["label"] = _label_indices(source, classes)
-        if request.coarse:
-            classes, homes = coarsen(classes, request.coarse)
+        if settings.coarse:
+            classes, homes = coarsen(classes, settings.coarse)
             values |= {"fine_label": strata, "label": homes.astype(strata.dtype)[strata]}
-    elif task == "regression":
+    elif task.has_row_labels:
         values["label"] = source.values["label"]
         strata = quantile_strata(np.fromiter(values["label"], np.float64, source.count))
-    elif task == "detection":
+    elif task.has_objects:
         values["objects"] = _indexed_objects(source, classes)
     if "label" in values and groups is not None:
         values["group"] = groups
 
-    rows = whole = cut_rows(source.count if running else strata, request.cuts, request.split, groups, originals)
+    rows = whole = cut_rows(source.count if running else strata, settings.cuts, settings.split, groups, originals)
     del originals
-    if request.limit and not running:
-        rows = whole[first_rows(strata[whole], request.limit)] if task in CLASSIFICATION else whole[: request.limit]
+    if settings.limit and not running:
+        rows = whole[first_rows(strata[whole], settings.limit)] if task.has_row_classes else whole[: settings.limit]
     if running and not any(values["text"][row].strip() for row in rows):
-        raise InputError(f"{source.place(rows[0])}: the {request.split} split is all blank; cut more rows with `split`")
+        raise InputError(
+            f"{source.place(rows[0])}: the {settings.split} split is all blank; cut more rows with `split`"
+        )
     counts = _class_counts(values, rows, len(classes))
-    _tell_lost(f"`limit` leaves the {request.split} split", classes, _class_counts(values, whole, len(classes)), counts)
-    if request.split == "train" and request.cuts:
+    _tell_lost(
+        f"`limit` leaves the {settings.split} split", classes, _class_counts(values, whole, len(classes)), counts
+    )
+    if settings.split == "train" and settings.cuts:
         everything = _class_counts(values, slice(None), len(classes))
         _tell_lost("`split` leaves the train split", classes, everything, _class_counts(values, whole, len(classes)))
-    if training is not source and task in CLASSIFICATION and training.classes:
+    if training is not source and task.has_row_classes and training.classes:
         _tell_untrained(source, training)
 
-    shapes = write_rows(
-        folder / ROWS_FILE,
-        source,
-        values,
-        rows,
-        running=running,
-        threads=threads,
-        progress=progress,
-        pixel_range=request.pixel_range,
-    )
-    sizes = {shape[:2] for shape in shapes}
+    write = functools.partial(write_rows, folder / ROWS_FILE, values, rows, progress)
     summary = Summary(
-        task,
-        request.split,
+        task.name,
+        settings.split,
         len(rows),
         classes,
         counts.tolist(),
-        channels=max((shape[2] for shape in shapes), default=None),
-        image_size=list(sizes.pop()) if len(sizes) == 1 else None,
-        max_length=request.max_length,
-        windows=request.limit if running else None,
+        **inputs.store(source, rows, reading, threads, write),
+        max_length=reading.max_length,
+        windows=settings.limit if running else None,
         columns=dict(source.columns),
     )
-    write_record(folder / SUMMARY_FILE, asdict(summary) | ({"rows_id": request.rows_id} if request.rows_id else {}))
+    write_record(folder / SUMMARY_FILE, asdict(summary) | ({"rows_id": settings.rows_id} if settings.rows_id else {}))
     return summary
 
 

@@ -29,9 +29,8 @@ class Summary:
     """Empty where the task has none."""
     class_counts: list[int]
     """Rows of each class; for detection, objects."""
-    channels: int | None
-    """None for text."""
-    image_size: list[int] | None
+    channels: int | None = None
+    image_size: list[int] | None = None
     """Height and width, if all images share them."""
     max_length: int | None = None
     """The data set's setting."""
@@ -82,19 +81,19 @@ class PreparedSplit:
         """Upright, and all with the split's number of channels."""
         channels = self.summary.channels or 1
         if not self.has("pixels"):
-            decoded = map(decode_image, self._cells("image", rows))
+            decoded = map(decode_image, self.cells("image", rows))
             return [image if image.shape[2] == channels else image.repeat(channels, axis=2) for image in decoded]
         pixels, shape = self._table["pixels"], (*(self.summary.image_size or ()), channels)
         return [np.frombuffer(pixels[row].as_buffer(), np.uint8).reshape(shape) for row in rows.tolist()]
 
     def texts(self, rows: Indices | None = None, column: str = "text") -> list[str]:
         """For language modelling, the rows joined with nothing between them are the split's text."""
-        texts: list[str] = self._table[column].to_pylist() if rows is None else self._cells(column, rows)
+        texts: list[str] = self._table[column].to_pylist() if rows is None else self.cells(column, rows)
         return texts
 
     def objects(self, rows: Indices) -> list[list[dict[str, Any]]]:
         """Each image's objects: `bbox` (left, top, width and height, in pixels), `label`, `area` and `iscrowd`."""
-        return self._cells("objects", rows)
+        return self.cells("objects", rows)
 
     def rows_also_in(self, other: "PreparedSplit") -> int:
         """How many rows have the pixels, or the words, of one of `other`'s."""
@@ -108,7 +107,7 @@ class PreparedSplit:
         view.summary = replace(self.summary, rows=len(view._table))
         return view
 
-    def _cells(self, name: str, rows: Indices) -> list[Any]:
+    def cells(self, name: str, rows: Indices) -> list[Any]:
         # `take` would join the column's chunks, and so read all of it.
         column = self._table[name]
         return [column[row].as_py() for row in rows.tolist()]

@@ -8,17 +8,19 @@ from typing import Any
 
 from lamina.data import cells
 from lamina.data.columns import choose_columns, describe, is_label_by_name
-from lamina.data.image_files import find_images
-from lamina.data.source import Reading, SourceRows
+from lamina.data.named_files import find_files
+from lamina.data.source import SourceRows
 from lamina.data.spool import Spool
 from lamina.data.table import Table
 from lamina.errors import InputError, Notice
+from lamina.study.schema.prepare import Reading
 
 
 def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> SourceRows:
     """`pinned` are the files and folders in the source's digest."""
-    if reading.task == "detection":
-        raise InputError(f"{table.name} is not COCO JSON, which detection needs; convert it, or check `task`")
+    task, kind = reading.traits, reading.kind
+    if not task.columns:
+        raise InputError(f"{table.name} is not COCO JSON, which {task.name} needs; convert it, or check `task`")
     chosen = choose_columns(table, reading, pinned)
     if fault := next(filter(None, (table.columns[index].fault for index in chosen.values())), None):
         raise InputError(fault)
@@ -26,10 +28,11 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     if "label" in chosen and (nested := table.columns[chosen["label"]].nested):
         raw["label"] = cells.single_labels(nested(), table.place)
     values: dict[str, Sequence[Any]] = {}
-    classes, images = None, None
-    if "image" in chosen:
-        images = table.columns[chosen["image"]].images or find_images(raw["image"], table.path, pinned, table.place)
-    if reading.task == "regression":
+    classes, media = None, None
+    if not kind.in_cells:
+        held = table.columns[chosen[kind.name]].media
+        media = held or find_files(kind, raw[kind.name], table.path, pinned, table.place)
+    if task.label == "number":
         values["label"] = cells.numbers(raw["label"], table.place)
     elif "label" in raw:
         classes = table.columns[chosen["label"]].classes
@@ -37,19 +40,19 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     texts: dict[str, Sequence[str]] = {
         role: cells.texts(raw[role], table.place) for role in ("text", "text_pair") if role in raw
     }
-    if reading.task == "language-modelling":
+    if task.predicts_next_token:
         texts["text"] = Spool(text if text.endswith("\n") else f"{text}\n" for text in texts["text"])
     elif texts:
         _check_filled(table, list(texts.values()))
-    if reading.task == "regression":
+    if task.label == "number":
         _check_last_row(table, [column[-1].strip() for column in texts.values()])
     if "group" in raw:
         values["group"] = groups = Spool(map(cells.one_spelling, raw["group"]))
         if "" in groups:
             raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
     columns = {role: describe(table, index) for role, index in chosen.items()}
-    guessed = "label" in chosen and reading.label is None and not is_label_by_name(table, chosen["label"], reading.task)
-    return SourceRows(table.count, table.place, {**values, **texts}, classes, images, columns, guessed)
+    guessed = "label" in chosen and reading.label is None and not is_label_by_name(table, chosen["label"], task)
+    return SourceRows(table.count, table.place, {**values, **texts}, classes, media, columns, guessed)
 
 
 def _check_last_row(table: Table, texts: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""A source's rows as a task needs them: columns, and images on demand."""
+"""A source's rows as a task needs them: columns, and files such as images on demand."""
 
 import itertools
 import re
@@ -18,38 +18,11 @@ Pixels = NDArray[np.uint8]
 """`[height, width, channels]`."""
 Samples = NDArray[Any]
 """`[height, width, channels]` of any depth. Of two or four channels, the last is the opacity."""
-StoredImage = bytes | Path | Samples
-Images = Callable[[Indices], Iterator[StoredImage]]
-"""The images of some rows, which are given in rising order."""
+Stored = bytes | Path | Samples
+Media = Callable[[Indices], Iterator[Stored]]
+"""The inputs that no cell holds, such as images, of some rows, which are given in rising order."""
 Place = Callable[[int], str]
 """A row's file and number, for messages."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The keys of `lamina.study.schema.data.Dataset` that decide how a source is read."""
-
-    task: str = "image-classification"
-    reader: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    image: str | int | None = None
-    text: str | int | None = None
-    text_pair: str | int | None = None
-    label: str | int | None = None
-    group: str | int | None = None
-    sheet: str | None = None
-    also_classes: Sequence[str] = ()
-
-    @property
-    def given(self) -> dict[str, str | int]:
-        """The columns that the user chose, by role."""
-        roles = ("image", "text", "text_pair", "label", "group")
-        return {role: key for role in roles if (key := getattr(self, role)) is not None}
-
-    @property
-    def needs_images(self) -> bool:
-        return self.task in ("image-classification", "detection", "image-text")
 
 
 @dataclass(frozen=True)
@@ -61,7 +34,7 @@ class SourceRows:
     the height and width that an image's annotations assume."""
     classes: Sequence[str] | None = None
     """The classes in their order, if the source declares them."""
-    images: Images | None = None
+    media: Media | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     """For each role, the column that it was read from."""
     label_guessed: bool = False
@@ -87,10 +60,10 @@ def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
         shard = int(np.searchsorted(starts, row, side="right")) - 1
         return parts[shard].place(row - int(starts[shard]))
 
-    def images(rows: Indices) -> Iterator[StoredImage]:
+    def media(rows: Indices) -> Iterator[Stored]:
         for part, start, own in zip(parts, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False):
-            if part.images and len(own):
-                yield from part.images(own - start)
+            if part.media and len(own):
+                yield from part.media(own - start)
 
     values = {role: Spool(itertools.chain(*(part.values[role] for part in parts))) for role in parts[0].values}
     declared = list(dict.fromkeys(name for part in parts for name in part.classes or ()))
@@ -100,7 +73,7 @@ def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
         place=place,
         values=values,
         classes=declared or None,
-        images=parts[0].images and images,
+        media=parts[0].media and media,
         reads_on=any(part.reads_on for part in parts),
     )
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lamina.data.source import Images, Place
+from lamina.data.source import Media, Place
 
 MOST_COLUMNS = 16_384
 
 
 @dataclass(frozen=True)
 class Column:
-    """Plain values, or images, or neither if it holds something that no task reads."""
+    """Plain values, or media such as images, or neither if it holds something that no task reads."""
 
     name: str | None
     values: Callable[[], Sequence[Any]] | None = None
     """Called only if needed, since a wide file's other columns may be large."""
-    images: Images | None = None
+    media: Media | None = None
     classes: Sequence[str] | None = None
     """If the values are indices, the names that they stand for."""
     nested: Callable[[], Sequence[Any]] | None = None

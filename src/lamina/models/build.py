@@ -24,17 +24,7 @@ from lamina.study.architectures import FAMILIES, hf_family, timm_family
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES, Place
 from lamina.study.schema.model import Model
 
-__all__ = [
-    "Network",
-    "Origin",
-    "Shape",
-    "build_empty",
-    "build_network",
-    "load_saved",
-    "load_trained",
-    "save_classifiers",
-    "save_trained",
-]
+__all__ = ["Network", "Origin", "Shape"]
 
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
 TUNED_FILE, ADAPTERS_FILE = "tuned.safetensors", "adapters.safetensors"
@@ -117,9 +107,8 @@ def load_trained(
 ) -> Network:
     """For a run that stored only what it tuned, `start` gives the network that it started from."""
     record = read_record(folder / SHAPE_FILE)
-    outputs, tuning, frozen = (record.pop(key, None) for key in ("outputs", "tuning", "frozen"))
+    outputs, tuning, frozen = record.pop("outputs"), record.pop("tuning", None), record.pop("frozen", None)
     blueprint = Blueprint(settings, Shape(**record), origin)
-    outputs = blueprint.shape.classes if outputs is None else outputs
     if frozen is None and (settings.adapter or origin.adapter_config):
         network = build_empty(settings, blueprint.shape, None, origin)
     elif frozen is None:

@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina.errors import InputError
-from lamina.models.classes import unnamed
-from lamina.models.head import output_count, resize_head
+from lamina.models.head import outputs_for
 from lamina.models.network import Blueprint, Network
 from lamina.models.state_dicts import StateDict, is_under
 from lamina.models.weight_names import cure_for, find_model, settled
@@ -17,9 +16,7 @@ def load_checkpoint(network: Network, blueprint: Blueprint, tensors: StateDict, 
     found = find_model(tensors, model, blueprint.settings.weights_key, path)
     weights = found.weights
     if model.classifiers and (last := weights.get(f"{model.classifiers[0]}.weight")) is not None:
-        if (count := len(last) - model.extra_outputs) != output_count(model):
-            resize_head(model, unnamed(count))
-        outputs = outputs if len(outputs) == count else unnamed(count)
+        outputs = outputs_for(network, last)
     mismatch = model.load_weights(weights)
     deciding = [name for name in model.network.state_dict() if is_under(name, model.classifiers or model.head)]
     headless = any(name in mismatch.missing for name in deciding) and not any(name in weights for name in deciding)

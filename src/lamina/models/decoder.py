@@ -93,8 +93,9 @@ def text_context(inputs: Inputs) -> dict[str, Tensor]:
     return {key: inputs[key] for key in ("mask", "content") if key in inputs}
 
 
-def build_decoder(blueprint: Blueprint, predictor: type[NextToken], classifier: type[LastToken]) -> Network:
+def build_decoder(body: type, blueprint: Blueprint) -> Network:
+    """`body` has the embedding and the blocks, and gets the head that the task needs."""
     config = configured(blueprint)
     tokenizer = load_tokenizer(blueprint, config.max_position_embeddings, config.vocab_size)
-    kind = predictor if blueprint.shape.traits.predicts_next_token else classifier
-    return load_network(kind, blueprint, config, tokenizer=tokenizer)
+    head = NextToken if blueprint.shape.traits.predicts_next_token else LastToken
+    return load_network(type(body.__name__, (body, head), {}), blueprint, config, tokenizer=tokenizer)

@@ -26,7 +26,7 @@ class _NoMatchError(InputError):
 
 
 def output_count(model: LayeredModel) -> int:
-    return int(model.network.get_submodule(model.classifiers[0]).out_features) - model.extra_outputs
+    return int(model.linears[0].out_features) - model.extra_outputs
 
 
 def resize_head(model: LayeredModel, outputs: Sequence[str]) -> None:
@@ -39,6 +39,14 @@ def resize_head(model: LayeredModel, outputs: Sequence[str]) -> None:
             nn.init.zeros_(new.bias)
         model.network.set_submodule(name, new)
     model.name_outputs(outputs)
+
+
+def outputs_for(network: Network, weight: torch.Tensor) -> list[str]:
+    """Make the head fit a classifier's saved `weight`, and name its outputs: as before, if there are as many."""
+    model, count = network.model, len(weight) - network.model.extra_outputs
+    if count != output_count(model):
+        resize_head(model, unnamed(count))
+    return network.outputs if len(network.outputs) == count else unnamed(count)
 
 
 def fit_head(network: Network, blueprint: Blueprint) -> Network:
@@ -82,8 +90,7 @@ def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
     except _NoMatchError:
         cure = f"name it, as in `head: [{classes[-1]}]`, or set `head: new` for geometry and probes"
         raise _NoMatchError(f"the model has one logit, and it is unclear which class that stands for; {cure}") from None
-    for name in model.classifiers:
-        linear = model.network.get_submodule(name)
+    for linear in model.linears:
         linear.out_features = 2
         for parameter in linear.parameters():
             parameter.data = torch.cat([torch.zeros_like(parameter), parameter])
@@ -160,10 +167,7 @@ def reordered(network: Network, places: list[int]) -> Network:
     model, count = network.model, len(network.outputs)
     others = sorted(set(range(count)) - set(places))
     order = [*places, *others, *range(count, count + model.extra_outputs)]
-    for name in model.classifiers:
-        for parameter in model.network.get_submodule(name).parameters():
-            parameter.data = parameter[order]
-    for parameter in model.inner_classifiers.parameters():
+    for parameter in nn.ModuleList([*model.linears, model.inner_classifiers]).parameters():
         parameter.data = parameter[order]
     outputs = [*network.shape.outputs, *(network.outputs[place] for place in others)]
     model.name_outputs(outputs)

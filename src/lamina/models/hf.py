@@ -11,7 +11,7 @@ from PIL import Image
 
 from lamina.errors import InputError, suggest
 from lamina.models.imagenet import with_synsets
-from lamina.models.layered import Inputs, LayeredModel
+from lamina.models.layered import Inputs, LayeredModel, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.peft_adapters import split_wrapped
 from lamina.models.preprocess import ImagePreprocess, Pixels, Preprocess, as_image, noise
@@ -71,6 +71,22 @@ class HfModel(LayeredModel):
         self.network.save_pretrained(folder, max_shard_size=2**62)
         if preprocess is not None:
             _as_processor(preprocess).save_pretrained(folder)
+
+
+class HfImageModel(HfModel):
+    auto_class = "AutoModelForImageClassification"
+
+    @classmethod
+    def build(cls, blueprint: Blueprint) -> Network:
+        config = configured(blueprint)
+        return load_network(cls, blueprint, config, load_preprocess(blueprint, config))
+
+    def feature(self, state: State) -> torch.Tensor:
+        return state.hidden[:, 0]
+
+    def own_output(self, inputs: Inputs) -> torch.Tensor:
+        logits: torch.Tensor = self.network(inputs["pixels"]).logits
+        return logits
 
 
 def read_config(blueprint: Blueprint) -> Any:

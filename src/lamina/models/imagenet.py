@@ -1,8 +1,8 @@
 """ImageNet's class names, from the lists that timm ships. They are read as files because importing timm is slow."""
 
 import functools
-
-from lamina.study.timm_source import timm_folder
+from importlib.util import find_spec
+from pathlib import Path
 
 
 @functools.cache
@@ -28,4 +28,5 @@ def with_synsets(names: list[str]) -> list[str]:
 
 
 def _lines(name: str) -> list[str]:
-    return (timm_folder() / "data" / "_info" / name).read_text(encoding="utf-8").strip().splitlines()
+    timm = Path(str(getattr(find_spec("timm"), "origin", None))).parent
+    return (timm / "data" / "_info" / name).read_text(encoding="utf-8").strip().splitlines()

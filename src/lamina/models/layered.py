@@ -199,6 +199,20 @@ class LayeredModel(nn.Module, ABC):
                 linear.weight = weight
             yield
 
+    @property
+    def linears(self) -> list[Any]:
+        """The modules of `classifiers`."""
+        return [self.network.get_submodule(name) for name in self.classifiers]
+
+    def classifier_inputs(self, state: State) -> list[Tensor]:
+        """What reaches each classifier: after pooling and any final norm."""
+        read: dict[nn.Module, Tensor] = {}
+        with contextlib.ExitStack() as hooks:
+            for linear in self.linears:
+                hooks.enter_context(linear.register_forward_pre_hook(lambda own, given: read.update({own: given[0]})))
+            self.readout(state)
+        return [read[linear] for linear in self.linears]
+
     def _output_layers(self) -> list[nn.Linear]:
         """A language model has no classes, and its head is its classifier."""
         modules = (self.network.get_submodule(name) for name in self.classifiers or self.head)

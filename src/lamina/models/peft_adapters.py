@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.classes import unnamed
-from lamina.models.head import output_count, resize_head
+from lamina.models.head import outputs_for
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
@@ -145,9 +144,7 @@ def _with_head(network: Network, blueprint: Blueprint, place: Place, config: Any
     model = network.model
     if not model.classifiers or (last := whole.get(f"{model.classifiers[0]}.weight")) is None:
         return network
-    count = len(last) - model.extra_outputs
-    if count != output_count(model):
-        resize_head(model, unnamed(count))
+    outputs = outputs_for(network, last)
     if config.task_type == "TOKEN_CLS":
         return replace(network, has_trained_head=False)
     lost = [name for name in network.unfilled if name not in whole]
@@ -157,9 +154,8 @@ def _with_head(network: Network, blueprint: Blueprint, place: Place, config: Any
             "tune again with that module under `modules_to_save`, or set `head: new` for geometry and probes"
         )
     names = output_names(place.settings("config.json") or {})
-    named = len(names) == count and not all(is_placeholder(name, number) for number, name in enumerate(names))
-    outputs = names if named else network.outputs if len(network.outputs) == count else unnamed(count)
-    return replace(network, has_trained_head=not lost, outputs=outputs, own_head=not named)
+    named = len(names) == len(outputs) and not all(is_placeholder(name, number) for number, name in enumerate(names))
+    return replace(network, has_trained_head=not lost, outputs=names if named else outputs, own_head=not named)
 
 
 def _untie(net: Any) -> None:

@@ -10,6 +10,18 @@ from lamina.models.imagenet import imagenet_classes
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
 from lamina.models.preprocess import ImagePreprocess
+from lamina.models.vision import ImageModel
+
+
+class TimmModel(ImageModel):
+    def name_outputs(self, classes: Sequence[str]) -> None:
+        self.network.num_classes = len(classes)
+
+
+def input_size(blueprint: Blueprint) -> Sequence[int] | None:
+    """None leaves it to the architecture."""
+    settings = blueprint.settings
+    return settings.preprocess.height_and_width or (None if settings.published else blueprint.shape.image_size)
 
 
 def create(blueprint: Blueprint, args: Mapping[str, Any]) -> Any:

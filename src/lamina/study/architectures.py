@@ -1,15 +1,17 @@
 """The families of models, and what planning knows of each without importing it."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from lamina.errors import InputError, suggest
 from lamina.registry import TASKS, Registry
-from lamina.study.timm_source import architectures
+from lamina.study.schema.base import Pooling
+from lamina.study.timm_catalogue import catalogue
 from lamina.traits import Record
 
 _IMAGE, _TEXT = ("image",), ("text",)
-_POOLINGS = ("readout", "mean", "first", "last")
+_POOLINGS = get_args(Pooling)
 _CNN: dict[str, Any] = {"shared_readout": False, "poolings": _POOLINGS[:2]}
 _ENCODER: dict[str, Any] = {"final_norm": False, "adapters": True}
 _DECODER: dict[str, Any] = {"heads": ("next-token", "row"), "adapters": True}
@@ -74,27 +76,25 @@ FAMILIES = Registry(
     },
     takes_plugins=True,
 )
-TRAITS = FAMILIES.entries
 
 _OWN_FAMILY = "For another, write a plug-in and name it under `family`"
 
 
-def timm_module(name: str) -> str:
-    """Refuses a name that timm lacks, or whose family lamina cannot take apart."""
-    architecture = name.partition(".")[0]
-    modules = [module for family in FAMILIES.entries.values() for module in family.timm_modules]
-    homes = {found: module for module in modules for found in architectures(module)}
-    if architecture not in homes:
-        raise InputError(
-            f"'{architecture}' is not among the timm architectures that lamina supports (those in timm.models."
-            f"{', '.join(modules)}); {suggest(architecture, homes)} ({_OWN_FAMILY.lower()})"
-        )
-    return homes[architecture]
+@functools.cache
+def timm_families() -> dict[str, str]:
+    """That of each architecture that lamina can take apart."""
+    homes = {module: key for key, family in FAMILIES.entries.items() for module in family.timm_modules}
+    return {name: homes[module] for name, (module, _) in catalogue().items() if module in homes}
 
 
 def timm_family(name: str) -> str:
-    module = timm_module(name)
-    return next(key for key, family in FAMILIES.entries.items() if module in family.timm_modules)
+    if (architecture := name.partition(".")[0]) not in timm_families():
+        modules = ", ".join(module for family in FAMILIES.entries.values() for module in family.timm_modules)
+        raise InputError(
+            f"'{architecture}' is not among the timm architectures that lamina supports (those in timm.models."
+            f"{modules}); {suggest(architecture, timm_families())} ({_OWN_FAMILY.lower()})"
+        )
+    return timm_families()[architecture]
 
 
 def hf_family(model_type: str | None) -> str:

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from lamina.study.schema.base import AsGiven, Spec
+from lamina.study.schema.base import AsGiven, Pooling, Spec
 from lamina.study.schema.model import Model
-from lamina.study.schema.run import Cache, Pooling
+from lamina.study.schema.run import Cache
 from lamina.study.schema.train import WHOLE, RowChoice, Train
 
 

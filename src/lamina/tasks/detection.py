@@ -10,11 +10,11 @@ from torch import Tensor
 
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
+from lamina.inputs.kind import in_batches
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.boxes import BOX, CLASS, CROWD
-from lamina.tasks.examples import SplitExamples
-from lamina.tasks.rows import preprocess_of
+from lamina.tasks.rows import RowExamples
 from lamina.tasks.task import Batch, Task
 
 
@@ -26,10 +26,9 @@ class Detector(Protocol):
     def set_loss(self, output: Tensor, targets: Sequence[Mapping[str, Tensor]]) -> Tensor: ...
 
 
-class Scenes(SplitExamples):
+class Scenes(RowExamples):
     def __init__(self, split: PreparedSplit, network: Network) -> None:
         super().__init__(split, network)
-        self._preprocess = preprocess_of(network)
         self._most = max(1, *(len(split.objects(rows)[0]) for rows in self.rows[:, None]))
         self._queries = cast(Detector, network.model).queries
         self.name = f"{split.id}/{self._queries} queries"
@@ -43,11 +42,11 @@ class Scenes(SplitExamples):
                 x, y, w, h = found["bbox"]
                 box = (x + w / 2) / width, (y + h / 2) / height, w / width, h / height
                 label[place] = torch.tensor([found["label"], float(found["iscrowd"]), *box])
-        return Batch(self._preprocess(images), labels, self.ids[rows])
+        return Batch(self.preprocess(images), labels, self.ids[rows])
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
         # The backbone sees padding, so an image's features would depend on the others in its batch.
-        return self._in_batches_of(1)
+        return in_batches(self.rows, 1)
 
     @property
     def samples(self) -> int:
@@ -56,9 +55,7 @@ class Scenes(SplitExamples):
 
 class Detection(Task):
     scored_alone = True
-
-    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
-        return Scenes(split, network)
+    examples = Scenes
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
         return cast(Detector, model).set_loss(model.readout(state), _targets(batch.labels))

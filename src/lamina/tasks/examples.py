@@ -100,6 +100,3 @@ class SplitExamples(ABC):
     def strata(self) -> NDArray[Any]:
         """What subsets keep in proportion. A language model's windows are not the split's rows, and have none."""
         return self.split.strata() if len(self.split) == len(self) else np.zeros(len(self))
-
-    def _in_batches_of(self, size: int) -> Iterator[list[Indices]]:
-        return ([self.rows[start : start + size]] for start in range(0, len(self.rows), size))

@@ -11,12 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
 from lamina.models.layered import LayeredModel, State
-from lamina.models.network import Network
-from lamina.tasks.examples import SplitExamples
-from lamina.tasks.rows import ImageExamples, encode_split, tokenizer_of
+from lamina.tasks.rows import RowExamples
 from lamina.tasks.task import Batch, Task
 
 
@@ -26,22 +23,16 @@ class Towers(Protocol):
     scale: Tensor
 
 
-class CaptionedImages(ImageExamples):
-    def __init__(self, split: PreparedSplit, network: Network) -> None:
-        super().__init__(split, network)
-        self._tokenizer = tokenizer_of(network)
-        self._captions = encode_split(split, self._tokenizer)
-
+class CaptionedImages(RowExamples):
     def batch(self, rows: Indices) -> Batch:
         images = self.split.images(rows)
         labels = [int.from_bytes(hashlib.blake2b(image.tobytes(), digest_size=7).digest()) for image in images]
-        inputs = {**self.preprocess(images), **self._tokenizer.pad(self._captions, rows)}
+        inputs = {**self.preprocess(images), **self.inputs[1](rows)}
         return Batch(inputs, torch.tensor(labels), self.ids[rows])
 
 
 class ImageText(Task):
-    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
-        return CaptionedImages(split, network)
+    examples = CaptionedImages
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
         """CLIP's contrastive loss over the batch, in both directions."""

@@ -20,11 +20,13 @@ from torch.utils.checkpoint import checkpoint
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
 from lamina.errors import InputError
+from lamina.inputs.kind import in_batches
+from lamina.inputs.text import BATCH_TOKENS
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.classification import score_logits
 from lamina.tasks.examples import SplitExamples
-from lamina.tasks.rows import BATCH_TOKENS, tokenizer_of
+from lamina.tasks.rows import tokenizer_of
 from lamina.tasks.softening import taught, teaching
 from lamina.tasks.task import Batch, Task
 
@@ -67,7 +69,7 @@ class Windows(SplitExamples):
         return Batch(inputs, torch.from_numpy(labels), starts)
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
-        return self._in_batches_of(max(1, scale * BATCH_TOKENS // self.length))
+        return in_batches(self.rows, max(1, scale * BATCH_TOKENS // self.length))
 
     @property
     def samples(self) -> int:
@@ -87,8 +89,7 @@ class Windows(SplitExamples):
 
 
 class LanguageModelling(Task):
-    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
-        return Windows(split, network)
+    examples = Windows
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
         """Each chunk's logits are made again in the backward pass, or a sum over layers would hold them all."""

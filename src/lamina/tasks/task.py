@@ -1,7 +1,8 @@
 """The interface through which training, caching and stitching see a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from torch import Tensor
 
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
+from lamina.inputs.kind import in_batches
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import Batch, Examples, SplitExamples
 from lamina.tasks.metrics import Metrics, Scores
-from lamina.tasks.rows import row_examples
+from lamina.tasks.rows import RowExamples
 from lamina.traits import Traits
 
 __all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "in_order"]
@@ -27,13 +29,12 @@ class Task(ABC):
     scored_alone = False
     """Whether a row's scores would depend on the others in its batch, so that each must go through alone."""
 
+    examples: Callable[[PreparedSplit, Network], SplitExamples] = RowExamples
+
     def __init__(self, traits: Traits) -> None:
         self.traits = traits
         self.unit = "share" if traits.higher_is_better else "nats"
         """That of `error`."""
-
-    def examples(self, split: PreparedSplit, network: Network) -> SplitExamples:
-        return row_examples(split, network)
 
     @abstractmethod
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
@@ -50,9 +51,6 @@ class Task(ABC):
     @abstractmethod
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         """The readout at this layer, as a few numbers for each sample. They are cached beside the features."""
-
-    def metrics(self, scores: Scores, labels: NDArray[Any]) -> Metrics:
-        return self.traits.measure(scores, labels)
 
     def error(self, metrics: Metrics) -> NDArray[np.float64]:
         """The main metric, turned so that lower is better."""
@@ -75,4 +73,4 @@ class Task(ABC):
 def in_order(examples: Examples, batch_size: int, rows: Indices | None = None, threads: int = 1) -> Iterator[Batch]:
     """All rows, or the given ones, each once."""
     rows = np.arange(len(examples)) if rows is None else rows
-    return ahead(examples.batch, (rows[at : at + batch_size] for at in range(0, len(rows), batch_size)), threads)
+    return ahead(examples.batch, chain.from_iterable(in_batches(rows, batch_size)), threads)

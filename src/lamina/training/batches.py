@@ -20,7 +20,7 @@ from lamina.registry import AUGMENTATIONS
 from lamina.study.schema.train import Train
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import to_device
-from lamina.tasks.rows import ImageExamples
+from lamina.tasks.rows import RowExamples
 from lamina.tasks.softening import Softening
 from lamina.tasks.task import Batch, Examples, Task
 from lamina.training import simclr
@@ -69,7 +69,7 @@ class Feed:
         """This process's passes at each step."""
         resident = device.type == "cuda" and fits_on_device(self.examples)
         examples = ResidentImages(self.examples, device) if resident else self.examples
-        span = _range_of(cast(ImageExamples, whole(self.examples)), device) if self._views else None
+        span = _range_of(cast(RowExamples, whole(self.examples)), device) if self._views else None
 
         def read(step: int) -> list[tuple[Batch, Indices, int]]:
             rows, parts = self.rows(step), []
@@ -144,6 +144,6 @@ def _order(seed: int, epoch: int, rows: int) -> Indices:
     return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)
 
 
-def _range_of(examples: ImageExamples, device: torch.device) -> Range:
+def _range_of(examples: RowExamples, device: torch.device) -> Range:
     pixels = examples.preprocess([np.full((32, 32, 3), level, np.uint8) for level in (0, 255)])["pixels"]
     return Range(*pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2, None, None].to(device))

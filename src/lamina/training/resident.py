@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from lamina.data.source import Indices
+from lamina.inputs.image import Images
 from lamina.tasks.examples import to_device
-from lamina.tasks.rows import ImageExamples
+from lamina.tasks.rows import RowExamples
 from lamina.tasks.task import Batch, Examples, in_order
 from lamina.training.rows import whole
 
@@ -29,6 +30,6 @@ class ResidentImages:
 
 
 def fits_on_device(examples: Examples) -> bool:
-    if type(whole(examples)) is not ImageExamples:
+    if type(rows := whole(examples)) is not RowExamples or not all(isinstance(part, Images) for part in rows.inputs):
         return False
     return len(examples) * sum(value.nbytes for value in examples.batch(np.arange(1)).inputs.values()) <= MOST_BYTES

@@ -1,6 +1,5 @@
 """SimCLR (Chen et al. 2020): features that are learnt without labels, and a linear head that is fitted afterwards."""
 
-import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,14 +24,7 @@ def simclr(
 
 
 def _features(model: LayeredModel, batch: Batch) -> list[Tensor]:
-    """What reaches each classifier: after pooling and any final norm, so that those train too."""
-    reaching: dict[nn.Module, Tensor] = {}
-    linears = [model.network.get_submodule(name) for name in model.classifiers]
-    with contextlib.ExitStack() as hooks:
-        for linear in linears:
-            hooks.enter_context(linear.register_forward_pre_hook(lambda to, given: reaching.update({to: given[0]})))
-        model(batch.inputs)
-    return [reaching[linear] for linear in linears]
+    return model.classifier_inputs(model.advance(model.embed(batch.inputs)))
 
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
@@ -46,7 +38,7 @@ def contrastive_loss(views: Tensor, temperature: float) -> Tensor:
 def add_projector(model: LayeredModel, seed: int) -> None:
     if not model.classifiers:
         raise InputError("`simclr` fits the model's `classifiers`, and it names none; use another objective")
-    classifier = model.network.get_submodule(model.classifiers[0])
+    classifier = model.linears[0]
     width, hidden = classifier.in_features, max(classifier.in_features, PROJECTION)
     torch.manual_seed(seed)
     layers = nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, PROJECTION)
@@ -65,8 +57,8 @@ def fit_head(model: LayeredModel, examples: Examples, batch_size: int) -> None:
             features.append([part.clone() for part in _features(model, batch.to(device))])
             labels.append(batch.labels)
     model.train()
-    for name, parts in zip(model.classifiers, zip(*features, strict=True), strict=True):
-        _regress(model.network.get_submodule(name), torch.cat(parts), torch.cat(labels).to(device))
+    for linear, parts in zip(model.linears, zip(*features, strict=True), strict=True):
+        _regress(linear, torch.cat(parts), torch.cat(labels).to(device))
 
 
 def _regress(linear: nn.Linear, features: Tensor, labels: Tensor) -> None:

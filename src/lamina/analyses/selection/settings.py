@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from lamina.registry import SELECTION_SCORES
-from lamina.study.schema.base import Count, Settings, Spec, SplitName, Unordered, named_in
-from lamina.study.schema.run import Pooling, ScoredRows
+from lamina.study.schema.base import Count, Pooling, Settings, Spec, SplitName, Unordered, named_in
+from lamina.study.schema.run import ScoredRows
 
 
 class Selection(Settings):

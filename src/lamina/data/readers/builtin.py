@@ -13,11 +13,11 @@ def digits(part: str) -> SourceRows:
     data = load_digits()
     order = stratified_order(data.target)
     rows = np.sort(order[:360] if part == "test" else order[360:])
-    pixels = np.round(data.images[rows, :, :, None] * 255 / 16).astype(np.uint8)
+    pixels = np.round(data.media[rows, :, :, None] * 255 / 16).astype(np.uint8)
     return SourceRows(
         count=len(rows),
         values={"label": [str(label) for label in data.target[rows]]},
         classes=[str(name) for name in data.target_names],
-        images=lambda chosen: iter(pixels[chosen]),
+        media=lambda chosen: iter(pixels[chosen]),
         place=lambda row: f"digits, row {rows[row] + 1}",
     )

@@ -36,7 +36,7 @@ def _table(path: Path, names: dict[int, list[str]]) -> Table:
     else:
         raise InputError(f"{path} is not a whole binary batch of CIFAR-10 or CIFAR-100; download it again")
     pixels = records[:, len(layout) :].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    columns = [Column("image", images=lambda rows: (np.array(pixels[row]) for row in rows.tolist()))]
+    columns = [Column("image", media=lambda rows: (np.array(pixels[row]) for row in rows.tolist()))]
     for byte, (name, classes) in enumerate(layout.items()):
         columns.append(column_of(name, records[:, byte].tolist(), names.get(classes) or list(map(str, range(classes)))))
     return Table(str(path), len(records), columns, lambda row: f"{path}, image {row + 1}")

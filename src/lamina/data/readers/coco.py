@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from lamina.data.cells import one_spelling, texts
-from lamina.data.image_files import find_images
+from lamina.data.named_files import find_files
 from lamina.data.readers.parquet import distinct_names
-from lamina.data.source import Reading, SourceRows
+from lamina.data.source import SourceRows
 from lamina.errors import InputError
+from lamina.registry import tasks_with
+from lamina.study.schema.prepare import Reading
 
 
 def is_coco(value: Any) -> bool:
@@ -18,8 +20,9 @@ def is_coco(value: Any) -> bool:
 
 def read_coco(path: Path, coco: dict[str, Any], reading: Reading, pinned: Sequence[Path]) -> SourceRows:
     captions = any(isinstance(one, dict) and "caption" in one for one in coco["annotations"][:1])
-    task, holds = ("image-text", "captions") if captions else ("detection", "boxes")
-    if reading.task != task:
+    sort, holds = ("captions", "captions") if captions else ("instances", "boxes")
+    if reading.traits.coco != sort:
+        task = tasks_with(coco=sort)[0]
         raise InputError(
             f"{path} holds COCO {holds}, and the task is {reading.task}; set `task: {task}`, or change the file"
         )
@@ -64,7 +67,7 @@ def read_coco(path: Path, coco: dict[str, Any], reading: Reading, pinned: Sequen
             one_spelling(group) for group in _fields(path, coco["images"], "images", str(reading.group))[0]
         ]
     columns = {"text": "'caption'"} if captions else {}
-    return SourceRows(len(ids), place, values, classes, find_images(names, path, pinned, place), columns)
+    return SourceRows(len(ids), place, values, classes, find_files(reading.kind, names, path, pinned, place), columns)
 
 
 def _fields(path: Path, items: Sequence[Any], section: str, *keys: str) -> list[list[Any]]:

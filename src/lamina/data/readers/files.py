@@ -17,11 +17,11 @@ from lamina.data.readers.plugin import read_with
 from lamina.data.readers.records import find_delimiter
 from lamina.data.readers.workbook import read_workbook
 from lamina.data.select import select_rows
-from lamina.data.source import Reading, SourceRows, concatenate
+from lamina.data.source import SourceRows, concatenate
 from lamina.data.table import Table
 from lamina.errors import InputError
-from lamina.registry import READERS
-from lamina.study.plan.companions import IMAGE_SUFFIXES
+from lamina.registry import INPUTS, READERS, tasks_with
+from lamina.study.schema.prepare import Reading
 
 _DELIMITED, _JSON = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -36,7 +36,7 @@ def read_files(paths: Sequence[Path], reading: Reading) -> SourceRows:
         return join_parts((read_with(reader, path) for path in paths), reading, paths, str(paths[0]))
     rows = join_parts(_parts(paths, reading), reading, paths, str(paths[0]))
     if _is_indexed(paths, reading):
-        refuse_unused([path for path in paths if path.is_dir()], rows)
+        refuse_unused([path for path in paths if path.is_dir()], rows, reading.kind)
     return rows
 
 
@@ -70,22 +70,19 @@ def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
 
 
 def _is_indexed(paths: Sequence[Path], reading: Reading) -> bool:
-    """Beside a file that names its images, a folder only holds them."""
-    return (
-        reading.needs_images
-        and any(map(Path.is_dir, paths))
-        and any(_names_images(path) for path in paths if path.is_file())
-    )
+    """Beside a file that names its inputs, a folder only holds them."""
+    in_folders = not reading.kind.in_cells and any(map(Path.is_dir, paths))
+    return in_folders and any(_names_files(path, reading) for path in paths if path.is_file())
 
 
-def _names_images(path: Path) -> bool:
+def _names_files(path: Path, reading: Reading) -> bool:
     if plain_suffix(path) == ".parquet":
-        return not any(column.images for column in read_parquet(path, ()).columns)
+        return not any(column.media for column in read_parquet(path, reading.kind).columns)
     return plain_suffix(path) in (*_DELIMITED, *_JSON, *_WORKBOOKS, ".txt")
 
 
 def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
-    if tables and reading.task != "image-classification":
+    if tables and not (reading.kind.has_pixels and reading.traits.has_row_classes):
         raise InputError(f"{tables[0].name} holds labelled images, and the task is {reading.task}; change `task`")
     return tables
 
@@ -93,20 +90,20 @@ def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
 def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bool) -> Part:
     suffix = plain_suffix(path)
     if suffix == ".parquet" or read_bytes(path, 5) == b"PAR1\x15":
-        return read_parquet(path, pinned)
-    if suffix in IMAGE_SUFFIXES:
-        raise InputError(f"{path} is one image, without a label; give the folder that holds the classes' folders")
+        return read_parquet(path, reading.kind, pinned)
+    if one := next((kind for kind in INPUTS.entries.values() if suffix in kind.suffixes and not kind.in_cells), None):
+        raise InputError(f"{path} is one {one.name}, without a label; give the folder that holds the classes' folders")
     if suffix in _WORKBOOKS and read_bytes(path, 2) == b"PK":
         return read_workbook(path, reading)
     file = TextFile(path, reading.encoding)
     if suffix in _DELIMITED:
         return read_delimited(file, reading)
-    if suffix not in _JSON and reading.task == "language-modelling":
+    if suffix not in _JSON and reading.traits.predicts_next_token:
         if reading.given:
             raise InputError(f"{path} is plain text, which has no columns; remove `{next(iter(reading.given))}`")
         return read_running_text(file, last=last)
     if suffix in _JSON or file.start().startswith('{"'):
-        whole = LONGEST_COCO if reading.task in ("detection", "image-text") else LONGEST_WRAPPER
+        whole = LONGEST_COCO if reading.traits.coco else LONGEST_WRAPPER
         values = parse_json(file, whole if suffix == ".json" else LONGEST_ROW)
         head = list(itertools.islice(values, 2))
         if len(head) == 1 and is_coco(head[0][2]):
@@ -116,7 +113,8 @@ def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bo
         return table
     if find_delimiter(file)[1] > 0.7 or not file.start():
         return read_delimited(file, reading)
+    running, labelled = tasks_with(predicts_next_token=True), tasks_with(has_row_classes=True, inputs=("text",))
     raise InputError(
-        f"{path} is plain text without labels, and the task is {reading.task}; set `task: language-modelling`, or "
-        "`task: text-classification` and `label: 0` if each line's first word is its label"
+        f"{path} is plain text without labels, and the task is {reading.task}; set `task: {running[0]}`, or "
+        f"`task: {labelled[0]}` and `label: 0` if each line's first word is its label"
     )

@@ -12,11 +12,13 @@ from PIL import Image
 
 from lamina.data.readers.decoding import read_text
 from lamina.data.readers.parquet import read_parquet
-from lamina.data.source import Reading, SourceRows
+from lamina.data.source import SourceRows
 from lamina.data.table import Column, Table, column_of
 from lamina.errors import InputError, Notice
+from lamina.registry import INPUTS
 from lamina.store.digests import files_under, is_litter, natural_order
-from lamina.study.plan.companions import IMAGE_SUFFIXES
+from lamina.study.schema.prepare import Reading
+from lamina.traits import InputKind, Traits
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test", "t10k": "test"} | dict.fromkeys(
     ("val", "valid", "validation", "dev"), "validation"
@@ -32,60 +34,61 @@ _OTHER_IMAGES = re.compile(r"\.(arw|cr[23]|dcm|dng|exr|hei[cf]|jxl|nef|nii|npy|s
 def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
     """The table of a folder of classes, or else the data files to read."""
     files = [path for path in files_under(folder) if path.parent != folder or not _NOTES.match(path.name)]
-    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-    if images and not reading.needs_images and 2 * len(images) > len(files):
-        raise InputError(f"{folder} holds images, and the task is {reading.task}; change `task`")
+    kind = reading.kind
+    for other in (one for one in INPUTS.entries.values() if not one.in_cells and one != kind):
+        if 2 * sum(path.suffix.lower() in other.suffixes for path in files) > len(files):
+            raise InputError(f"{folder} holds {other.noun}, and the task is {reading.task}; change `task`")
+    own = [path for path in files if path.suffix.lower() in kind.suffixes]
     if shards := [path for path in files if path.suffix.lower() == ".parquet" and path.name.lower() not in _INDEXES]:
         _refuse_displaced(folder, files, shards, reading)
         _tell_unread(folder, files, shards)
         files = shards
-    elif images and reading.needs_images:
-        if not (indexes := _indexes(files, reading.task)):
-            return _class_folders(folder, images, files, reading)
-        _refuse_unindexed(indexes, images)
+    elif own and not kind.in_cells:
+        if not (indexes := _indexes(files, reading.traits)):
+            return _class_folders(folder, own, files, reading)
+        _refuse_unindexed(indexes, own)
         files = indexes
-    elif reading.task == "text-classification":
-        texts = [path for path in files if path.suffix.lower() == ".txt" and path.parent != folder]
-        if 2 * len(texts) > len(files):
-            return _class_folders(folder, texts, files, reading)
+    elif reading.traits.has_row_classes and 2 * len(own := [path for path in own if path.parent != folder]) > len(
+        files
+    ):
+        return _class_folders(folder, own, files, reading)
     if not files:
         raise InputError(f"{folder} holds no data; check the path")
     _refuse_several_splits(folder, [path.relative_to(folder).as_posix() for path in files])
     return sorted(files, key=lambda path: [natural_order(part) for part in path.parts])
 
 
-def refuse_unused(folders: Sequence[Path], rows: SourceRows) -> None:
+def refuse_unused(folders: Sequence[Path], rows: SourceRows, kind: InputKind) -> None:
     """Of the folders beside a table, one that gives it no image and could be read by itself was meant to be."""
-    unused = {Path(os.path.normpath(folder)) for folder in folders if len(folders) > 1 and _stands_alone(folder)}
-    for image in rows.images(np.arange(rows.count)) if rows.images and unused else ():
+    unused = {Path(os.path.normpath(folder)) for folder in folders if len(folders) > 1 and _stands_alone(folder, kind)}
+    for image in rows.media(np.arange(rows.count)) if rows.media and unused else ():
         if isinstance(image, Path) and not (unused := unused - set(image.parents)):
             return
     if unused:
         raise InputError(
-            f"{min(unused)} would be left out: beside a table, a folder only supplies the images that the table "
+            f"{min(unused)} would be left out: beside a table, a folder only supplies the {kind.noun} that the table "
             "names, and it names none there; list a table for this folder too, or remove it from `files`"
         )
 
 
-def _stands_alone(folder: Path) -> bool:
+def _stands_alone(folder: Path, kind: InputKind) -> bool:
     inside = [path for path in folder.iterdir() if not is_litter(path.name)]
     has_table = any(path.name.lower() in _INDEXES or path.suffix.lower() == ".parquet" for path in inside)
-    return has_table or not any(path.suffix.lower() in IMAGE_SUFFIXES for path in inside)
+    return has_table or not any(path.suffix.lower() in kind.suffixes for path in inside)
 
 
-def _indexes(files: Sequence[Path], task: str) -> list[Path]:
+def _indexes(files: Sequence[Path], task: Traits) -> list[Path]:
     """The files that say what each image is."""
     if named := [path for path in files if path.name.lower() in _INDEXES]:
         return named
-    annotations = [path for path in files if path.suffix.lower() == ".json" and task != "image-classification"]
-    kind = "instances" if task == "detection" else "captions"
-    return [path for path in annotations if kind in path.name] or annotations
+    annotations = [path for path in files if path.suffix.lower() == ".json" and task.coco]
+    return [path for path in annotations if str(task.coco) in path.name] or annotations
 
 
 def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path], reading: Reading) -> Table:
-    if reading.task not in ("image-classification", "text-classification"):
+    if not reading.traits.has_row_classes:
         raise InputError(
-            f"{folder} holds images but no annotations for {reading.task}; list their file under `files` too"
+            f"{folder} holds {reading.kind.noun} but no annotations for {reading.task}; list them under `files` too"
         )
     if loose := next((path for path in members if path.parent == folder), None):
         raise InputError(
@@ -100,8 +103,8 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
         raise InputError(f"{folder} holds {', '.join(names)}, not classes; give the folder that holds the classes")
     _refuse_lost_rows(folder, files, members, reading)
     _tell_unread(folder, files, members)
-    if reading.needs_images:
-        content = Column("image", images=lambda rows: (members[row] for row in rows.tolist()))
+    if not reading.kind.in_cells:
+        content = Column(reading.kind.name, media=lambda rows: (members[row] for row in rows.tolist()))
     else:
         content = column_of("text", [read_text(path, reading.encoding).removesuffix("\n") for path in members])
     classes = sorted(names, key=int) if all(name.isdecimal() for name in names) else names
@@ -113,9 +116,9 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
 def _refuse_displaced(folder: Path, files: Sequence[Path], shards: Sequence[Path], reading: Reading) -> None:
     """Images are no rows of their own beside shards that name them."""
     kinds = {*_TABLES, ".txt", ".json"}
-    if reading.needs_images:
-        holds_images = any(column.images for column in read_parquet(shards[0], ()).columns)
-        kinds = {*_TABLES, ".bin", *(IMAGE_SUFFIXES if holds_images else ())}
+    if not reading.kind.in_cells:
+        hold_media = any(column.media for column in read_parquet(shards[0], reading.kind).columns)
+        kinds = {*_TABLES, ".bin", *(reading.kind.suffixes if hold_media else ())}
     if others := [path for path in files if plain_suffix(path) in kinds and not _NOTES.match(path.name)]:
         raise InputError(
             f"{folder} holds both Parquet ({shards[0].relative_to(folder)}) and other data "
@@ -128,7 +131,7 @@ def _refuse_unindexed(indexes: Sequence[Path], images: Sequence[Path]) -> None:
     homes: dict[Path, Path] = {}
     for index in (path for path in indexes if path.name.lower() in _INDEXES):
         if homes.setdefault(index.parent, index) != index:
-            raise InputError(f"{homes[index.parent]} and {index.name} both describe that folder's images; keep one")
+            raise InputError(f"{homes[index.parent]} and {index.name} both describe that folder's files; keep one")
     places = {image.parent: image for image in reversed(images)}
     outside = [image for image in places.values() if homes.keys().isdisjoint(image.parents)]
     # An index that lies apart from all the images points to them.
@@ -152,11 +155,9 @@ def _refuse_lost_rows(folder: Path, files: Sequence[Path], members: Sequence[Pat
                 )
         elif path.with_suffix("") in stems or _NOTES.match(path.name):
             continue
-        elif _is_picture(path) == reading.needs_images:
-            kind = "PNG or JPEG" if reading.needs_images else "a .txt file"
-            raise InputError(
-                f"{path} is of a kind that is not read, and its class would lack it; save it as {kind}, or remove it"
-            )
+        elif _is_picture(path) == reading.kind.has_pixels:
+            cure = f"save it as {reading.kind.usual_format}, or remove it"
+            raise InputError(f"{path} is of a kind that is not read, and its class would lack it; {cure}")
 
 
 def _is_picture(path: Path) -> bool:

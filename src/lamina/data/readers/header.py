@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from lamina.data.cells import is_number, tidy
 from lamina.data.columns import USUAL_NAMES
 from lamina.data.readers.records import Record, Records
-from lamina.data.source import Place, Reading, plain_name
+from lamina.data.source import Place, plain_name
 from lamina.errors import InputError, Notice
-from lamina.study.plan.companions import IMAGE_SUFFIXES
+from lamina.registry import is_input_file
+from lamina.study.schema.prepare import Reading
 
 _TITLE_ROWS = 10
 
@@ -38,7 +39,7 @@ def find_header(records: Sequence[Record], reading: Reading, at: Place) -> int |
     if not plausible and not _stands_apart(first, below):
         return None
     typed = any(
-        tidy(cell) and cells and (all(map(is_number, cells)) or all(map(_is_image, cells)))
+        tidy(cell) and cells and (all(map(is_number, cells)) or all(map(_is_file, cells)))
         for cell, cells in zip(first, below, strict=True)
     )
     sentences = sum(any(len(cell.split()) > 3 for cell in one) for one in body)
@@ -61,7 +62,7 @@ def _could_be_header(records: Sequence[Record], row: int) -> bool:
         return True
     return not any(
         is_number(cell)
-        or _is_image(cell)
+        or _is_file(cell)
         or (len(cell.split()) > 4 and not usual)
         or sum(cells[index : index + 1] == [cell] for cells in below) > (len(below) / 100 if usual else 0)
         for index, cell in enumerate(top)
@@ -79,7 +80,7 @@ def _numbers_the_columns(first: Sequence[str], below: Sequence[Sequence[str]]) -
 
 def _stands_apart(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a cell is a word that its column never repeats, though nearly all the column's other values recur."""
-    if any(is_number(cell) or _is_image(cell) for cell in first):
+    if any(is_number(cell) or _is_file(cell) for cell in first):
         return False
     for cell, cells in zip(first, below, strict=True):
         counts = Counter(cells)
@@ -97,5 +98,5 @@ def _filled(record: Record) -> list[str]:
     return [cell for cell in record[1] if cell.strip()]
 
 
-def _is_image(cell: str) -> bool:
-    return f".{cell.strip().rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and "." in cell
+def _is_file(cell: str) -> bool:
+    return is_input_file(cell.strip())

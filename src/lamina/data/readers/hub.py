@@ -9,10 +9,11 @@ from lamina.data.readers.decoding import TextFile
 from lamina.data.readers.delimited import read_delimited
 from lamina.data.readers.files import join_parts
 from lamina.data.readers.parquet import arrow_columns, distinct_names, read_parquet
-from lamina.data.source import Reading, SourceRows
+from lamina.data.source import SourceRows
 from lamina.data.table import Table
 from lamina.errors import InputError
 from lamina.study.plan.hub_data import open_builder
+from lamina.study.schema.prepare import Reading
 
 
 def read_hub(
@@ -42,7 +43,7 @@ def _own_tables(builder: Any, part: str, reading: Reading, pinned: list[Path], n
         raise InputError(f"{name} cannot be downloaded ({error}); check the connection, and run again") from None
     for path in paths:
         if builder.name == "parquet":
-            yield read_parquet(path, pinned)
+            yield read_parquet(path, reading.kind, pinned)
         else:
             yield read_delimited(TextFile(path, reading.encoding), reading)
 

@@ -41,7 +41,7 @@ def _table(images_path: Path, labels_path: Path) -> Table:
         pixels = _array(images_path)
         return (pixels[row, :, :, None] for row in rows.tolist())
 
-    columns = [Column("image", images=images), column_of("label", labels.tolist())]
+    columns = [Column("image", media=images), column_of("label", labels.tolist())]
     return Table(str(images_path), count, columns, lambda row: f"{images_path}, image {row + 1}")
 
 

@@ -1,4 +1,4 @@
-"""Parquet, with images and class names as the Hub lays them out."""
+"""Parquet, with media and class names as the Hub lays them out."""
 
 import functools
 import json
@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lamina.data.image_files import find_images
-from lamina.data.source import Indices, StoredImage
+from lamina.data.named_files import find_files
+from lamina.data.source import Indices, Stored
 from lamina.data.spool import Spool
 from lamina.data.table import Column, Table
 from lamina.errors import InputError
+from lamina.traits import InputKind
 
 Batches = Callable[[str], Iterable[Any]]
 """A column's Arrow arrays, in order."""
 
 
-def read_parquet(path: Path, pinned: Sequence[Path]) -> Table:
+def read_parquet(path: Path, kind: InputKind, pinned: Sequence[Path] = ()) -> Table:
     def batches(name: str) -> Iterator[Any]:
         try:
             # Without these options the reader keeps what it has read, or loads a whole row group at once.
@@ -33,8 +34,8 @@ def read_parquet(path: Path, pinned: Sequence[Path]) -> Table:
     def place(row: int) -> str:
         return f"{path}, row {row + 1}"
 
-    def outside(name: str, row: int) -> StoredImage:
-        return next(find_images([name], path, pinned, lambda _: place(row))(np.array([0])))
+    def outside(name: str, row: int) -> Stored:
+        return next(find_files(kind, [name], path, pinned, lambda _: place(row))(np.array([0])))
 
     try:
         with pq.ParquetFile(path) as file:
@@ -44,15 +45,15 @@ def read_parquet(path: Path, pinned: Sequence[Path]) -> Table:
     return Table(str(path), count, arrow_columns(schema, batches, outside), place, path)
 
 
-def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], StoredImage]) -> list[Column]:
-    """`outside` fetches the image of a row that holds only its path."""
+def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], Stored]) -> list[Column]:
+    """`outside` fetches the file of a row that holds only its path."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
 
     @functools.cache
     def values(name: str) -> Sequence[Any]:
         return Spool(value for array in batches(name) for value in array.to_pylist())
 
-    def images(name: str, rows: Indices) -> Iterator[StoredImage]:
+    def media(name: str, rows: Indices) -> Iterator[Stored]:
         position = 0
         for array in batches(name):
             first, last = np.searchsorted(rows, [position, position + len(array)])
@@ -66,8 +67,8 @@ def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], S
                 return
 
     def column(field: Any) -> Column:
-        if _holds_images(field.type):
-            return Column(field.name, images=functools.partial(images, field.name))
+        if _holds_bytes(field.type):
+            return Column(field.name, media=functools.partial(media, field.name))
         feature, cells = features.get(field.name, {}), functools.partial(values, field.name)
         if pa.types.is_nested(field.type):
             return Column(field.name, nested=cells, classes=distinct_names(_item_names(feature)))
@@ -90,7 +91,7 @@ def _item_names(feature: Any) -> list[str] | None:
     return names if isinstance(item, dict) and isinstance(names := item.get("names"), list) else None
 
 
-def _holds_images(kind: Any) -> bool:
+def _holds_bytes(kind: Any) -> bool:
     if pa.types.is_struct(kind) and "bytes" in kind.names:
-        return _holds_images(kind["bytes"].type) or bool(pa.types.is_null(kind["bytes"].type))
+        return _holds_bytes(kind["bytes"].type) or bool(pa.types.is_null(kind["bytes"].type))
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from lamina.data.images import DEEP_TYPES, read_samples
 from lamina.data.readers.json_rows import table_of_objects
-from lamina.data.source import Indices, StoredImage
+from lamina.data.source import Indices, Stored
 from lamina.data.spool import in_chunks
 from lamina.data.table import Column, Table
 from lamina.errors import InputError
@@ -25,7 +25,7 @@ def read_with(reader: Reader, path: Path) -> Table:
     def place(row: int) -> str:
         return f"{path}, the reader's row {row + 1}"
 
-    def images(key: str, rows: Indices) -> Iterator[StoredImage]:
+    def images(key: str, rows: Indices) -> Iterator[Stored]:
         again = enumerate(reader(path))
         for row in rows.tolist():
             found = next((found for position, found in again if position == row), None)
@@ -37,7 +37,7 @@ def read_with(reader: Reader, path: Path) -> Table:
     table = table_of_objects(path, in_chunks(light), place)
     pictured = {key for found in light for key, value in found.items() if value is _IMAGE}
     columns = [
-        Column(column.name, images=functools.partial(images, str(column.name))) if column.name in pictured else column
+        Column(column.name, media=functools.partial(images, str(column.name))) if column.name in pictured else column
         for column in table.columns
     ]
     return replace(table, columns=columns)
@@ -63,7 +63,7 @@ def _is_image(value: Any) -> bool:
     return isinstance(value, bytes | Image.Image) or (isinstance(value, np.ndarray) and value.ndim > 1)
 
 
-def _stored(image: Any, where: str) -> StoredImage:
+def _stored(image: Any, where: str) -> Stored:
     if isinstance(image, Image.Image):
         try:
             return read_samples(image)

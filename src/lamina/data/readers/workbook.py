@@ -14,10 +14,10 @@ from typing import Any
 
 from lamina.data.readers.delimited import table_of_records
 from lamina.data.readers.records import Record, Records
-from lamina.data.source import Reading
 from lamina.data.spool import Spool
 from lamina.data.table import Table
 from lamina.errors import InputError, Notice, suggest
+from lamina.study.schema.prepare import Reading
 
 LARGEST_WORKBOOK = 2 * 10**9
 """Bytes, unpacked."""

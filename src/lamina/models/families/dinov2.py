@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lamina.models.hf import HfModel, configured, load_network, load_preprocess
+from lamina.models.hf import HfImageModel
 from lamina.models.layered import Inputs, State
-from lamina.models.network import Blueprint, Network
 
 
-class Dinov2(HfModel):
-    auto_class = "AutoModelForImageClassification"
+class Dinov2(HfImageModel):
     head = classifiers = ("classifier",)
     adapter_sites = ("attention.o_proj", "mlp")
 
@@ -28,16 +26,9 @@ class Dinov2(HfModel):
     def embed(self, inputs: Inputs) -> State:
         return State(self.body.embeddings(inputs["pixels"]))
 
-    def feature(self, state: State) -> Tensor:
-        return state.hidden[:, 0]
-
     def readout(self, state: State) -> Tensor:
         normed = state.holding(self.body.layernorm(state.hidden))
         logits: Tensor = self.network.classifier(torch.cat([self.feature(normed), self.mean(normed)], dim=1))
-        return logits
-
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"]).logits
         return logits
 
     def cut(self, depth: int) -> dict[str, Any]:
@@ -48,6 +39,4 @@ class Dinov2(HfModel):
         return super().cut(depth)
 
 
-def build(blueprint: Blueprint) -> Network:
-    config = configured(blueprint)
-    return load_network(Dinov2, blueprint, config, load_preprocess(blueprint, config))
+build = Dinov2.build

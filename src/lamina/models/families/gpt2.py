@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from lamina.models.decoder import LastToken, NextToken, build_decoder, places_of, text_context
+from lamina.models.decoder import build_decoder, places_of, text_context
 from lamina.models.hf import HfModel
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
@@ -27,13 +27,5 @@ class Gpt2(HfModel):
         return state.holding(self.blocks[layer - 1](state.hidden, **caching))
 
 
-class Gpt2Predictor(Gpt2, NextToken):
-    pass
-
-
-class Gpt2Classifier(Gpt2, LastToken):
-    pass
-
-
 def build(blueprint: Blueprint) -> Network:
-    return build_decoder(blueprint, Gpt2Predictor, Gpt2Classifier)
+    return build_decoder(Gpt2, blueprint)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from lamina.models.decoder import LastToken, NextToken, build_decoder, places_of, text_context
+from lamina.models.decoder import build_decoder, places_of, text_context
 from lamina.models.hf import HfModel
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
@@ -30,13 +30,5 @@ class Llama(HfModel):
         return state.holding(self.blocks[layer - 1](state.hidden, position_embeddings=rotation, **caching))
 
 
-class LlamaPredictor(Llama, NextToken):
-    pass
-
-
-class LlamaClassifier(Llama, LastToken):
-    pass
-
-
 def build(blueprint: Blueprint) -> Network:
-    return build_decoder(blueprint, LlamaPredictor, LlamaClassifier)
+    return build_decoder(Llama, blueprint)

@@ -5,8 +5,9 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network, from_scratch
+from lamina.models.vision import ImageModel
 
 
 class Block(nn.Module):
@@ -21,8 +22,7 @@ class Block(nn.Module):
         return hidden + update if self.skip else update
 
 
-class Mlp(LayeredModel):
-    head = classifiers = ("head",)
+class Mlp(ImageModel):
     final_norms = ("norm",)
 
     def embed(self, inputs: Inputs) -> State:
@@ -33,10 +33,6 @@ class Mlp(LayeredModel):
 
     def readout(self, state: State) -> Tensor:
         logits: Tensor = self.network.head(self.network.norm(state.hidden))
-        return logits
-
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"])
         return logits
 
 

@@ -9,29 +9,20 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import Cnn, check_width
-from lamina.models.layered import Inputs, State
+from lamina.models.layered import State
 from lamina.models.network import Blueprint, Network, from_scratch
+from lamina.models.vision import Cnn, check_width
 
 SMALLEST_SIDE = 8
 """Three blocks each halve the map."""
 
 
 class Myrtle(Cnn):
-    head = classifiers = ("head",)
-
-    def embed(self, inputs: Inputs) -> State:
-        return State(self.network.embed(inputs["pixels"]))
-
     def feature(self, state: State) -> Tensor:
         return state.hidden.amax(dim=(2, 3))
 
     def readout(self, state: State) -> Tensor:
         logits: Tensor = self.network.head(self.feature(state))
-        return logits
-
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"])
         return logits
 
 

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from lamina.models.convolutional import Cnn
-from lamina.models.hf import HfModel, configured, load_network, load_preprocess
+from lamina.models.hf import HfImageModel
 from lamina.models.layered import Inputs, State
-from lamina.models.network import Blueprint, Network
+from lamina.models.vision import Cnn
 
 
-class ResNet(Cnn, HfModel):
-    auto_class = "AutoModelForImageClassification"
+class ResNet(HfImageModel, Cnn):
     head = classifiers = ("classifier.1",)
 
     @property
@@ -28,11 +26,5 @@ class ResNet(Cnn, HfModel):
         logits: Tensor = self.network.classifier(self.body.pooler(state.hidden))
         return logits
 
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"]).logits
-        return logits
 
-
-def build(blueprint: Blueprint) -> Network:
-    config = configured(blueprint)
-    return load_network(ResNet, blueprint, config, load_preprocess(blueprint, config))
+build = ResNet.build

@@ -9,9 +9,9 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import Cnn, check_width
-from lamina.models.layered import Inputs, State
+from lamina.models.layered import State
 from lamina.models.network import Blueprint, Network, from_scratch
+from lamina.models.vision import Cnn, check_width
 
 EXPANSION = 4
 
@@ -39,22 +39,11 @@ class Bottleneck(nn.Module):
 
 
 class PreActivationResNet(Cnn):
-    head = classifiers = ("head",)
     final_norms = ("norm",)
-
-    def embed(self, inputs: Inputs) -> State:
-        return State(self.network.embed(inputs["pixels"]))
-
-    def feature(self, state: State) -> Tensor:
-        return self.mean(state)
 
     def readout(self, state: State) -> Tensor:
         net = self.network
         logits: Tensor = net.head(net.pool(net.norm(state.hidden)))
-        return logits
-
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"])
         return logits
 
 

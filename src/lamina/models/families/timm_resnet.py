@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.convolutional import Cnn, check_width
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
-from lamina.models.timm_library import as_network, create
+from lamina.models.timm_library import TimmModel, as_network, create, input_size
+from lamina.models.vision import Cnn, check_width
 
 SMALL_IMAGE = 64
 """From scratch, images of up to this side get the CIFAR stem."""
 
 
-class TimmResNet(Cnn):
+class TimmResNet(Cnn, TimmModel):
     head = classifiers = ("fc",)
 
     @property
@@ -32,24 +32,13 @@ class TimmResNet(Cnn):
         net = self.network
         return State(net.maxpool(net.act1(net.bn1(net.conv1(inputs["pixels"])))))
 
-    def feature(self, state: State) -> Tensor:
-        return self.mean(state)
-
     def readout(self, state: State) -> Tensor:
         logits: Tensor = self.network.forward_head(state.hidden)
         return logits
 
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"])
-        return logits
-
-    def name_outputs(self, classes: Sequence[str]) -> None:
-        self.network.num_classes = len(classes)
-
 
 def build(blueprint: Blueprint) -> Network:
-    settings, args = blueprint.settings, blueprint.args
-    size = settings.preprocess.height_and_width or (None if settings.published else blueprint.shape.image_size)
+    settings, args, size = blueprint.settings, blueprint.args, input_size(blueprint)
     small = not settings.published and size is not None and max(size) <= SMALL_IMAGE
     stem, width = args.pop("stem", "cifar" if small else "imagenet"), check_width(args.pop("width", 1))
     if stem not in ("cifar", "imagenet"):

@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
-from lamina.models.timm_library import as_network, create, save_for_timm
+from lamina.models.timm_library import TimmModel, as_network, create, input_size, save_for_timm
 
 
-class TimmViT(LayeredModel):
+class TimmViT(TimmModel):
     final_norms = ("norm", "fc_norm")
     adapter_sites = ("attn.proj", "mlp")
 
@@ -36,20 +36,12 @@ class TimmViT(LayeredModel):
         logits: Tensor = net.forward_head(net.norm(read))
         return logits
 
-    def own_output(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.network(inputs["pixels"])
-        return logits
-
-    def name_outputs(self, classes: Sequence[str]) -> None:
-        self.network.num_classes = len(classes)
-
     def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
         save_for_timm(self.network, folder, preprocess, outputs, depth=self.depth)
 
 
 def build(blueprint: Blueprint) -> Network:
-    settings = blueprint.settings
-    size = settings.preprocess.height_and_width or (None if settings.published else blueprint.shape.image_size)
+    size = input_size(blueprint)
     network = create(blueprint, ({"img_size": tuple(size)} if size else {}) | blueprint.args)
     patches = network.patch_embed
     return as_network(TimmViT(network), blueprint, patches.img_size, patches.proj.in_channels)

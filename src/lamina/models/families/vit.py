@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from lamina.models.hf import HfModel, configured, load_network, load_preprocess
+from lamina.models.hf import HfImageModel
 from lamina.models.layered import Inputs, State
-from lamina.models.network import Blueprint, Network
 
 
-class ViT(HfModel):
-    auto_class = "AutoModelForImageClassification"
+class ViT(HfImageModel):
     head = classifiers = ("classifier",)
     other_heads = ("pooler", "decoder", "embeddings.mask_token")
     final_norms = ("vit.layernorm",)
@@ -24,9 +22,6 @@ class ViT(HfModel):
     def embed(self, inputs: Inputs) -> State:
         return State(self.body.embeddings(inputs["pixels"], interpolate_pos_encoding=self._is_resized(inputs)))
 
-    def feature(self, state: State) -> Tensor:
-        return state.hidden[:, 0]
-
     def readout(self, state: State) -> Tensor:
         logits: Tensor = self.network.classifier(self.body.layernorm(self.feature(state)))
         return logits
@@ -39,6 +34,4 @@ class ViT(HfModel):
         return tuple(inputs["pixels"].shape[-2:]) != tuple(self.body.embeddings.patch_embeddings.image_size)
 
 
-def build(blueprint: Blueprint) -> Network:
-    config = configured(blueprint)
-    return load_network(ViT, blueprint, config, load_preprocess(blueprint, config))
+build = ViT.build

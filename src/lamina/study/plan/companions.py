@@ -5,34 +5,33 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+from lamina.study.schema.prepare import Reading
 
 _CIFAR_NAMES = ("batches.meta.txt", "fine_label_names.txt", "coarse_label_names.txt")
 
 
-def companions_of(paths: Sequence[Path], task: str) -> list[Path]:
+def companions_of(paths: Sequence[Path], reading: Reading) -> list[Path]:
     """Those that exist and are not among `paths`: IDX labels, CIFAR's class names, and COCO's folder of images."""
     found: list[Path] = []
     has_folder = any(path.is_dir() for path in paths)
+    labelled_images = reading.kind.has_pixels and reading.traits.has_row_classes
     for path in paths:
-        if task == "image-classification" and path.suffix.lower() == ".bin":
+        if labelled_images and path.suffix.lower() == ".bin":
             found += [path.with_name(name) for name in _CIFAR_NAMES]
-        elif task == "image-classification":
+        elif labelled_images:
             labels = re.sub(r"images([-.])idx3", r"labels\1idx1", path.name)
             if labels != path.name:
                 other = labels.removesuffix(".gz") if labels.endswith(".gz") else f"{labels}.gz"
                 options = [path.with_name(name) for name in (labels, other)]
                 found += [one for one in options if one in paths][:1] or [one for one in options if one.exists()][:1]
-        elif task in ("detection", "image-text") and path.suffix.lower() == ".json" and not has_folder:
-            found += [folder for folder in image_folders(path) if _holds_images(folder)][:1]
+        elif reading.traits.coco and path.suffix.lower() == ".json" and not has_folder:
+            found += [folder for folder in image_folders(path) if _holds(folder, reading.kind.suffixes)][:1]
     return [path for path in dict.fromkeys(found) if path.exists() and path not in paths]
 
 
-def places_within(paths: Sequence[Path], task: str) -> list[str]:
+def places_within(paths: Sequence[Path], reading: Reading) -> list[str]:
     """Where each file lies in each folder among `paths` that holds it. A table's place picks its images."""
-    if "image" not in task and task != "detection":
+    if reading.kind.in_cells:
         return []
     normal = [Path(os.path.normpath(path)) for path in paths]
     folders = {position: path for position, path in enumerate(normal) if path.is_dir()}
@@ -52,5 +51,5 @@ def image_folders(annotations: Path) -> list[Path]:
     return [above / part, above / "images" / part, here / part, here / "images", here / "data", here, above / "images"]
 
 
-def _holds_images(folder: Path) -> bool:
-    return folder.is_dir() and any(path.suffix.lower() in IMAGE_SUFFIXES for path in folder.iterdir())
+def _holds(folder: Path, suffixes: Sequence[str]) -> bool:
+    return folder.is_dir() and any(path.suffix.lower() in suffixes for path in folder.iterdir())

@@ -7,6 +7,7 @@ from lamina.errors import InputError, suggest
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub, remembered, split_revision
 from lamina.study.schema.base import SplitName
+from lamina.study.schema.prepare import Source
 from lamina.study.sources import Sources
 
 _USUAL_NAMES: dict[SplitName, tuple[str, ...]] = {
@@ -16,9 +17,10 @@ _USUAL_NAMES: dict[SplitName, tuple[str, ...]] = {
 }
 
 
-def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitName, dict[str, Any]]:
+def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitName, Source]:
     dataset, document, where = config.dataset, config.document, config.place("data", "hub")
     commit = None
+    source: dict[str, Any]
     if name.startswith((".", "/", "~")) or any((base / name).is_dir() for base in document.bases(where)):
         version = sources.pin_files(document, where, [name])
         source, location = {"hub_folder": version}, str((sources.paths(document, where, [name]) or [Path(name)])[0])
@@ -26,8 +28,6 @@ def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitNam
         version = commit = pin_hub(sources, document, where, name, "dataset")
         location = split_revision(name)[0]
         source = {"hub": location, "commit": commit}
-    if dataset.subset:
-        source["subset"] = dataset.subset
 
     def ask() -> list[str]:
         return [str(split) for split in open_builder(location, commit, dataset.subset).config.data_files]
@@ -38,7 +38,8 @@ def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitNam
             offered = remembered(sources, ["splits", version, dataset.subset or ""], ask)
         except InputError as error:
             sources.unavailable(document.error(where, str(error)), name)
-    return {split: source | {"part": part} for split, part in _choose(config, offered, sources).items()}
+    parts = _choose(config, offered, sources)
+    return {split: Source(subset=dataset.subset, part=part, **source) for split, part in parts.items()}
 
 
 def open_builder(location: str, commit: str | None, subset: str | None, cache: Path | None = None) -> Any:

@@ -6,13 +6,13 @@ from typing import Any
 
 from lamina.errors import InputError
 from lamina.registry import PLUGIN
-from lamina.study.architectures import FAMILIES, Family, hf_family, timm_family, timm_module
+from lamina.study.architectures import FAMILIES, Family, hf_family, timm_family
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES
 from lamina.study.plan.hf_source import HfSource, Pinned, foreign_modules, pin_adapter, pin_hf
 from lamina.study.sources import Sources
-from lamina.study.timm_source import find_published
+from lamina.study.timm_catalogue import find_published
 
 
 @dataclass(frozen=True)
@@ -104,16 +104,17 @@ def _timm(config: Config, name: str, sources: Sources) -> _Source:
     if model.family and model.family not in FAMILIES.entries:
         return _own_timm(config, name, sources)
     try:
-        published = find_published(timm_module(name), name)
+        family, published = timm_family(name), find_published(name)
     except InputError as error:
         raise config.model_error("timm", str(error)) from None
-    name = published.name if published else name
+    # With the user's weights, the ids of timm's QuickGELU variants hold the name as it was written.
+    name = published.name if published and not (model.weights and "quickgelu" in name) else name
     if model.weights:
-        return _Source(name, {"timm": name}, family=timm_family(name))
+        return _Source(name, {"timm": name}, family=family)
     if not published or not published.repository:
         raise config.model_error("timm", f"'{name}' has no weights on the Hub; give `weights`, or `pretrained: false`")
     commit = pin_hub(sources, config.document, ("models", config.model_name, "timm"), published.repository, "model")
-    return _Source(name, {"timm": name}, commit, timm_family(name), published.has_head)
+    return _Source(name, {"timm": name}, commit, family, published.has_head)
 
 
 def _own_timm(config: Config, name: str, sources: Sources) -> _Source:

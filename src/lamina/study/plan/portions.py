@@ -11,9 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.study.schema.data import DEFAULT_VALIDATION_ROWS, DEFAULT_VALIDATION_SHARE
-
-Size = float | str
-"""A number of rows, a share of all rows, or `default`."""
+from lamina.study.schema.prepare import Size
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,7 @@ class Portion:
     order: dict[str, Any]
     """All that decides the order of the source's rows."""
     grouped: bool
+    sheet: str | None = None
     before: tuple[Size, ...] = ()
     """The cuts in front of it."""
     size: Size | None = None
@@ -37,7 +36,7 @@ class Portion:
     def may_overlap(self, other: "Portion") -> bool:
         if not self.holders & other.holders:
             return False
-        sheets = {str(one.order.get("source", {}).get("sheet", "")).strip().casefold() for one in (self, other)}
+        sheets = {(one.sheet or "").strip().casefold() for one in (self, other)}
         if len(sheets - {""}) == 2 and len(self.holders | other.holders) == 1:
             return False
         return self.order != other.order or not (self._ends_before(other) or other._ends_before(self))

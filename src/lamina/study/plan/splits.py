@@ -4,26 +4,24 @@ import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from lamina.registry import is_input_file
 from lamina.study.configs import Config
-from lamina.study.plan.companions import IMAGE_SUFFIXES, companions_of, places_within
+from lamina.study.plan.companions import companions_of, places_within
 from lamina.study.plan.hub_data import pin_hub_splits
 from lamina.study.plan.leakage import check_shifted, check_source
 from lamina.study.plan.models import pin_model
 from lamina.study.plan.portions import Portion
 from lamina.study.schema.base import SplitName
-from lamina.study.schema.data import CLASSIFICATION, MISSING, PERHAPS_MISSING, UNLABELLED
+from lamina.study.schema.data import COLUMNS, MISSING, PERHAPS_MISSING, UNLABELLED
+from lamina.study.schema.prepare import CUT_ORDER, Prepare, Reading, Size, Source
 from lamina.study.sources import Sources
 from lamina.study.step import Step, make_step
-
-_CUT_ORDER: tuple[SplitName, ...] = ("test", "validation")
-"""Test rows are cut first, so they are the same whether or not validation rows are held out."""
 
 _SOURCE_KEYS = ("builtin", "files", "hub", "subset", "hub_splits", "sheet")
 _NOT_READING = (*_SOURCE_KEYS, "also_classes", "coarse", "split", "limit", "metrics", "positive")
 
-Provided = dict[SplitName, dict[str, Any]]
+Provided = dict[SplitName, Source]
 
 
 def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
@@ -32,36 +30,37 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     cuts = _cuts(config, provided)
     if config.source:
         check_source(config, functools.partial(portions_of, sources=sources))
-    reading = {key: value for key, value in dataset.identity().items() if key not in _NOT_READING}
     steps: dict[str, Step] = {}
+    reading, odd = _reading(config), _odd_classes(config, sources)
     for split in (*provided, *cuts):
         origin = _origin(config, split) if split in cuts else split
-        settings: dict[str, Any] = {"split": split, "source": provided[origin], "reading": reading}
-        if taken := {name: size for name, size in cuts.items() if _origin(config, name) == origin}:
-            settings["cuts"] = {"test": taken["test"]} if split == "test" and "test" in taken else taken
-        if dataset.split.group is not None and (taken or _is_folded_by_group(config, split, provided)):
-            settings["group"] = dataset.split.group
-        if origin != "train" and "train" in provided and dataset.task not in ("language-modelling", "image-text"):
-            settings["classes_from"] = provided["train"]
-        if split in dataset.limit:
-            settings["limit"] = dataset.limit[split]
+        taken = {name: size for name, size in cuts.items() if _origin(config, name) == origin}
+        settings = Prepare(
+            split=split,
+            source=provided[origin],
+            reading=reading,
+            cuts={"test": taken["test"]} if split == "test" and "test" in taken else taken,
+            group=dataset.split.group if taken or _is_folded_by_group(config, split, provided) else None,
+            classes_from=provided.get("train") if origin != "train" and dataset.traits.label else None,
+            limit=dataset.limit.get(split),
+        )
         words = f"{dataset.builtin or dataset.task} {split}"
-        steps[split] = make_step("prepare", words, (), {}, **settings)
+        step = make_step("prepare", words, settings, {})
         if dataset.coarse:
-            relabelled = settings | {"coarse": dataset.coarse, "rows_id": steps[split].id}
-            steps[split] = make_step("prepare", f"{words} coarse", (), {}, **relabelled)
-    # These decide only whether a label is refused, never what the rows are, so they stay out of the id.
-    declared = {"also_classes": names} if (names := _odd_classes(config, sources)) else {}
-    return {
-        split: replace(step, settings=step.settings | declared, uses=frozenset([dataset.task]))
-        for split, step in steps.items()
-    }
+            settings = settings.model_copy(update={"coarse": dataset.coarse, "rows_id": step.id})
+            step = make_step("prepare", f"{words} coarse", settings, {})
+        steps[split] = replace(step, settings=settings.model_copy(update={"also_classes": odd}).identity())
+    return steps
+
+
+def _reading(config: Config) -> Reading:
+    return Reading(**{key: value for key, value in config.dataset.identity().items() if key not in _NOT_READING})
 
 
 def _odd_classes(config: Config, sources: Sources) -> list[str]:
     """The classes that the study or the model declares, and whose names would otherwise mark a missing label."""
     model, marks = config.model, PERHAPS_MISSING | UNLABELLED
-    if config.dataset.task not in CLASSIFICATION:
+    if not config.dataset.traits.has_row_classes:
         return []
     labels = model.head if isinstance(model.head, list) else pin_model(config, sources).labels if model.hf else ()
     odd = [name for name in labels if name and (name.casefold() in MISSING or name in marks)]
@@ -70,7 +69,7 @@ def _odd_classes(config: Config, sources: Sources) -> list[str]:
 
 def same_rows(one: Step, other: Step) -> bool:
     """Whether two `prepare` steps differ in their labels at most."""
-    return bool(one.settings.get("rows_id", one.id) == other.settings.get("rows_id", other.id))
+    return (one.spec(Prepare).rows_id or one.id) == (other.spec(Prepare).rows_id or other.id)
 
 
 def plan_shifted(config: Config, second: Config, sources: Sources) -> Step:
@@ -93,12 +92,12 @@ def portions_of(config: Config, sources: Sources) -> dict[str, Portion]:
     dataset, provided = config.dataset, _pin(config, sources)
     cuts = _cuts(config, provided)
     # The columns of texts and images decide which rows are copies, and those move together.
-    reading = dataset.model_dump(include={"task", "reader", "header", "label", "image", "text", "text_pair"})
+    reading = dataset.model_dump(include={"task", "reader", "header", *COLUMNS})
     reading["group"] = dataset.split.group
     portions: dict[str, Portion] = {}
     for origin, source in provided.items():
         holders, order = _holders(config, origin, source, sources), {"source": source, **reading}
-        rest = Portion(holders, order, grouped=dataset.split.group is not None)
+        rest = Portion(holders, order, grouped=dataset.split.group is not None, sheet=source.sheet)
         for split, size in cuts.items():
             if _origin(config, split) == origin:
                 portions[split], rest = rest.cut(size)
@@ -106,45 +105,41 @@ def portions_of(config: Config, sources: Sources) -> dict[str, Portion]:
     return portions
 
 
-def _holders(config: Config, split: SplitName, source: dict[str, Any], sources: Sources) -> frozenset[Hashable]:
+def _holders(config: Config, split: SplitName, source: Source, sources: Sources) -> frozenset[Hashable]:
     """Each file counts, since two lists or globs may share only some. Images that a table names are not its rows."""
     if not config.dataset.files:
-        return frozenset([tuple(value for key, value in source.items() if key != "commit")])
+        return frozenset([(source.builtin, source.hub, source.hub_folder, source.subset, source.part)])
     paths = sources.paths(config.document, config.place("data", "files", split), config.dataset.files[split])
-    tables = [path for path in paths if path.is_file() and path.suffix.lower() not in IMAGE_SUFFIXES]
+    tables = [path for path in paths if path.is_file() and not is_input_file(path.name)]
     return frozenset(sources.once(path, functools.partial(sources.digests.of, [path])) for path in tables or paths)
 
 
 def _pin(config: Config, sources: Sources) -> Provided:
     """The source of each split that the data set brings with it."""
     if builtin := config.dataset.builtin:
-        return {split: {"builtin": builtin, "part": split} for split in ("train", "test")}
+        return {split: Source(builtin=builtin, part=split) for split in ("train", "test")}
     if hub := config.dataset.hub:
         return pin_hub_splits(config, hub, sources)
     return {split: _pin_files(config, split, names, sources) for split, names in (config.dataset.files or {}).items()}
 
 
-def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], sources: Sources) -> dict[str, Any]:
+def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], sources: Sources) -> Source:
     where = config.place("data", "files", split)
     digest = sources.pin_files(config.document, where, patterns)
     paths = sources.paths(config.document, where, patterns)
-    # A digest holds only a file's last suffix. Where more of the name can change the rows, it goes into the id too.
     if config.dataset.reader:
-        return {"files": digest, "names": [path.name for path in paths]}
-    if companions := companions_of(paths, config.dataset.task):
+        return Source(files=digest, names=[path.name for path in paths])
+    if companions := companions_of(paths, reading := _reading(config)):
         digest = sources.pin_files(config.document, where, [*patterns, *map(str, companions)])
     packed = [Path(path.stem).suffix.lower() for path in paths if path.suffix.lower() == ".gz"]
-    source: dict[str, Any] = {"files": digest, "packed": packed} if any(packed) else {"files": digest}
-    sheets = config.dataset.sheet
-    if sheet := sheets.get(split) if isinstance(sheets, dict) else sheets:
-        source["sheet"] = sheet
-    within = places_within([*paths, *companions], config.dataset.task)
-    return source | {"within": within} if within else source
+    sheet = sheets.get(split) if isinstance(sheets := config.dataset.sheet, dict) else sheets
+    within = places_within([*paths, *companions], reading)
+    return Source(files=digest, packed=packed if any(packed) else [], sheet=sheet, within=within)
 
 
 def _is_folded_by_group(config: Config, split: SplitName, provided: Provided) -> bool:
     """Whether a probe on an uncut split would be cross-validated. Other uncut files need not have the column."""
-    if config.dataset.task not in (*CLASSIFICATION, "regression"):
+    if not config.dataset.traits.has_row_labels:
         return False
     return "train" not in provided or split == config.dataset.split.validation_from == "train"
 
@@ -153,9 +148,9 @@ def _origin(config: Config, cut: SplitName) -> SplitName:
     return config.dataset.split.validation_from if cut == "validation" else "train"
 
 
-def _cuts(config: Config, provided: Provided) -> dict[SplitName, float | str]:
-    cuts: dict[SplitName, float | str] = {}
-    for split in _CUT_ORDER:
+def _cuts(config: Config, provided: Provided) -> dict[SplitName, Size]:
+    cuts: dict[SplitName, Size] = {}
+    for split in CUT_ORDER:
         size = getattr(config.dataset.split, split)
         if size and split in provided:
             problem = f"the data set already has a {split} split; remove one of the two"

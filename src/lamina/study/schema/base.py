@@ -62,6 +62,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Label = Annotated[str, BeforeValidator(_as_text), AfterValidator(check_label)]
 SplitName = Literal["train", "validation", "test"]
+Pooling = Literal["readout", "mean", "first", "last"]
 Several = Annotated[list[T], BeforeValidator(_as_list)]
 """A list, or its only item alone."""
 Unordered = Annotated[Several[T], AfterValidator(lambda items: sorted(set(items)))]

@@ -5,14 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from lamina.registry import BUILTINS, DEFAULT_TASK, INPUTS, READERS, TASKS, tasks_with, traits_of
+from lamina.registry import BUILTINS, DEFAULT_TASK, INPUTS, READERS, TASKS, traits_of
 from lamina.study.schema.base import Count, Label, Natural, Settings, Several, Share, SplitName, Unordered, named_in
 from lamina.traits import Traits
 
 Column = str | Natural
 
-CLASSIFICATION = tuple(tasks_with(has_row_classes=True))
-COLUMNS = tuple(dict.fromkeys(key for task in TASKS.entries.values() for key in task.columns))
+COLUMNS = ("image", "text", "text_pair", "label")
 """The keys that name a column of some task."""
 MISSING = frozenset({"", "nan", "n/a", "#n/a", "<na>", "null", "\\n", "#value!", "#ref!", "#name?", "#div/0!"})
 """In any case, these mark a missing value, unless they are declared as classes."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from lamina.study.architectures import FAMILIES, timm_module
+from lamina.study.architectures import FAMILIES, timm_family
 from lamina.study.schema.base import Count, Label, Positive, Settings, Several, Unordered, named_in
 
 
@@ -69,7 +69,7 @@ class Model(Settings):
     @classmethod
     def _is_supported(cls, name: str | None, info: ValidationInfo) -> str | None:
         if name is not None and not info.data.get("family"):
-            timm_module(name)
+            timm_family(name)
         return name
 
     @model_validator(mode="after")

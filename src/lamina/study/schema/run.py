@@ -4,13 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from lamina.study.schema.base import Count, Label, Natural, Settings, SplitName, Unordered
+from lamina.study.schema.base import Count, Label, Natural, Pooling, Settings, SplitName, Unordered
 from lamina.study.schema.train import Train
 
 SEED_LIMIT = 2**32 - 1
 """torch's CPU generator reads only 32 bits of a seed."""
-
-Pooling = Literal["readout", "mean", "first", "last"]
 
 
 class Cache(Settings):

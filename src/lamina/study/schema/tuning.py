@@ -2,13 +2,13 @@
 
 import re
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
 from lamina.errors import suggest
 from lamina.registry import CHOOSING_SCORES
-from lamina.study.schema.base import Count, Settings, named_in
+from lamina.study.schema.base import Count, Pooling, Settings, named_in
 
 Place = int | str
 """A layer's number, or `best`, `middle` or `last` with an optional offset."""
@@ -87,7 +87,7 @@ class Select(Settings):
 
     score: Annotated[str, named_in(CHOOSING_SCORES)] = "variability"
     """The score that chooses the layer."""
-    pooling: Literal["readout", "mean", "first", "last"] = "mean"
+    pooling: Pooling = "mean"
     """A sample's feature, as in `run.cache`."""
     rows: Count = 5_000
     """At most this many rows, stratified."""

@@ -1,4 +1,4 @@
-"""Finding the image files that a table or an annotation file names."""
+"""Finding the files, such as images, that a table or an annotation file names."""
 
 import contextlib
 import functools
@@ -8,31 +8,34 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lamina.data.source import Images, Indices, Place
+from lamina.data.source import Indices, Media, Place
 from lamina.errors import InputError
 from lamina.store.digests import is_litter
-from lamina.study.plan.companions import IMAGE_SUFFIXES, image_folders
+from lamina.study.plan.companions import image_folders
+from lamina.traits import InputKind
 
 
-def find_images(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place) -> Images:
+def find_files(
+    kind: InputKind, names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place
+) -> Media:
     """The names are relative to the file that they are in, or to a folder that goes with it under `files`.
 
-    An image outside the pinned folders is refused, since a change to it would leave stale results.
+    A file outside the pinned folders is refused, since a change to it would leave stale results.
     """
-    find, images = _finder(names, named_in, pinned, place)
+    find, files = _finder(kind, names, named_in, pinned, place)
     # Folders that are listed in a doubtful order are refused even if a split takes none of this file's rows.
     if names:
         find(0)
-    return images
+    return files
 
 
 def _finder(
-    names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place
-) -> tuple[Callable[[int], Path | None], Images]:
+    kind: InputKind, names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path], place: Place
+) -> tuple[Callable[[int], Path | None], Media]:
     roots = [_normal(path) for path in pinned if path.is_dir()]
     searches = _searches(_normal(named_in), list(map(_normal, pinned)), roots) if named_in else [(roots, roots)]
 
-    stems = functools.cache(_images_by_stem)
+    stems = functools.cache(functools.partial(_by_stem, kind.suffixes))
 
     def name(row: int) -> str:
         cell = names[row]
@@ -43,7 +46,7 @@ def _finder(
         return [path] if os.path.isfile(path) else []  # noqa: PTH113 (a name may be too long for `is_file`)
 
     def completed(path: Path) -> list[Path]:
-        """With any image's suffix added, or with its own in another case."""
+        """With any of the kind's suffixes added, or with its own in another case."""
         near = stems(path.parent)
         recased = [other for other in near.get(path.stem, ()) if other.suffix.lower() == path.suffix.lower()]
         return near.get(path.name, []) + recased
@@ -56,10 +59,10 @@ def _finder(
                 cure = (
                     "write the name with its suffix, or remove one of the two"
                     if other.parent == found[0].parent
-                    else "under `files`, list each file with its own images' folder after it, as in "
+                    else f"under `files`, list each file with its own folder of {kind.noun} after it, as in "
                     "[a.csv, a_images, b.csv, b_images]"
                 )
-                raise InputError(f"{place(row)}: the image '{name(row)}' may be {found[0]} or {other}; {cure}")
+                raise InputError(f"{place(row)}: the {kind.name} '{name(row)}' may be {found[0]} or {other}; {cure}")
             if found:
                 return found[0]
         return None
@@ -74,42 +77,42 @@ def _finder(
             )
         folders = " or ".join(map(str, searches[-1][1])) or "a listed folder"
         return InputError(
-            f"{place(row)}: the image '{name(row)}' is not in {folders}; restore it, or list the images' folder "
+            f"{place(row)}: the {kind.name} '{name(row)}' is not in {folders}; restore it, or list its folder "
             "after this file under `files`"
         )
 
-    def images(rows: Indices) -> Iterator[Path]:
+    def files(rows: Indices) -> Iterator[Path]:
         for row in rows.tolist():
             if (path := find(row)) is None:
                 raise refusal(row)
             yield path
 
-    return find, images
+    return find, files
 
 
-def are_image_names(names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path]) -> bool:
-    """Whether a column's first cells are distinct, and most of them name an image that is there."""
+def are_file_names(kind: InputKind, names: Sequence[Any], named_in: Path | None, pinned: Sequence[Path]) -> bool:
+    """Whether a column's first cells are distinct, and most of them name a file that is there."""
     if len(set(first := list(names[:20]))) < len(first):
         return False
-    find, missing = _finder(first, named_in, pinned, str)[0], 0
+    find, missing = _finder(kind, first, named_in, pinned, str)[0], 0
     for row in range(len(first)):
-        with contextlib.suppress(InputError):  # The name fits two images.
+        with contextlib.suppress(InputError):  # The name fits two files.
             missing += find(row) is None
     return 2 * missing < len(first)
 
 
-def _images_by_stem(folder: Path) -> dict[str, list[Path]]:
+def _by_stem(suffixes: Sequence[str], folder: Path) -> dict[str, list[Path]]:
     stems: dict[str, list[Path]] = {}
     for path in sorted(folder.iterdir()) if os.path.isdir(folder) else ():  # noqa: PTH112
-        if path.suffix.lower() in IMAGE_SUFFIXES:
+        if path.suffix.lower() in suffixes:
             stems.setdefault(path.stem, []).append(path)
     return stems
 
 
 def _searches(table: Path, pinned: list[Path], roots: list[Path]) -> list[tuple[list[Path], list[Path]]]:
-    """In turn, the folders that a name may be relative to, and those within which its image must then lie.
+    """In turn, the folders that a name may be relative to, and those within which its file must then lie.
 
-    A table that has folders of its own never borrows another's, where a missing image may have a namesake.
+    A table that has folders of its own never borrows another's, where a missing file may have a namesake.
     """
     near = [folder for folder in image_folders(table) if folder.is_dir()]
     own = [root for root in roots if table.is_relative_to(root)]

@@ -1,12 +1,33 @@
-"""What the families of CNNs share."""
+"""What the families that read images share."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
 
 from lamina.errors import InputError
-from lamina.models.layered import LayeredModel, State
+from lamina.models.layered import Inputs, LayeredModel, State
 
 _NARROW = 8
 
 
-class Cnn(LayeredModel):
+class ImageModel(LayeredModel):
+    """Its network takes the pixels alone."""
+
+    head: Sequence[str] = ("head",)
+    classifiers: Sequence[str] = ("head",)
+
+    def embed(self, inputs: Inputs) -> State:
+        return State(self.network.embed(inputs["pixels"]))
+
+    def feature(self, state: State) -> Tensor:
+        return self.mean(state)
+
+    def own_output(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self.network(inputs["pixels"])
+        return logits
+
+
+class Cnn(ImageModel):
     shared_readout = False
 
     def block(self, layer: int, state: State) -> State:

@@ -77,7 +77,7 @@ class Tones:
     def _highest_of_other_rows(self) -> int:
         """A cut or a limit may hold only the darker pictures of its source."""
         highest, others = 0, np.setdiff1d(np.arange(self._source.count), list(self._extremes))
-        for image in self._source.images(others) if self._source.images and len(others) else ():
+        for image in self._source.media(others) if self._source.media and len(others) else ():
             try:
                 samples = read_samples(image.read_bytes() if isinstance(image, Path) else image)
             except (OSError, SyntaxError, ValueError):

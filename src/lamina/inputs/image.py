@@ -1,0 +1,121 @@
+"""Images: stored as `pixels` if they are small and of one shape, and else still encoded, as `image`."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from lamina.data.copies import digest
+from lamina.data.prepared import PreparedSplit
+from lamina.data.source import Indices, Pixels, SourceRows, Stored
+from lamina.errors import InputError, Notice
+from lamina.inputs.kind import Input, Write, in_batches
+from lamina.inputs.tones import Tones
+from lamina.study.schema.prepare import Reading
+
+if TYPE_CHECKING:
+    from lamina.models.layered import Inputs
+    from lamina.models.preprocess import Preprocess
+
+SMALL_IMAGE = 64 * 64
+# Beyond these a CPU gains no speed, and memory grows.
+BATCH_ROWS, BATCH_PIXEL_VALUES = 128, 8 * 3 * 224 * 224
+_CHUNK = 256
+
+Shape = tuple[int, ...]
+
+
+class _Checked(NamedTuple):
+    shape: Shape
+    digest: int
+    content: bytes
+
+
+class _NotPixelsError(Exception):
+    """The images turn out too large or too varied to be stored decoded."""
+
+
+class Images(Input):
+    def __init__(self, split: PreparedSplit, preprocess: "Preprocess") -> None:
+        self._split, self._preprocess = split, preprocess
+
+    @staticmethod
+    def digests(source: SourceRows, reading: Reading, threads: int) -> Iterator[int]:
+        tones = Tones(source, reading.pixel_range)
+        yield from (image.digest for image in _checked(source, np.arange(source.count), tones, threads, True))
+        # On a wrong scale, different pictures could come out alike.
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            tones.check(source.count)
+
+    @staticmethod
+    def store(source: SourceRows, rows: Indices, reading: Reading, threads: int, write: Write) -> dict[str, Any]:
+        def stored_as(column: str) -> dict[str, Any]:
+            tones, shapes = Tones(source, reading.pixel_range), set[Shape]()
+            images = _checked(source, rows, tones, threads, column == "pixels")
+
+            def fill(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
+                chunk = list(itertools.islice(images, len(batch["sample_id"])))
+                shapes.update(image.shape for image in chunk)
+                if column == "pixels" and (len(shapes) > 1 or not _is_small(chunk[0].shape)):
+                    raise _NotPixelsError
+                return {"digest": [image.digest for image in chunk], column: [image.content for image in chunk]}
+
+            write(fill, _CHUNK, column)
+            tones.check(len(rows))
+            size, *others = {shape[:2] for shape in shapes}
+            return {"channels": max(shape[2] for shape in shapes), "image_size": None if others else list(size)}
+
+        with contextlib.suppress(_NotPixelsError):
+            return stored_as("pixels")
+        return stored_as("image")
+
+    def __call__(self, rows: Indices) -> "Inputs":
+        return self._preprocess(self._split.images(rows))
+
+    def groups(self, rows: Indices, scale: int) -> Iterator[list[Indices]]:
+        values = self._preprocess.example()["pixels"][0].numel()
+        return in_batches(rows, scale * max(1, min(BATCH_ROWS, BATCH_PIXEL_VALUES // values)))
+
+
+def _checked(source: SourceRows, rows: Indices, tones: Tones, threads: int, decoded: bool) -> Iterator[_Checked]:
+    images = zip(map(int, rows), source.media(rows) if source.media else (), strict=True)
+    with ThreadPoolExecutor(threads) as workers:
+        while chunk := list(itertools.islice(images, _CHUNK)):
+            yield from workers.map(lambda job: _check(source, tones, job[0], job[1], decoded), chunk)
+
+
+def _check(source: SourceRows, tones: Tones, row: int, image: Stored, decoded: bool) -> _Checked:
+    """Large pixels do not outlive this call, so that memory holds one such image for each thread."""
+    try:
+        stored = image.read_bytes() if isinstance(image, Path) else image
+        pixels, rescaled = tones.pixels(row, stored)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "it is empty or not in a known format" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"{source.place(row)}: the image is broken ({cause}); replace or remove it") from None
+    if "size" in source.values and (size := source.values["size"][row]) not in (None, pixels.shape[:2]):
+        raise InputError(
+            f"{source.place(row)}: the boxes are for an image {size[1]} wide and {size[0]} high, and upright it is "
+            f"{pixels.shape[1]} by {pixels.shape[0]}; use the image that was annotated, or remove its EXIF rotation"
+        )
+    content = pixels.tobytes()
+    if decoded:
+        return _Checked(pixels.shape, digest(content), content if _is_small(pixels.shape) else b"")
+    encoded = stored if isinstance(stored, bytes) and not rescaled else _png(pixels)
+    return _Checked(pixels.shape, digest(content), encoded)
+
+
+def _is_small(shape: Shape) -> bool:
+    return shape[0] * shape[1] <= SMALL_IMAGE
+
+
+def _png(pixels: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
