@@ -1,7 +1,5 @@
 """Planning and running a data set's `prepare` steps alone, through the real plan and runner."""
 
-from types import SimpleNamespace
-
 import numpy as np
 
 from lamina.data.prepared import PreparedSplit
@@ -10,10 +8,14 @@ from lamina.steps.runner import run_step
 from lamina.store.journal import JournalReader
 from lamina.store.layout import log_tail
 from lamina.store.manifest import read_manifest
+from lamina.study.frozen import FrozenPlan
 from lamina.study.load import load_study
+from lamina.study.plan.build import Plan
+from lamina.study.plan.code import StepCode
 from lamina.study.plan.requests import Need
 from lamina.study.plan.splits import plan_splits
 from lamina.study.sources import Sources
+from lamina.study.state import Status
 from tests.lab import TINY_VIT
 
 
@@ -42,15 +44,14 @@ class Bench:
 
     def prepare(self, *, threads=1, **dataset):
         steps, results = self.plan(**dataset), self.lab.results
-        plan = SimpleNamespace(
+        plan = Plan(
             steps={step.key: step for step in steps.values()},
             needs={step.key: Need() for step in steps.values()},
             locations=self._sources.locations,
             plugins={plugin.code.digest: plugin.code for plugin in self._study.plugins},
-            studies=[],
+            code={step.key: StepCode("", []) for step in steps.values()},
         )
-        statuses = {key: SimpleNamespace(refreshed=False) for key in plan.steps}
-        frozen = SimpleNamespace(plan=plan, results=results, launch="test", statuses=statuses)
+        frozen = FrozenPlan("test", self.folder, results, plan, dict.fromkeys(plan.steps, Status("todo")))
         for key in plan.steps:
             status, folder = run_step(frozen, key, threads), results.step(key)
             if status == 2:

@@ -15,7 +15,12 @@ from lamina.models.tokens import Encoded, Tokenizer
 from lamina.models.weight_files import read_folder
 from lamina.study.places import Place
 
-_TEXT_SETTINGS = [f"sentence_{name}_config.json" for name in ("bert", "roberta", "distilbert", "xlm-roberta")]
+_TEXT_SETTINGS = (
+    "sentence_bert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_xlm-roberta_config.json",
+)
 
 
 @dataclass(frozen=True)
