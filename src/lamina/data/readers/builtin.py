@@ -13,7 +13,7 @@ def digits(part: str) -> SourceRows:
     data = load_digits()
     order = stratified_order(data.target)
     rows = np.sort(order[:360] if part == "test" else order[360:])
-    pixels = np.round(data.media[rows, :, :, None] * 255 / 16).astype(np.uint8)
+    pixels = np.round(data.images[rows, :, :, None] * 255 / 16).astype(np.uint8)
     return SourceRows(
         count=len(rows),
         values={"label": [str(label) for label in data.target[rows]]},
