@@ -21,7 +21,11 @@ grid:
 """
 BARE = f"""
 rule all:
+    input: "page"
+rule publish:
     input: "report"
+    output: "page"
+    shell: "touch {{output}}"
 rule prepare:
     output: "prepare/{{id}}"
     shell: "touch {{output}}"

@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the schema: `python docs/make_reference.py`."""
+"""Write docs/reference.md and the JSON Schema from the settings: `python docs/make_reference.py`."""
 
 import json
 from collections.abc import Iterator
@@ -7,11 +7,13 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 
 from lamina.study.analyses import study_schema
 from lamina.study.schema.base import Settings
 
 PAGE = Path(__file__).with_name("reference.md")
+SCHEMA = PAGE.parents[1] / "workflow/schemas/config.schema.json"
 OPENING = """# Study reference
 
 Every key of a study file. [study.md](study.md) shows them in use. Where a key takes a list, one item may stand alone.
@@ -63,5 +65,69 @@ def render() -> str:
     return OPENING + "\n" + "\n\n".join(sections(study_schema(), "", {})) + "\n"
 
 
+class AsWritten(GenerateJsonSchema):
+    """The forms that a study may take in its file, which are more than those of the checked settings."""
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        """Pydantic leaves a bound under its own name if a validator stands before it."""
+        names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+        return {names.get(key, key): value for key, value in super().generate_inner(schema).items()}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def function_before_schema(self, schema: Any) -> dict[str, Any]:
+        checked = super().function_before_schema(schema)
+        name = schema["function"]["function"].__name__
+        if name == "_as_list":
+            return {"anyOf": [checked, checked["items"]]}
+        if name == "_without_nulls":
+            return checked | {"additionalProperties": {"anyOf": [checked["additionalProperties"], {"type": "null"}]}}
+        if name == "_whole" or "properties" in checked:
+            return checked
+        # Any other conversion takes a short form, such as `32GB`, `top-3` or `true`, and checks it itself.
+        return {"anyOf": [checked, {"type": ["string", "number", "boolean"]}]}
+
+    def function_after_schema(self, schema: Any) -> dict[str, Any]:
+        """A plug-in may add to the names, so they are suggestions."""
+        names = getattr(schema["function"]["function"], "names", None)
+        return super().function_after_schema(schema) | ({"examples": list(names)} if names else {})
+
+    def float_schema(self, schema: Any) -> dict[str, Any]:
+        """Snakemake and PyYAML read `1e-3` as text."""
+        return {
+            "anyOf": [super().float_schema(schema), {"type": "string", "pattern": r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"}]
+        }
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        """With no defaults, since Snakemake's `validate` would write them into the config."""
+        return self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        settings, model = super().model_schema(schema), schema["cls"]
+        # A plug-in may add keys to these sections.
+        extensible = {key: study_schema().model_fields[key].annotation for key in ("analyses", "resources")}
+        keys = settings.setdefault("properties", {})
+        for name, field in model.model_fields.items():
+            # An analysis is switched on or off by a single word, and a section may be empty.
+            short = ["null", "boolean"] if model is extensible["analyses"] else ["null"]
+            if len(short) > 1 or isinstance(field.default, Settings | dict | list):
+                described = {"description": keys[name].pop("description")} if "description" in keys[name] else {}
+                keys[name] = {"anyOf": [keys[name], {"type": short}]} | described
+        if model is study_schema():
+            settings["required"].remove("name")
+            known = {key: {"propertyNames": {"enum": list(one.model_fields)}} for key, one in extensible.items()}
+            settings |= {"if": {"required": ["plugins"]}, "else": {"properties": known}}
+        return settings | {"additionalProperties": model in extensible.values()}
+
+
+def render_schema() -> str:
+    """With a line for each group of settings."""
+    schema = {"$schema": AsWritten.schema_dialect} | study_schema().model_json_schema(schema_generator=AsWritten)
+    definitions = ",\n".join(f'"{name}": {json.dumps(one)}' for name, one in schema.pop("$defs").items())
+    return f'{json.dumps(schema)[:-1]}, "$defs": {{\n{definitions}\n}}}}\n'
+
+
 if __name__ == "__main__":
+    SCHEMA.write_text(render_schema(), encoding="utf-8")
     PAGE.write_text(render(), encoding="utf-8")

@@ -119,6 +119,10 @@ class Lab:
         inherited = {key: value for key, value in os.environ.items() if key != "MLFLOW_TRACKING_URI"}
         return inherited | {"PYTHONPATH": str(ROOT / "src"), "COLUMNS": "160"} | extra
 
+    def snakemake(self, *arguments, **extra):
+        command = [sys.executable, "-m", "snakemake", *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, env=self.environment(**extra), capture_output=True, text=True)
+
     def cli(self, *arguments, **extra):
         """The real command, in the lab's folder."""
         environment = self.environment(**extra)

@@ -1,5 +1,6 @@
 """The manual says what the code does."""
 
+import json
 import re
 import runpy
 from types import SimpleNamespace
@@ -7,11 +8,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import yaml
+from jsonschema import Draft202012Validator
 
 from lamina.study.document import parse_value
 from lamina.study.dotted import merged
 from tests.lab import ROOT, TINY_STUDY, TINY_VIT, bars
 
+SCHEMA = ROOT / "workflow/schemas/config.schema.json"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"])
 
 
@@ -21,6 +25,31 @@ def blocks(page, language):
 
 def test_the_reference_is_up_to_date():
     assert (ROOT / "docs/reference.md").read_text() == runpy.run_path(ROOT / "docs/make_reference.py")["render"]()
+
+
+def test_the_json_schema_is_up_to_date():
+    assert SCHEMA.read_text() == runpy.run_path(ROOT / "docs/make_reference.py")["render_schema"]()
+
+
+@pytest.mark.parametrize("read", [parse_value, yaml.safe_load], ids=["lamina", "PyYAML"])
+def test_the_json_schema_accepts_the_shipped_studies_and_the_examples(read):
+    validator = Draft202012Validator(json.loads(SCHEMA.read_text()))
+    studies = [read(path.read_text()) for path in (ROOT / "config").rglob("*.yaml")]
+    for study in (*studies, *(in_a_study(example) for page in PAGES for example in blocks(page, "yaml"))):
+        validator.validate(study)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"run": {"train": {"epocs": 1}}},
+        {"run": {"train": {"lr": "fast"}}},
+        {"run": {"seed": -1}},
+        {"analyses": {"similarty": None}},
+    ],
+)
+def test_the_json_schema_refuses_a_mistake(mistake):
+    assert not Draft202012Validator(json.loads(SCHEMA.read_text())).is_valid(merged(TINY_STUDY, mistake))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,5 +1,5 @@
 # Snakemake applies this to every launch, over a site's own profile, so cores and resources stay out of it.
 keep-going: true
 scheduler: greedy
-drop-metadata: true
-rerun-triggers: [mtime]
+# lamina locks each study and each step itself, and the system frees those locks after a kill.
+nolock: true

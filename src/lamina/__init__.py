@@ -3,11 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lamina import shipped
+
 if TYPE_CHECKING:
     from lamina.api import layer_scores, load, similarity, variability
 
 __version__ = "0.1.0"
-__all__ = ["layer_scores", "load", "similarity", "variability"]
+SNAKEFILE = str(shipped.SNAKEFILE)
+"""The workflow, for Snakemake's `module` and `include`."""
+__all__ = ["SNAKEFILE", "layer_scores", "load", "similarity", "variability"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,8 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -13,8 +11,7 @@ from tests.watch import Tracked
 
 
 def snakemake(lab, *arguments):
-    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", *arguments]
-    return subprocess.run(command, cwd=lab.folder, env=lab.environment(), capture_output=True, text=True)
+    return lab.snakemake("--snakefile", ROOT / "Snakefile", *arguments)
 
 
 def states(lab, *arguments):
@@ -23,14 +20,13 @@ def states(lab, *arguments):
 
 def test_one_command_goes_from_the_study_to_the_report_and_a_failure_spares_the_rest(lab):
     label = "a [/b] $(touch pwned) `x` {id}"
-    train = {"optimizer": "sgd", "clip": None}
-    lab.write(
-        {"name": "é {x} $HOME", "run": {"train": train}, "grid": {"rate": {label: {}, "wild": {"train.lr": 1e30}}}}
-    )
+    (lab.folder / "wild.py").write_text("def wild(*_):\n    raise RuntimeError('gone wild')\n")
+    grid = {"rate": {label: {}, "wild": {"train.objective": "wild"}}}
+    lab.write({"name": "é {x} $HOME", "plugins": {"wild": "wild.py:wild"}, "grid": grid})
     results = ["--results", "my {results} é"]
     failed = lab.cli("run", *results, "--cores", "2")
     assert failed.returncode == 1
-    assert re.search(r"train \(wild\).*log.txt:\n(.|\n)*the loss is nan at step", failed.stderr)
+    assert re.search(r"train \(wild\).*log.txt:\n(.|\n)*gone wild", failed.stderr)
     assert f"done: analyse ({label})" in failed.stdout
     assert states(lab, *results) >= {("train", "done"), ("train", "todo"), ("report", "todo")}
 
@@ -78,6 +74,7 @@ def test_the_rule_graph_draws_the_pipeline(lab):
         "stitch",
         "tables",
         "report",
+        "publish",
     }
 
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from lamina.errors import InputError
+from lamina.launch.flow import Flow
 from lamina.launch.folder import Launch
 from lamina.launch.rules import Rules
-from lamina.study.frozen import PLAN_VARIABLE
 
 
 @pytest.mark.slow
@@ -49,9 +49,14 @@ def test_only_jobs_on_a_cluster_wait_for_the_fetch(lab, monkeypatch, local):
     monkeypatch.setattr("lamina.study.hub._ask_commit", lambda *_: commit)
     models = {"model": {"timm": "resnet18.a1_in1k", "head": "new"}}
     frozen = lab.freeze(lab.write({"datasets": {"digits": {"builtin": "digits"}}, "models": models}, base={}))
-    monkeypatch.setenv(PLAN_VARIABLE, Launch.create(frozen).environment()[PLAN_VARIABLE])
-    rules = Rules(SimpleNamespace(is_main_process=True, remote_exec=False, local_exec=local))
+    session = SimpleNamespace(flow=lambda: Flow(Launch.create(frozen), is_own=False))
+    module = SimpleNamespace(is_main_snakefile=lambda: False)
+    workflow = SimpleNamespace(lamina=session, modifier=module, add_rule=None, is_main_process=True, local_exec=local)
+    monkeypatch.chdir(lab.folder)
+    rules = Rules(workflow)
     waiting = {
-        step.kind for step in frozen.plan.steps.values() if f"done/fetch/{commit}" in rules.inputs(step.kind)(step)
+        step.kind
+        for step in frozen.plan.steps.values()
+        if any(file.endswith(f"done/fetch/{commit}") for file in rules.inputs(step.kind)(step))
     }
     assert waiting == (set() if local else {"cache"})

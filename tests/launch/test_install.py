@@ -13,6 +13,22 @@ from tests.lab import ROOT
 pytestmark = pytest.mark.slow
 
 SMALLEST = ["--only", "model=vit-4x32", "--only", "train.objective=standard", "--only", "seed=0"]
+ON_THE_WHEEL = """
+import lamina
+
+ONE = {"model": ["vit-4x32"], "train.objective": ["standard"], "seed": [0]}
+
+module layers:
+    snakefile: lamina.SNAKEFILE
+    config: {"study": "digits", "grid": ONE, "run": {"train.epochs": 1}, "analyses": {"stitching": False}}
+
+use rule * from layers as layers_*
+
+rule mine:
+    input: "results/digits/tables/runs.csv"
+    output: "mine.csv"
+    shell: "cp {input} {output}"
+"""
 
 
 def call(*command, **options):
@@ -52,5 +68,8 @@ def test_an_installed_lamina_runs_in_an_empty_folder(tmp_path, source):
     assert str(packages) in call(python, "-c", "import lamina.shipped as s; print(s.SNAKEFILE)", cwd=empty, env=plain)
     call(home / "bin/lamina", "run", *SMALLEST, "--set", "run.train.epochs=1", cwd=empty, env=plain)
     assert "Accuracy by layer" in (empty / "results/digits/report.html").read_text()
+    (empty / "Snakefile").write_text(ON_THE_WHEEL)
+    call(python, "-m", "snakemake", "--cores", "2", "mine.csv", cwd=empty, env=plain)
+    assert len((empty / "mine.csv").read_text().splitlines()) == 1 + 1
     call(home / "bin/lamina", "init", cwd=empty, env=plain)
     assert (empty / "study.yaml").read_text() == (ROOT / "config/template.yaml").read_text()

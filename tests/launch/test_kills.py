@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import Lab
+from tests.launch.test_snakemake import MINE, MODULE
 from tests.watch import Tracked, attempts, free_port, is_listening, started, wait_for
 
 pytestmark = pytest.mark.slow
@@ -51,6 +52,36 @@ def test_sigkill_in_mid_epoch(lab, gate, unbroken, victim):
     assert "resuming after step 5 of 8" in (folder / "log.txt").read_text()
     assert (folder / "model.safetensors").read_bytes() == unbroken
     assert {run.info.status for run in Tracked(lab.results.mlflow_database).all} == {"FINISHED"}
+
+
+def test_a_forced_training_starts_from_nothing_and_its_retry_goes_on(lab, gate, unbroken):
+    lab.run(study := lab.write(GATED))
+    (folder,) = lab.folders(study, "train")
+    command = lab.command("run", "--", "--forcerun", "train", "--retries", "1")
+    with started(lab, command, TEST_GATE=str(gate)) as launcher:
+        os.kill(held_job(lab), signal.SIGKILL)
+        assert launcher.wait() == 0, launcher.log.read_text()
+    assert [attempt.outcome == "finished" for attempt in attempts(folder)] == [True, False, True]
+    assert "resuming after step 5 of 8" in (folder / "log.txt").read_text()
+    assert (folder / "model.safetensors").read_bytes() == unbroken
+
+
+def test_a_users_own_workflow_has_nothing_to_unlock_and_another_study_runs_beside_it(lab, gate, unbroken):
+    (folder,) = lab.folders(lab.write(GATED), "train")
+    (lab.folder / "Snakefile").write_text(MODULE + MINE)
+    arguments = ["mine.txt", "--cores", "2"]
+    with started(lab, [sys.executable, "-m", "snakemake", *arguments], TEST_GATE=str(gate)) as launcher:
+        held_job(lab)
+        same = lab.snakemake(*arguments)
+        assert (same.returncode, "already running" in same.stderr) == (2, True)
+        other = lab.snakemake("--cores", "2", "--config", "name=other", "run={train: {objective: standard}}")
+        assert other.returncode == 0, other.stderr
+        os.killpg(launcher.pid, signal.SIGKILL)
+        launcher.wait()
+    again = lab.snakemake(*arguments)
+    assert again.returncode == 0, again.stderr
+    assert (folder / "model.safetensors").read_bytes() == unbroken
+    assert (lab.folder / "mine.txt").exists()
 
 
 def test_a_job_that_outlives_its_launcher_stays_the_only_writer(lab, gate, unbroken):

@@ -13,6 +13,7 @@ import yaml
 
 from tests.lab import ROOT, Lab
 from tests.launch.test_kills import GATED, held_job
+from tests.launch.test_snakemake import MINE, MODULE
 from tests.watch import attempts, started, wait_for
 
 pytestmark = pytest.mark.slow
@@ -97,6 +98,15 @@ def scenario(lab):
     assert "resuming after step 6 of 8" in (folder / "log.txt").read_text()
     resumed = (folder / "model.safetensors").read_bytes()
     assert lab.freeze(lab.write(changes)).todo == []
+
+    (lab.folder / "Snakefile").write_text(MODULE + MINE)
+    profiles = ["--profile", ROOT / "profiles/slurm", "--profile", "site"]
+    own = lab.snakemake("mine.txt", "--forcerun", "layers_cache", *profiles, **extra)
+    assert own.returncode == 0, own.stderr
+    assert [job["JobState"] for job in jobs()[3:]] == ["COMPLETED"] * 2
+    assert [len(attempts(one)) for one in (folder, *lab.folders(study, "cache"))] == [2, 2]
+    assert (lab.folder / "mine.txt").read_bytes() == (lab.results.study("study") / "tables/layers.parquet").read_bytes()
+
     lab.run(study, refresh=["train"], sets=["resources.train.gpus=0"])
     assert len(attempts(folder)) == 3
     assert (folder / "model.safetensors").read_bytes() == resumed

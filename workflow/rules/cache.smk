@@ -1,13 +1,17 @@
 rule cache:
     """Store one network's features at every layer, on one split."""
     input:
-        ancient(plan.inputs("cache")),
+        flow.inputs("cache"),
     output:
-        touch(plan.marker("cache")),
+        flow.marker("cache"),
     log:
-        plan.log("cache"),
-    threads: plan.threads("cache")
+        flow.log("cache"),
+    conda:
+        flow.environment
+    threads: flow.threads("cache")
     resources:
-        **plan.resources("cache"),
+        **flow.resources("cache"),
+    params:
+        command=flow.command("cache"),
     shell:
         STEP

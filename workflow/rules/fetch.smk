@@ -1,9 +1,13 @@
 rule fetch:
     """Download a Hub model on the launching machine, for jobs that run on a cluster."""
     output:
-        touch(plan.marker("fetch")),
+        flow.marker("fetch"),
     log:
-        plan.log("fetch"),
+        flow.log("fetch"),
     localrule: True
+    conda:
+        flow.environment
+    params:
+        command=flow.fetch_command,
     shell:
-        "{PYTHON:q} -m lamina.launch.fetch {wildcards.id} > {log} 2>&1"
+        "({params.command}) > {log:q} 2>&1"

@@ -1,13 +1,19 @@
 rule prepare:
     """Read one split of a data set into the prepared form."""
+    input:
+        flow.inputs("prepare"),
     output:
-        touch(plan.marker("prepare")),
+        flow.marker("prepare"),
     log:
-        plan.log("prepare"),
+        flow.log("prepare"),
     priority: 2
-    localrule: plan.is_small("prepare")
-    threads: plan.threads("prepare")
+    localrule: flow.is_small("prepare")
+    conda:
+        flow.environment
+    threads: flow.threads("prepare")
     resources:
-        **plan.resources("prepare"),
+        **flow.resources("prepare"),
+    params:
+        command=flow.command("prepare"),
     shell:
         STEP

@@ -1,9 +1,13 @@
 rule track:
     """Catch MLflow up with the journals, when there is no step to run and so no follower."""
     output:
-        touch(TRACKED),
+        flow.tracked,
     log:
-        "logs/track.log",
+        flow.track_log,
     localrule: True
+    conda:
+        flow.environment
+    params:
+        command=flow.track_command,
     shell:
-        "{PYTHON:q} -m lamina.tracking > {log} 2>&1"
+        "({params.command}) > {log:q} 2>&1"

@@ -8,6 +8,7 @@ import typer
 
 from lamina.shipped import DEFAULT_STUDY
 from lamina.study import load
+from lamina.study.document import Change
 
 OWN_STUDY = Path("study.yaml")
 DEFAULT_RESULTS = Path("results")
@@ -34,7 +35,7 @@ OnlyOption = Annotated[
 
 
 def load_studies(
-    names: Sequence[str] | None, overrides: Sequence[str] | None, only: Sequence[str] | None
+    names: Sequence[str] | None, overrides: Sequence[str | Change] | None, only: Sequence[str] | None
 ) -> list[load.Study]:
     default = next((path for path in (OWN_STUDY, Path("config/config.yaml")) if path.is_file()), DEFAULT_STUDY)
     return load.load_studies(names or [str(default)], overrides or (), only or ())

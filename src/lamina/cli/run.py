@@ -21,12 +21,8 @@ from lamina.launch import summary
 from lamina.launch.driver import pass_through, run_plan, snakemake_command
 from lamina.launch.folder import freeze, results_at
 from lamina.store import sweep
+from lamina.study.document import Change
 from lamina.study.state import assess
-
-_PREVIEWS = frozenset(
-    {"-n", "--dry-run", "--dryrun", "--dag", "--rulegraph", "--filegraph", "--list", "--lint", "--summary"}
-)
-"""Snakemake's options that describe a workflow without running it."""
 
 
 def run(
@@ -50,10 +46,19 @@ def run(
 ) -> None:
     """Bring studies up to date. Whatever follows `--` goes to Snakemake."""
     extra: list[str] = context.obj or []
-    preview = dry_run or not _PREVIEWS.isdisjoint(extra)
-    loaded = load_studies(studies, overrides, only)
+    changes: list[Change] = []
+    preview, folder = dry_run, Path()
+    if extra:
+        from lamina.launch import options  # Imports Snakemake.
+
+        theirs = options.parse(extra)
+        changes, named = options.laid_over(theirs)
+        preview = dry_run or options.is_preview(theirs)
+        folder, results = Path(theirs.directory or ""), Path(named or results)
+    loaded = load_studies(studies, [*changes, *(overrides or ())], only)
     command = snakemake_command(cores, profile or (), [*extra, *["--dry-run"] * dry_run])
-    frozen = freeze(loaded, results_at(results, to_write=not preview), refresh or (), preview=preview)
+    store = results_at(folder / results.expanduser(), to_write=not preview)
+    frozen = replace(freeze(loaded, store, refresh or (), preview=preview), results_as=str(results.expanduser()))
     if preview and extra:
         with tempfile.TemporaryDirectory() as scratch:
             raise typer.Exit(pass_through(frozen, command, Path(scratch)))
@@ -63,7 +68,7 @@ def run(
         summary.print_caveats(frozen)
         summary.print_status(frozen)
     else:
-        raise typer.Exit(run_plan(frozen, command))
+        raise typer.Exit(run_plan(frozen, command, steered=bool(extra)))
 
 
 def status(

@@ -1,1 +1,1 @@
-"""One launch of Snakemake on a frozen plan: its folder, its rules' inputs, and what the terminal shows."""
+"""One launch of Snakemake on a frozen plan: its folder, its config, its rules' inputs, and what the terminal shows."""

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,9 +14,10 @@ import psutil
 
 from lamina.errors import InputError, suggest
 from lamina.launch import summary
-from lamina.launch.folder import LAUNCHER, Launch, launching
+from lamina.launch.folder import LAUNCHER, SCHEDULED, Launch, job_log, launching
 from lamina.launch.progress import show_progress
 from lamina.shipped import PROFILES, SNAKEFILE
+from lamina.store.layout import log_tail
 from lamina.study.frozen import FrozenPlan
 
 
@@ -29,40 +31,76 @@ def snakemake_command(cores: int | None, profiles: Sequence[str], extra: Sequenc
     return [*command, *extra]
 
 
-def run_plan(frozen: FrozenPlan, command: Sequence[str], also: Callable[[Path], None] | None = None) -> int:
-    """Returns the exit status: 0, 1 for a failed job, 2 for bad input, 130 if interrupted."""
+def run_plan(
+    frozen: FrozenPlan, command: Sequence[str], also: Callable[[Path], None] | None = None, *, steered: bool = False
+) -> int:
+    """Returns the exit status: 0, 1 for a failed job, 2 for bad input, 130 if interrupted.
+
+    `steered`: the command has options of the user's, which may force steps that the plan takes for done.
+    """
     with launching(frozen) as warnings:
-        launch = Launch.create(frozen)
+        launch, status = Launch.create(frozen), 0
         summary.print_caveats(frozen, warnings)
-        status = _run_snakemake(launch, command) if launch.has_work else 0
-        if status == 130:
+        try:
+            if launch.has_work or steered:
+                launch, status = _run_snakemake(launch, command, steered)
+        except KeyboardInterrupt:
             summary.print_error(
                 "stopped. Finished steps are kept, and `lamina run` goes on from there, with no need to --refresh again"
             )
-            return status
-        status = summary.print_outcome(launch, also)
+            return 130
+        status = conclude(launch, also, succeeded=status == 0)
     if status == 0:
         shutil.rmtree(launch.folder, ignore_errors=True)
     return status
 
 
+def conclude(launch: Launch, also: Callable[[Path], None] | None = None, *, succeeded: bool) -> int:
+    """Print the outcome, and return the exit status. `succeeded` is Snakemake's own view."""
+    if succeeded and (left := sum(not launch.is_done(key) for key in launch.frozen.todo)):
+        summary.OUT.print(f"Snakemake did what was asked. Steps left for a later run: {left}.")
+        return 0
+    status, log = summary.print_outcome(launch, also), launch.folder / summary.SNAKEMAKE_LOG
+    # A failure to reach MLflow fails no study.
+    if status or succeeded or not log.exists() or (launch.folder / job_log("track")).exists():
+        return status
+    summary.print_error(f"Snakemake failed. The end of {log}:\n{log_tail(log)}")
+    return 1
+
+
 def pass_through(frozen: FrozenPlan, command: Sequence[str], scratch: Path) -> int:
     """Let Snakemake speak for itself, for a preview such as `--dry-run` or `--rulegraph`."""
     launch = Launch.create(frozen, scratch)
-    return subprocess.run(command, env=os.environ | launch.environment(), check=False).returncode
+    return subprocess.run(_placed(command, launch), env=_environment(launch), check=False).returncode
 
 
-def _run_snakemake(launch: Launch, command: Sequence[str]) -> int:
+def _environment(launch: Launch) -> dict[str, str]:
+    return os.environ | launch.environment() | {LAUNCHER: str(os.getpid())}
+
+
+def _placed(command: Sequence[str], launch: Launch) -> list[str]:
+    """Snakemake works in the user's folder, if it can write there. A later `--directory` wins."""
+    elsewhere = [] if os.access(Path.cwd(), os.W_OK) else ["--directory", str(launch.folder)]
+    return [*command[:3], *elsewhere, *command[3:]]
+
+
+def _run_snakemake(launch: Launch, command: Sequence[str], steered: bool) -> tuple[Launch, int]:
+    """Returns the launch with what Snakemake forced, and its exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (launch.folder / summary.SNAKEMAKE_LOG).open("w") as log:
-        environment = os.environ | launch.environment() | {LAUNCHER: str(os.getpid())}
-        process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            _placed(command, launch), env=_environment(launch), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
     try:
+        if steered:
+            while process.poll() is None and not (launch.folder / SCHEDULED).exists():
+                time.sleep(0.1)
+            launch = Launch.open(launch.plan_file)
         show_progress(launch, process)
     except KeyboardInterrupt:
         _stop(process)
-        return 130
-    return 0
+        raise
+    return launch, process.returncode
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

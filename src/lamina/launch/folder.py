@@ -1,7 +1,7 @@
-"""The folder in which one launch's Snakemake works.
+"""One launch's own folder: the frozen plan, a marker for each finished step, and the jobs' logs.
 
-Each launch has its own, with the frozen plan, one marker for each finished step, and Snakemake's logs and locks. So
-nothing that Snakemake remembers can outlive a launch or block the next one, and no user's text is in its paths.
+Snakemake knows a step only by its marker. Since each launch has new ones, made from the manifests, no file time and
+nothing that Snakemake remembers decides whether a step runs.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from lamina.store.disk import why_unwritable
 from lamina.store.layout import Results
 from lamina.store.refresh import request_refresh
 from lamina.store.sweep import claim
+from lamina.study.document import Excerpt
 from lamina.study.frozen import PLAN_VARIABLE, FrozenPlan
 from lamina.study.load import Study
 from lamina.study.plan.build import make_plan
@@ -27,6 +28,8 @@ from lamina.tracking.repair import set_aside_if_damaged
 from lamina.tracking.target import is_behind
 
 TRACKED = "done/track"
+SCHEDULED = "scheduled"
+"""Appears once Snakemake knows what it will run, and has added what is forced to the plan."""
 LAUNCHER = "LAMINA_LAUNCHER_PID"
 
 
@@ -61,16 +64,27 @@ class Launch:
 
     @classmethod
     def create(cls, frozen: FrozenPlan, parent: Path | None = None) -> "Launch":
+        """A preview gives a `parent` outside the results, which it must leave as they are."""
         launch = cls(frozen, (parent or frozen.results.scratch / "launches") / frozen.launch)
-        frozen.save(launch.folder / "plan.json")
+        frozen.save(launch.plan_file)
         for kind in frozen.plan.kinds:
             (launch.folder / marker(kind)).mkdir(parents=True)
         for key, status in frozen.statuses.items():
             if status.state != "todo":
                 (launch.folder / marker(key)).touch()
+                if parent:  # For the dates in `--summary`.
+                    os.utime(launch.folder / marker(key), (frozen.results.step(key).manifest.stat().st_mtime,) * 2)
         if not frozen.todo and not is_behind(frozen):
             (launch.folder / TRACKED).touch()
         return launch
+
+    @classmethod
+    def open(cls, plan_file: Path) -> "Launch":
+        return cls(FrozenPlan.load(plan_file), plan_file.parent)
+
+    @property
+    def plan_file(self) -> Path:
+        return self.folder / "plan.json"
 
     @property
     def has_work(self) -> bool:
@@ -82,9 +96,7 @@ class Launch:
     def environment(self) -> dict[str, str]:
         """What jobs must inherit. They start in another folder, so their module path is made absolute."""
         paths = [str(self.frozen.origin / path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-        return {PLAN_VARIABLE: str(self.folder / "plan.json")} | (
-            {"PYTHONPATH": os.pathsep.join(paths)} if paths else {}
-        )
+        return {PLAN_VARIABLE: str(self.plan_file)} | ({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})
 
 
 @contextlib.contextmanager
@@ -118,5 +130,6 @@ def launching(frozen: FrozenPlan) -> Iterator[list[str]]:
             if (other := claim(results, study.name, str(study.file.resolve()), study.steps, add=True))
         ]
         for study in studies:
-            if not (study.only or study.overrides) and frozen.stored(frozen.plan.steps[study.report]).state == "done":
+            as_written = not study.only and all(isinstance(one, Excerpt) for one in study.overrides)
+            if as_written and frozen.stored(frozen.plan.steps[study.report]).state == "done":
                 claim(results, study.name, str(study.file.resolve()), study.steps, add=False)

@@ -1,91 +1,161 @@
-"""The plan as the Snakefile sees it: markers, input functions, resources and hooks."""
+"""The plan as the Snakefile sees it: files, input functions, resources and commands."""
 
-import atexit
-import contextlib
 import json
-import os
-import shutil
-import subprocess
+import re
+import shlex
 import sys
-import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lamina.errors import InputError
-from lamina.launch import summary
-from lamina.launch.folder import LAUNCHER, TRACKED, Launch, freeze, job_log, launching, marker, results_at
-from lamina.lifetime import end_with
-from lamina.shipped import DEFAULT_STUDY
-from lamina.study.frozen import PLAN_VARIABLE, inherited_plan
-from lamina.study.load import load_study
-from lamina.study.machine import REMOTE_JOB, local_gpus
+from snakemake.io import ancient, flag, local, report, touch
+
+from lamina.launch.flow import READ_AS_PATTERN
+from lamina.launch.folder import TRACKED, job_log
+from lamina.launch.memory import OURS, PUBLISHED
+from lamina.launch.session import Session
+from lamina.store.publish import CAPTIONS, published_files
+from lamina.store.records import read_record
+from lamina.study.frozen import PLAN_VARIABLE
+from lamina.study.machine import is_cluster_job
 from lamina.study.plan.requests import Need
 from lamina.study.step import Step
-from lamina.tracking.target import tracking_log
 
+STEP = "({params.command} --threads {threads}) > {log:q} 2>&1"
 MOST_SHARED_THREADS = 16
+_WRITTEN_OUT = ("prepare", "train", "cache", "tables", "report")
 _RESOURCES = {"memory": "mem_mb", "time": "runtime", "gpus": "gpu"}
 _FALLBACK_MEMORY = 1000
+_CONDA_ENVIRONMENT = sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
 
 
 class Rules:
+    """Every path is `local`, which keeps Snakemake from adding a module's prefix: the results folder has it already."""
+
     def __init__(self, workflow: Any) -> None:
-        """Only the launching process plans. Under `lamina run`, and in a cluster's jobs, the plan is inherited."""
-        self._workflow = workflow
-        self._held = contextlib.ExitStack()
-        self._plans_itself = PLAN_VARIABLE not in os.environ and workflow.is_main_process
-        self._keep_folder = False
-        with _as_exit_status():
-            if self._plans_itself:
-                self._launch = self._new_launch()
-            else:
-                self._launch = Launch(inherited_plan(), Path(os.environ[PLAN_VARIABLE]).parent)
-        self._plan = self._launch.frozen.plan
-        self._waiting = Counter(self._plan.steps[key].kind for key in self._launch.frozen.todo)
-        atexit.register(self._close)
-        if workflow.remote_exec:
-            os.environ.update({REMOTE_JOB: "1", "HF_HUB_OFFLINE": "1"})
-        elif workflow.is_main_process and LAUNCHER in os.environ:
-            # Jobs that are under way go on, and the next launch finds their results. No new ones start.
-            end_with(int(os.environ[LAUNCHER]))
+        self._workflow, self._session = workflow, Session.of(workflow)
+        self._flow = self._session.flow()
+        self._plan, self._results = self._flow.launch.frozen.plan, self._flow.launch.frozen.results
+        self._studies = {study.name: study for study in self._plan.studies}
+        self.further_kinds = [kind for kind in self._plan.kinds if kind not in _WRITTEN_OUT]
+        self.tracked = self._ours(touch(f"{self._flow.folder}/{TRACKED}"), "track")
+        self.track_log = local(f"{self._flow.folder}/{job_log('track')}")
+        # A Snakefile that includes this one may have its own `all`, before the include or after it.
+        self.has_target_rule = not (workflow.modifier.is_main_snakefile() and workflow.is_rule("all"))
+        add_rule = workflow.add_rule
+        workflow.add_rule = lambda rule, allow_overwrite=False: add_rule(rule, allow_overwrite or self._yields_to(rule))
 
-    @property
-    def folder(self) -> str:
-        return str(self._launch.folder)
+    def _yields_to(self, rule: Any) -> bool:
+        return self._workflow.is_rule(rule.name) and self.targets in self._workflow.get_rule(rule.name).input
 
-    @property
-    def targets(self) -> list[str]:
-        """While steps run, the follower keeps MLflow up to date; the `track` rule is for when none does."""
-        return [*(marker(study.report) for study in self._plan.studies), *([] if self._waiting else [TRACKED])]
+    def targets(self, wildcards: Any) -> list[str]:
+        launch, files = self._flow.launch, []
+        for name, study in self._studies.items():
+            if READ_AS_PATTERN.search(name):
+                files.append(local(self._flow.marker(study.report)))
+                continue
+            folder = f"{self._flow.results}/{name}"
+            page = report(local(f"{folder}/report.html"), category="Report", labels={"study": name})
+            # Which tables and figures a report will have is known once it is made. It then writes them all.
+            known = launch.is_done(study.report) or not self._session.is_executing
+            listed = sorted(published_files(self._results.study(name))) if known else []
+            files += [
+                page,
+                *(local(f"{folder}/{file}") for file in listed if file.endswith((".parquet", ".csv", ".png", ".pdf"))),
+            ]
+        # While steps run, the follower keeps MLflow up to date; the `track` rule is for when none does.
+        is_behind = self._session.is_executing and not self._flow.waiting and launch.has_work
+        return [*files, *[local(self._flow.marker("track"))] * is_behind]
 
-    def marker(self, kind: str) -> str:
-        return marker(f"{kind}/{{id}}")
+    def marker(self, kind: str) -> Any:
+        return self._ours(touch(self._flow.marker(f"{kind}/{{id,[a-z0-9-]+}}")), kind)
 
-    def log(self, kind: str) -> str:
-        return job_log(f"{kind}/{{id}}")
+    def log(self, kind: str) -> Any:
+        return local(f"{self._flow.folder}/{job_log(f'{kind}/{{id}}')}")
+
+    def _ours(self, path: Any, kind: str) -> Any:
+        return flag(local(path), OURS, (self._flow.launch.frozen.launch, kind))
+
+    def describe(self, kind: str) -> None:
+        """A rule that is made in a loop can have no docstring of its own."""
+        rule = getattr(self._workflow.globals["rules"], kind).rule
+        rule.docstring = self._plan.kinds[kind].summary
 
     def inputs(self, kind: str) -> Callable[[Any], list[str]]:
         def markers(wildcards: Any) -> list[str]:
+            if not self._workflow.is_main_process:
+                return []
             step = self._plan.steps[f"{kind}/{wildcards.id}"]
-            after = [] if self._launch.is_done(step.key) else self._plan.after.get(step.key, [])
-            return [marker(key) for key in sorted({*step.inputs.values(), *self._downloads(step), *after})]
+            self._flow.is_asked_for |= kind == "report"
+            after = [] if self._flow.launch.is_done(step.key) else self._plan.after.get(step.key, [])
+            keys = sorted({*step.inputs.values(), *self._downloads(step), *after})
+            return [ancient(local(self._flow.marker(key))) for key in keys]
 
         return markers
 
     def _downloads(self, step: Step) -> list[str]:
         """A local job fetches its own model. One on a cluster finds it fetched."""
-        if self._workflow.local_exec or not self._plan.kinds[step.kind].costly or self._launch.is_done(step.key):
+        if self._workflow.local_exec or not self._plan.kinds[step.kind].costly or self._flow.launch.is_done(step.key):
             return []
         settings = json.dumps(step.settings)
         return [f"fetch/{commit}" for commit in self._plan.hub_models if commit in settings]
+
+    def published(self, pattern: str) -> Any:
+        """Files in a study's folder."""
+        names = "|".join(re.escape(name) for name in self._studies if not READ_AS_PATTERN.search(name))
+        return self._ours(f"{self._flow.results}/{{study,{names or '(?!)'}}}/{pattern}", PUBLISHED)
+
+    def published_log(self, pattern: str) -> Any:
+        return local(f"{self._flow.folder}/{job_log(f'{{study}}/{pattern}')}")
+
+    def report_of(self, wildcards: Any) -> Any:
+        marker = ancient(local(self._flow.marker(self._studies[wildcards.study].report)))
+        return marker if self._workflow.is_main_process else []
+
+    def about_figure(self, what: str) -> Callable[[Any], str]:
+        def text(wildcards: Any) -> str:
+            path = self._results.study(wildcards.study) / CAPTIONS
+            return str((read_record(path)["figures"] if path.exists() else {}).get(wildcards.figure, {}).get(what, ""))
+
+        return text
+
+    def figure_labels(self, wildcards: Any) -> dict[str, str]:
+        """Snakemake would read braces in a label as a wildcard."""
+        return {"figure": self.about_figure("title")(wildcards).translate(str.maketrans("{}", "()"))}
+
+    def command(self, kind: str) -> Callable[[Any], str]:
+        start = self._python("lamina.steps", kind)
+        return lambda wildcards: f"{start} {wildcards.id}"
+
+    def fetch_command(self, wildcards: Any) -> str:
+        return self._python("lamina.launch.fetch", wildcards.id)
+
+    def track_command(self, wildcards: Any) -> str:
+        return self._python("lamina.tracking")
+
+    def publish_command(self, wildcards: Any, output: Any) -> str:
+        step = self._python("lamina.steps", *self._studies[wildcards.study].report.split("/"))
+        problem = f"error: the study makes no {output[0]}; see {Path(output[0]).parent} for what it does make"
+        return f"({step}) && test -e {shlex.quote(output[0])} || {{ echo {shlex.quote(problem)} >&2; exit 1; }}"
+
+    def _python(self, module: str, *arguments: str) -> str:
+        """In the launch's folder, since Python looks for modules in the working folder first."""
+        launch = self._flow.launch
+        variables = f"{PLAN_VARIABLE}={shlex.quote(str(launch.plan_file))}" + " HF_HUB_OFFLINE=1" * is_cluster_job()
+        command = shlex.join([sys.executable, "-m", module, *arguments])
+        return f"cd {shlex.quote(str(launch.folder))} && {variables} exec {command}"
+
+    def environment(self, wildcards: Any) -> str | None:
+        """Jobs must run the lamina that planned them. So their conda environment is Snakemake's own, if it has one."""
+        return _CONDA_ENVIRONMENT
 
     def is_small(self, kind: str) -> bool:
         """A step that runs no model is not worth a wait in a cluster's queue, unless the study gives it resources.
 
         One that downloads its data always stays here.
         """
+        if self._plan.kinds[kind].runs_model:
+            return False
         downloads = any("hub" in s.settings.get("source", ()) for s in self._plan.steps.values() if s.kind == kind)
         return downloads or all(need == Need() for need in self._needs(kind))
 
@@ -122,75 +192,7 @@ class Rules:
                 return 1
             return min(
                 MOST_SHARED_THREADS,
-                max(1, (self._workflow.resource_settings.cores or 1) // max(1, self._waiting[kind])),
+                max(1, (self._workflow.resource_settings.cores or 1) // max(1, self._flow.waiting[kind])),
             )
 
         return count
-
-    def start(self) -> None:
-        self._keep_folder = True
-        if self._plans_itself:
-            with _as_exit_status():
-                for warning in self._held.enter_context(launching(self._launch.frozen)):
-                    summary.print_warning(warning)
-        wanted = any(self._plan.needs[key].gpus for key in self._launch.frozen.todo)
-        if wanted and self._workflow.local_exec and "gpu" not in self._workflow.global_resources:
-            # With none, each job that asks for one must still start, in order to say so.
-            self._workflow.register_resource("gpu", len(local_gpus()) or 1)
-        if self._launch.frozen.todo:
-            self._held.enter_context(self._follower())
-
-    def finish(self, *, succeeded: bool) -> None:
-        self._held.close()
-        self._keep_folder = not succeeded
-        if self._plans_itself:
-            os.chdir(self._launch.frozen.origin)
-            summary.print_outcome(self._launch)
-
-    def _new_launch(self) -> Launch:
-        """From the study file itself: Snakemake's `config` merges files, and reads `1e-3` as text."""
-        settings = self._workflow.config_settings
-        if unknown := set(settings.config) - {"results"}:
-            raise InputError(f"--config takes only `results`; for {', '.join(sorted(unknown))} use `lamina run --set`")
-        if self._workflow.overwrite_workdir:
-            raise InputError("--directory is not supported; choose the results folder with --config results=DIR")
-        studies = [load_study(Path(path)) for path in settings.configfiles or [DEFAULT_STUDY]]
-        preview = self._workflow.output_settings.dryrun
-        frozen = freeze(
-            studies,
-            results_at(Path(str(settings.config.get("results", "results"))), to_write=not preview),
-            preview=preview,
-        )
-        launch = Launch.create(frozen, Path(tempfile.gettempdir()) if preview else None)
-        os.environ.update(launch.environment())
-        summary.print_caveats(frozen)
-        return launch
-
-    @contextlib.contextmanager
-    def _follower(self) -> Iterator[None]:
-        """Its own session, so that it outlives a Ctrl-C for long enough to record what was stopped."""
-        with tracking_log(self._launch.frozen.results).open("a") as log:
-            command = [sys.executable, "-m", "lamina.tracking", "--follow"]
-            with subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
-            ) as process:
-                yield
-        if process.returncode == 0:
-            (self._launch.folder / TRACKED).touch()
-
-    def _close(self) -> None:
-        self._held.close()
-        if self._plans_itself and not self._keep_folder:
-            shutil.rmtree(self._launch.folder, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _as_exit_status() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        summary.print_error(str(error))
-        sys.exit(2)
-    except OSError as error:
-        summary.print_error(str(error))
-        sys.exit(1)

@@ -22,6 +22,8 @@ from lamina.report.latex import MOST_ROWS, cell_text, latex_frame, latex_table
 from lamina.report.standing import outdated
 from lamina.report.tables import Tables
 from lamina.report.training import training_charts
+from lamina.store.publish import CAPTIONS
+from lamina.store.records import write_record
 from lamina.study.analysis import Analysis, Section
 from lamina.study.report_specs import ReportSpec
 
@@ -44,6 +46,12 @@ def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Seque
             about = {"outdated": outdated(tables, layout, section.table)}
             for chart in resolve(section.charts)(tables, layout):
                 sections.setdefault(heading, []).append(_save(chart, folder / "figures", fonts) | about)
+    captions = {
+        figure["stem"]: {"section": heading, "title": figure["title"], "caption": figure["caption"]}
+        for heading, figures in sections.items()
+        for figure in figures
+    }
+    write_record(folder / CAPTIONS, {"figures": captions})
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lamina.report"),
         autoescape=True,

@@ -81,7 +81,8 @@ def _axis_column(name: str, levels: list[Any]) -> pl.Series:
 def save_tables(tables: Tables, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for name, table in tables.items():
-        table.write_parquet(folder / f"{name}.parquet", metadata={VERSION_KEY: str(FORMAT)})
+        # In one piece, or a long table's bytes would depend on which steps its rows came from.
+        table.rechunk().write_parquet(folder / f"{name}.parquet", metadata={VERSION_KEY: str(FORMAT)})
         _inert(table).write_csv(folder / f"{name}.csv")
 
 

@@ -76,7 +76,8 @@ def _load(name: str, plugins: Sequence[Plugin]) -> Installed | None:
 def _check_names(new: Installed, others: Sequence[Installed]) -> None:
     """Those of steps and tables become names of rules and files."""
     records = [other.record for other in others]
-    steps = {*KINDS, "all", "fetch", "track", "overrides", "outdated", *(name for one in records for name in one.steps)}
+    steps = {*KINDS, *(name for one in records for name in one.steps)}
+    steps |= {"all", "fetch", "track", "publish", "figure", "overrides", "outdated"}
     tables = {*TABLES, *(name for one in records for name in one.tables)}
     for noun, own, taken in (("step", new.record.steps, steps), ("table", new.record.tables, tables)):
         for name in own:

@@ -1,8 +1,11 @@
 """A study file as plain values that remember their lines, with `--set` applied."""
 
+import copy
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +21,8 @@ MAX_SIZE = 1_000_000
 MAX_DEPTH = 50
 _TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep, which is the limit"
 
+COMMAND_LINE = "--config"
+_FIXED_KEYS = {("run",), ("analyses",), ("resources",)}
 _NUMBERS = {
     "int": r"[-+]?[0-9][0-9_]*",
     "float": r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
@@ -80,16 +85,47 @@ for _tag in ("binary", "set", "timestamp"):
     del _Loader.yaml_constructors[f"tag:yaml.org,2002:{_tag}"]
 
 
+@dataclass(frozen=True)
+class Change:
+    """A value that Snakemake's config lays over a study, as `--set` would."""
+
+    keys: tuple[str, ...]
+    value: Any
+    origin: str
+    """For errors, such as `--config` or a file with its line."""
+    folder: Path | None = None
+    """That of its file, where a relative path in it starts."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Says that the study is only a part of its file, as a module's config may be. It comes before any change."""
+
+    section: tuple[str, ...]
+    without: list[tuple[str, ...]]
+    values: dict[str, Any] | None = None
+    """In place of the file's, if code made them."""
+
+
+Override = str | Change | Excerpt
+"""Text is `dotted.key=value`."""
+
+
 @dataclass
 class Document:
     path: Path
     values: dict[str, Any]
     lines: dict[KeyPath, int]
     overridden: list[KeyPath] = field(default_factory=list)
+    changes: dict[KeyPath, Change] = field(default_factory=dict)
 
     def error(self, where: KeyPath, problem: str) -> InputError:
         """An error that names the file, the line and the key."""
         key = ".".join(map(str, where))
+        # A misspelt section is found above the values that brought it in.
+        below = (change for path, change in self.changes.items() if path[: len(where)] == where)
+        if change := self._change_at(where) or (next(below, None) if where and where not in self.lines else None):
+            return InputError(f"{change.origin}: {key}: {problem}")
         if self.is_overridden(where):
             return InputError(f"{self.path}, with --set: {key}: {problem}")
         line = next((self.lines[where[:n]] for n in range(len(where), 0, -1) if where[:n] in self.lines), None)
@@ -101,10 +137,44 @@ class Document:
     def bases(self, where: KeyPath) -> list[Path]:
         """The folders in which a relative path at this key is looked for. One typed in `--set` starts where you are."""
         beside = self.path.absolute().parent
+        if (change := self._change_at(where)) and change.folder:
+            return [change.folder]
         return [Path.cwd(), beside] if self.is_overridden(where) else [beside]
 
+    def _change_at(self, where: KeyPath) -> Change | None:
+        return next((change for path, change in reversed(self.changes.items()) if where[: len(path)] == path), None)
 
-def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
+
+def read_document(path: Path, overrides: Sequence[Override] = ()) -> Document:
+    excerpt = next((one for one in overrides if isinstance(one, Excerpt)), None)
+    document = _read(path) if excerpt is None else _excerpt(path, excerpt)
+    for override in overrides:
+        if isinstance(override, Change):
+            _lay(document, override)
+        elif isinstance(override, str):
+            _override(document, override)
+    return document
+
+
+def _excerpt(path: Path, excerpt: Excerpt) -> Document:
+    section, depth = excerpt.section, len(excerpt.section)
+    whole = _read(path) if excerpt.values is None else Document(path, {}, {})
+    try:
+        values = copy.deepcopy(reduce(getitem, section, whole.values) if excerpt.values is None else excerpt.values)
+        for *above, key in excerpt.without:
+            parent = values
+            for name in above:
+                # A copy, because a YAML alias may share this value with another key.
+                parent[name] = parent[name].copy()
+                parent = parent[name]
+            del parent[key]
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} has changed since Snakemake read it; run again") from None
+    lines = {where[depth:]: line for where, line in whole.lines.items() if where[:depth] == section}
+    return Document(path, ({"name": section[-1]} if section else {}) | values, lines)
+
+
+def _read(path: Path) -> Document:
     try:
         if (size := path.stat().st_size) > MAX_SIZE:
             raise InputError(
@@ -115,10 +185,7 @@ def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
         raise InputError(f"cannot read the study {path}: {error.strerror}") from None
     if not isinstance(values, dict):
         raise InputError(f"{path}: a study is a mapping with `datasets`, `models` and `run`; `lamina init` writes one")
-    document = Document(path, values, lines)
-    for override in overrides:
-        _override(document, override)
-    return document
+    return Document(path, values, lines)
 
 
 def parse_value(text: str) -> Any:
@@ -188,30 +255,48 @@ def _override(document: Document, override: str) -> None:
     parts = dotted.strip().split(".")
     if len(parts) > MAX_DEPTH:
         raise InputError(f"--set {dotted[:80]}…: {_TOO_DEEP}")
+    where = _put(document, [parts], parse_value(text), f"--set {override}")
+    document.changes = {path: change for path, change in document.changes.items() if path[: len(where)] != where}
+
+
+def _lay(document: Document, change: Change) -> None:
+    keys = [key.split(".") for key in change.keys]
+    where = _put(document, keys, copy.deepcopy(change.value), change.origin, is_in_file=change.origin != COMMAND_LINE)
+    document.changes[where] = change
+
+
+def _put(document: Document, keys: list[list[str]], value: Any, origin: str, is_in_file: bool = False) -> KeyPath:
+    """`keys` are nested in each other, and each is split at its dots. Returns where the value went."""
     where: KeyPath = ()
     parent: Any = document.values
+    parts: list[str] = []
     while True:
-        key, parts = _next_key(parent, parts, where, override)
-        where = (*where, key)
-        if not parts:
-            value = parse_value(text)
+        is_nested = not parts and bool(where)
+        parts, keys = (parts, keys) if parts else (keys[0], keys[1:])
+        key, rest = _next_key(parent, parts, where, origin)
+        # A new nested key is one name, such as an axis's or a model's, unless it stands directly under fixed keys.
+        if is_nested and isinstance(parent, dict) and key not in parent and where not in _FIXED_KEYS:
+            key, rest = ".".join(parts), []
+        where, parts = (*where, key), rest
+        if not parts and not keys:
             # In the file, an analysis with nothing after it is asked for. Here, null can only mean the opposite.
-            parent[key] = False if value is None and where[:-1] == ("analyses",) else value
+            parent[key] = False if value is None and where[:-1] == ("analyses",) and not is_in_file else value
             break
         child = parent[key] if isinstance(key, int) else parent.get(key)
         if not isinstance(child, dict | list | None):
-            raise InputError(f"--set {override}: {'.'.join(map(str, where))} is a single value, with no keys in it")
+            raise InputError(f"{origin}: {'.'.join(map(str, where))} is a single value, with no keys in it")
         # A copy, because a YAML alias may share this value with another key.
         parent[key] = {} if child is None else child.copy()
         parent = parent[key]
     document.overridden.append(where)
+    return where
 
 
-def _next_key(parent: Any, parts: list[str], where: KeyPath, override: str) -> tuple[str | int, list[str]]:
+def _next_key(parent: Any, parts: list[str], where: KeyPath, origin: str) -> tuple[str | int, list[str]]:
     """Keys can hold dots (an axis, a model's name), so the longest one that exists wins."""
     if isinstance(parent, list):
         if not parts[0].isdecimal() or int(parts[0]) >= len(parent):
-            raise InputError(f"--set {override}: '{parts[0]}' is not a position in a list of {len(parent)}, from 0")
+            raise InputError(f"{origin}: '{parts[0]}' is not a position in a list of {len(parent)}, from 0")
         return int(parts[0]), parts[1:]
     for count in range(len(parts), 0, -1):
         if (key := ".".join(parts[:count])) in parent:

@@ -26,6 +26,8 @@ class FrozenPlan:
     plan: Plan
     statuses: dict[str, Status]
     """As they were at the launch."""
+    results_as: str = ""
+    """The results folder as the user spelt it, since Snakemake matches files by their spelling."""
 
     @property
     def todo(self) -> list[str]:
@@ -38,10 +40,14 @@ class FrozenPlan:
     def save(self, path: Path) -> None:
         write_atomically(path, TypeAdapter(FrozenPlan).dump_json(self))
 
+    @classmethod
+    def load(cls, path: Path) -> "FrozenPlan":
+        return TypeAdapter(cls).validate_json(path.read_bytes())
+
 
 def inherited_plan() -> FrozenPlan:
     if PLAN_VARIABLE not in os.environ:
         raise InputError(
             f"{PLAN_VARIABLE} is not set: start jobs with `lamina run`, and let them inherit its environment"
         )
-    return TypeAdapter(FrozenPlan).validate_json(Path(os.environ[PLAN_VARIABLE]).read_bytes())
+    return FrozenPlan.load(Path(os.environ[PLAN_VARIABLE]))

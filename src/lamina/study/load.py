@@ -11,7 +11,7 @@ from lamina.shipped import shipped_sets, shipped_studies
 from lamina.study.analyses import Installed, find_analyses, study_schema
 from lamina.study.checkpoints import expand_checkpoints
 from lamina.study.configs import Config, Levels, resolve_cell
-from lamina.study.document import Document, parse_value, read_document
+from lamina.study.document import Change, Document, Override, parse_value, read_document
 from lamina.study.grid import RUN_COLUMNS, Axis, expand_grid
 from lamina.study.matching import check_conditions, satisfies
 from lamina.study.plugins import Plugin, find_plugins
@@ -32,7 +32,7 @@ class Study:
     """The levels of every cell, also of those that `only` leaves out."""
     left_out: list[Levels]
     """Those of the cells that `only` leaves out."""
-    overrides: tuple[str, ...]
+    overrides: tuple[Override, ...]
     only: tuple[str, ...]
     """The conditions that narrowed the grid."""
 
@@ -49,11 +49,11 @@ def find_study(name: str | Path) -> Path:
     raise InputError(f"'{name}' is neither a study file nor a shipped study; {hint}")
 
 
-def load_studies(names: Sequence[str], overrides: Sequence[str] = (), only: Sequence[str] = ()) -> list[Study]:
+def load_studies(names: Sequence[str], overrides: Sequence[str | Change] = (), only: Sequence[str] = ()) -> list[Study]:
     """A name may stand for a set of shipped studies."""
     sets = {name: paths for name, paths in shipped_sets().items() if not Path(name).is_file()}
     paths = list(dict.fromkeys(path for name in names for path in sets.get(name) or [find_study(name)]))
-    own: dict[Path, list[str]] = {path: [] for path in paths}
+    own: dict[Path, list[Override]] = {path: [] for path in paths}
     written = {path: read_document(path).values for path in paths} if overrides else {}
     for override in overrides:
         # Pointing one data set at local files must not add half a data set to the studies that do not use it.
@@ -62,13 +62,14 @@ def load_studies(names: Sequence[str], overrides: Sequence[str] = (), only: Sequ
     return [load_study(path, own[path], only) for path in paths]
 
 
-def _defines(values: Mapping[str, Any], override: str) -> bool:
-    section, _, rest = override.partition("=")[0].partition(".")
+def _defines(values: Mapping[str, Any], override: str | Change) -> bool:
+    dotted = override.partition("=")[0] if isinstance(override, str) else ".".join(override.keys)
+    section, _, rest = dotted.partition(".")
     defined = values.get(section) if section in ("datasets", "models") else None
     return isinstance(defined, dict) and any(f"{rest}.".startswith(f"{name}.") for name in defined)
 
 
-def load_study(path: Path, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Study:
+def load_study(path: Path, overrides: Sequence[Override] = (), only: Sequence[str] = ()) -> Study:
     """`overrides` are `dotted.key=value` and `only` are `axis=value`, as on the command line."""
     document = read_document(path, overrides)
     plugins = find_plugins(document)

@@ -10,6 +10,7 @@ from lamina.store.layout import Results
 from lamina.store.outlines import Outlines
 from lamina.store.records import digest_of
 from lamina.study.analyses import Installed
+from lamina.study.document import Override
 from lamina.study.dotted import flatten
 from lamina.study.load import Study
 from lamina.study.plan.claims import find_controls, plan_claims
@@ -47,7 +48,7 @@ class StudyPlan:
     """Steps that belong to no one run."""
     report: str
     file: Path
-    overrides: list[str]
+    overrides: list[Override]
     only: list[str]
     """Both as on the command line."""
 
