@@ -40,6 +40,11 @@ def of_runs(rows: pl.DataFrame, runs: Iterable[str], column: str = "run") -> pl.
     return rows.filter(pl.col(column).is_in(list(runs)))
 
 
+def at_chance(runs: pl.DataFrame) -> set[str]:
+    """The ids of the runs that did not learn."""
+    return set(runs.filter(~pl.col("learned"))["run"])
+
+
 def seed_means(rows: pl.DataFrame, *keys: str) -> list[dict[str, Any]]:
     """Means over seeds. One that a seed lacks is null, since the others' mean would be of other runs than its row's."""
     values = pl.selectors.float() - pl.selectors.by_name(*keys)

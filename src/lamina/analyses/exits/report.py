@@ -1,12 +1,12 @@
 """Accuracy against the mean exit layer, and what the thresholds save."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from lamina.analyses.exits.settings import CHOICE_DISAGREEMENT
 from lamina.report.canvas import BAND, Chart, Line, line_charts
-from lamina.report.curves import Curve, of_runs, seed_means
+from lamina.report.curves import Curve, at_chance, of_runs, seed_means
 from lamina.report.findings import Overview
 from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
@@ -67,9 +67,11 @@ def _overviews(tables: Tables, layout: Layout) -> Iterator[Overview]:
 
 def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
     yield from _overviews(tables, layout)
-    exits = tables["exits"]
-    for risk, rows in _by_risk(exits):
-        points = [(row, group) for group in layout.groups for row in seed_means(of_runs(rows, group.runs), "rule")]
+    # A network that gives every row one answer can leave at its first layer, and would always gain most.
+    guessing = at_chance(tables["runs"])
+    groups = [group for group in layout.groups if guessing.isdisjoint(group.runs)]
+    for risk, rows in _by_risk(of_runs(tables["exits"], (run for group in groups for run in group.runs))):
+        points = [(row, group) for group in groups for row in seed_means(of_runs(rows, group.runs), "rule")]
         best, group = max(points, key=lambda point: point[0]["speedup_layers"])
         if rows["threshold"].is_null().all():
             yield f"No exit threshold could be calibrated for a risk bound of {risk:g}; the notices say why."
@@ -80,11 +82,11 @@ def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
             f"{_times(best['speedup_layers'])} by the count of layers{measured}, with accuracy {best['accuracy']:.3f} "
             f"and {best['disagreement']:.1%} of predictions changed."
         )
-    yield from _choice_sentence(tables["exit_choice"], layout)
+    yield from _choice_sentence(tables["exit_choice"], groups)
 
 
-def _choice_sentence(choices: pl.DataFrame, layout: Layout) -> Iterator[str]:
-    if points := [(own, group) for group in layout.groups if len(own := of_runs(choices, group.runs))]:
+def _choice_sentence(choices: pl.DataFrame, groups: Sequence[Group]) -> Iterator[str]:
+    if points := [(own, group) for group in groups if len(own := of_runs(choices, group.runs))]:
         own, group = max(points, key=lambda point: point[0]["speedup_layers"].to_numpy().mean())
         speedup, changed = (own[column].to_numpy().mean() for column in ("speedup_layers", "disagreement"))
         yield (
