@@ -55,7 +55,9 @@ def test_a_claim_names_labels_as_typed():
 def test_latex_keeps_quotes_straight_and_says_when_it_needs_another_engine():
     assert escape('"a\'s" b,,c') == r"\texttt{\char34}a\textquotesingle{}s\texttt{\char34} b,{},c"
     assert "XeLaTeX" in latex_table(["a"], [["猫"]])
-    assert "XeLaTeX" not in latex_table(["a"], [["é λ"]])
+    assert "XeLaTeX" not in latex_table(["a"], [["é λ ≠ ∞ — “q”"]])
+    assert escape("a ≠ ∞") == r"a $\ne$ $\infty$"
+    assert all("XeLaTeX" in latex_table(["a"], [[text]]) for text in ("✓", "piękna"))
 
 
 def test_a_figure_draws_a_label_with_an_installed_font_that_has_its_letters(installed, tmp_path):

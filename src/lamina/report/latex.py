@@ -19,6 +19,8 @@ _GREEK = {
     for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 }
 """Those that LaTeX has a command for. Unicode spells λ "lamda"."""
+_SIGN_NAMES = "pm times approx le ge ne sim ll gg in infty surd sum Delta ell to leftarrow leftrightarrow Rightarrow"
+_SIGNS = dict(zip("±×≈≤≥≠∼≪≫∈∞√∑∆ℓ→←↔⇒", _SIGN_NAMES.split(), strict=True))
 _ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -33,17 +35,11 @@ _ESCAPES = str.maketrans(
         "'": r"\textquotesingle{}",
         '"': r"\texttt{\char34}",
         "−": "$-$",
-        "±": r"$\pm$",
-        "×": r"$\times$",
-        "≈": r"$\approx$",
-        "≤": r"$\le$",
-        "≥": r"$\ge$",
-        "→": r"$\to$",
-        "←": r"$\leftarrow$",
-        **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
+        **{letter: f"$\\{name}$" for letter, name in (_GREEK | _SIGNS).items()},
     }
 )
-_OTHER_SCRIPTS = "% Some letters here are not Latin: use XeLaTeX or LuaLaTeX, with a font that has them.\n"
+_OTHER_SCRIPTS = "% Plain pdfLaTeX lacks some characters here: use XeLaTeX or LuaLaTeX, with a font that has them.\n"
+_BEYOND_PDFLATEX = re.compile("[^\0-\u017f–—‘’“”…•€™↑↓]|[«»ÐðÞþĐđĄąĘęĮįŲų]")
 _NUMBER = re.compile(r"[-+−]?[0-9][0-9.,e+-]*[%×]?|undefined")
 
 
@@ -69,7 +65,7 @@ def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     head = [r"\toprule", first, r"\midrule", *[r"\endhead"] * (environment == "longtable")]
     begin, end = f"\\begin{{{environment}}}{{{''.join(kinds)}}}", f"\\end{{{environment}}}"
     table = "\n".join([begin, *head, *lines, r"\bottomrule", end, ""])
-    return _OTHER_SCRIPTS * any(letter.isalpha() and letter > "\u024f" for letter in table) + table
+    return _OTHER_SCRIPTS * bool(_BEYOND_PDFLATEX.search(table)) + table
 
 
 def _line(row: Sequence[str], columns: int) -> str:
