@@ -1,6 +1,7 @@
 """Runs that diverge, fail or do not learn are results, and spoil no other."""
 
 import errno
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from lamina.errors import InputError
-from lamina.launch.folder import results_at
+from lamina.launch.folder import Launch, job_log, results_at
+from lamina.launch.summary import print_outcome
 from lamina.measures.chance import has_learned
+from lamina.report.tables import load_tables
 from lamina.store.disk import disk_fault
+from tests.report.kit import lay_out, sentences
 
 SGD = {"optimizer": "sgd", "clip": None, "warmup": 0}
 CLAIM = {"claim": "c", "figure": {"metric": "loss", "layer": "first"}, "expect": "higher", "than": 0}
@@ -74,6 +78,25 @@ def test_runs_at_chance_give_no_verdict_unless_they_are_controls(lab):
         lab.freeze(lab.write(changes | {"controls": {"model": "tinny"}}))
 
 
+def test_a_run_at_chance_is_neither_connected_nor_the_best_at_early_exit(lab):
+    run = {"train": {"epochs": 1, "lr": 0.01}, "model": "mlp"}
+    changes = {"models": {"mlp": {"family": "mlp", "args": {"depth": 2, "width": 16}}}, "run": run}
+    stitching = {"name": "s", "vary": "role", "both_directions": True, "controls": []}
+    grid = {"role": {"idle": {"train.lr": 1e-9}, "able": {}}}
+    study = lab.write(changes | {"grid": grid, "analyses": {"stitching": stitching, "exits": {}}})
+    lab.run(study)
+    tables = load_tables(lab.folders(study, "tables")[0])
+    tables["runs"] = tables["runs"].with_columns(learned=pl.col("role") == "able")
+    layout = lay_out(tables["runs"], [{"name": "role", "sets": ["train.lr"]}])
+    into_idle, into_able = sentences("stitching", tables, layout)[0].split(". From ")[1:]
+    assert "into idle" in into_idle
+    assert "no verdict" in into_idle
+    assert "connected at a tolerance" in into_able
+    idle = pl.col("run") == tables["runs"]["run"][0]
+    tables["exit_choice"] = tables["exit_choice"].with_columns(speedup_layers=pl.when(idle).then(2.0).otherwise(1.0))
+    assert "for able" in sentences("exits", tables, layout)[0]
+
+
 def test_guessing_seldom_passes_for_learning():
     rng, labels = np.random.default_rng(0), np.arange(360) % 10
     guesses = [(rng.integers(10, size=360) == labels).mean() for _ in range(400)]
@@ -107,6 +130,24 @@ def test_a_stored_training_on_one_class_is_refused(lab, monkeypatch):
         with pytest.raises(InputError, match="every training row has the class 'only'"):
             lab.run(study)
     assert not [key for key in lab.freeze(study).todo if key.startswith("train/")]
+
+
+def test_samples_that_hold_one_class_are_refused(lab):
+    table = pq.read_table(path := lab.folder / "train.parquet")
+    pq.write_table(table.set_column(1, "label", pa.array([0] * 56 + [1, 2] * 2)), path)
+    with pytest.raises(InputError, match=r"every row that `train\.samples` takes has the class '0'"):
+        lab.run(lab.write({"run": {"train": {"samples": 8}}}))
+
+
+def test_a_failed_download_leaves_a_partial_report_too(lab):
+    study = lab.write({"run": {"train": {"epochs": 1}}, "grid": {"seed": [0, 1]}})
+    lab.run(study, only=["seed=0"])
+    frozen = lab.freeze(study)
+    launch = Launch.create(replace(frozen, plan=replace(frozen.plan, hub_models={"commit": "some/model"})))
+    (log := launch.folder / job_log("fetch/commit")).parent.mkdir(parents=True)
+    log.write_text("cannot download 'some/model'")
+    assert print_outcome(launch) == 1
+    assert published(lab, "runs")["state"].to_list() == ["done", "failed"]
 
 
 def test_a_training_waits_for_the_rows_that_its_run_is_tested_on(lab):

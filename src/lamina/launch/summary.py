@@ -84,7 +84,7 @@ def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) ->
     for study in frozen.plan.studies:
         page = frozen.results.study(study.name) / "report.html"
         whole = launch.is_done(study.report)
-        if whole or (failed and not why_unwritable(page.parent) and report_the_rest(frozen, study, missing, failed)):
+        if whole or (failures and not why_unwritable(page.parent) and report_the_rest(frozen, study, missing, failed)):
             if also and whole:
                 also(page.parent)
             _print_findings(page.parent)

@@ -9,11 +9,15 @@ from lamina.errors import InputError
 from lamina.steps.analyse import Output, readers_of
 from lamina.steps.job import Job
 from lamina.store.manifest import read_manifest
+from lamina.study.schema.train import Train
+from lamina.study.specs import TrainSpec
 from lamina.study.step import Step
+from lamina.training.rows import training_rows
 
 
 def check_enough(job: Job) -> None:
-    check_trainable(PreparedSplit(job.input("train")).summary)
+    check_trainable((training := PreparedSplit(job.input("train"))).summary)
+    _check_samples(training, job.spec(TrainSpec).train)
     plan = job.frozen.plan
     for key in plan.after.get(job.step.key, ()):
         jobs = (replace(job, step=step) for step in plan.steps.values() if key in _measured(step, plan.steps))
@@ -26,6 +30,15 @@ def check_enough(job: Job) -> None:
                 f"the {about.split} split has {about.rows} row{'s' * (about.rows > 1)}, and {measure} needs at least "
                 f"{least} to measure a layer; give it more rows, or raise `split` or `limit`"
             )
+
+
+def _check_samples(split: PreparedSplit, settings: Train) -> None:
+    """They are drawn in the classes' proportions, which may leave a rare class no row."""
+    if settings.samples and split.summary.traits.has_row_classes:
+        present = set(split.column("label")[training_rows(split.strata(), len(split), settings)])
+        if len(present) < 2:
+            name = split.summary.classes[present.pop()]
+            raise InputError(f"every row that `train.samples` takes has the class '{name}'; raise it")
 
 
 def _measured(step: Step, steps: Mapping[str, Step]) -> list[str]:
