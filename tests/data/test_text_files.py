@@ -301,7 +301,9 @@ def test_ids_are_never_taken_for_scores(bench, name):
         bench.read(bench.file("a.csv", table(rows, (name, "text"))), task="regression")
 
 
-@pytest.mark.parametrize("labels", [[0, 1, 2] * 3 + [-1], [0, 1] * 9 + [-1], [1, 2, -1], ["yes", "no", "no", -1]])
+@pytest.mark.parametrize(
+    "labels", [[0, 1, 2] * 3 + [-1], [0, 1] * 9 + [-1], [1, 2, -1], [0, 4, 4, -1], ["yes", "no", "no", -1]]
+)
 def test_minus_one_is_refused_where_it_may_mark_a_missing_label_unless_it_is_declared(bench, labels):
     name = bench.file("a.csv", table([("some words", label) for label in labels]))
     with pytest.raises(InputError, match=rf'line {len(labels) + 1}: the label is missing.*also_classes: \["-1"\]'):

@@ -141,10 +141,10 @@ def _check_marks(counts: Counter[str], known: Collection[str], where: Callable[[
     rarest, numeric = min(others.values(), default=0), [name for name in others if is_number(name)]
     for name in (name for name in marks if name not in known):
         if name in UNLABELLED:
-            counted = any(set(others) == {str(start + n) for n in range(len(others))} for start in (0, 1))
+            on_a_scale = any(other.startswith("-") for other in numeric)
             # Beside 0 and 1 alone, -1 is usually a class, unless it is rare.
             signs = name == "-1" and set(others) == {"0", "1"} and 4 * counts[name] >= rarest
-            suspect = len(others) > 1 and (counted or not numeric) and not signs
+            suspect = len(others) > 1 and not on_a_scale and not signs
         else:
             suspect = counts[name] < rarest or len(numeric) == len(others) > 0
         if suspect:
