@@ -1,13 +1,12 @@
 """`python -m lamina.steps STEP ID`: what each Snakemake rule calls."""
 
 import argparse
-import gc
 import os
-import signal
 import sys
+from pathlib import Path
 
-from lamina.steps.runner import run_step
-from lamina.study.frozen import inherited_plan
+from lamina.steps.process import limit_threads, run_job
+from lamina.steps.warm.client import hand_over
 
 
 def main() -> int:
@@ -16,22 +15,14 @@ def main() -> int:
     parser.add_argument("id")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    # Before anything imports a numerical library, which reads these once.
-    for name in (
-        "OMP_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "POLARS_MAX_THREADS",
-        "RAYON_NUM_THREADS",
-    ):
-        os.environ[name] = str(arguments.threads)
-    # Importing torch makes a million lasting objects, and by default the collector scans them again and again.
-    gc.set_threshold(200_000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return run_step(inherited_plan(), f"{arguments.step}/{arguments.id}", arguments.threads)
+    key, plan = f"{arguments.step}/{arguments.id}", os.environ.get("LAMINA_PLAN")
+    if plan and (status := hand_over(Path(plan), key, arguments.threads)) is not None:
+        return status
+    limit_threads(arguments.threads)
+    from lamina.study.frozen import inherited_plan
+
+    return run_job(inherited_plan(), key, arguments.threads)
 
 
 if __name__ == "__main__":
-    status = main()
-    gc.freeze()  # Spares the scan at exit too.
-    sys.exit(status)
+    sys.exit(main())
