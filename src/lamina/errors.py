@@ -11,7 +11,7 @@ class InputError(ValueError):
 def suggest(name: object, known: Iterable[object]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else the first few."""
     names = [str(item) for item in known]
-    if close := difflib.get_close_matches(str(name), names, n=1):
+    if close := [one for one in names if one.endswith(f".{name}")] or difflib.get_close_matches(str(name), names, n=1):
         return f"did you mean '{close[0]}'?"
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
     return f"choose from: {', '.join(names[:20])}{more}" if names else "none is defined"

@@ -20,6 +20,7 @@ from lamina.cli.options import (
 from lamina.launch import summary
 from lamina.launch.driver import pass_through, run_plan, snakemake_command
 from lamina.launch.folder import freeze, results_at
+from lamina.launch.titles import step_titles
 from lamina.store import sweep
 from lamina.study.document import Change
 from lamina.study.state import assess
@@ -76,7 +77,9 @@ def status(
     results: ResultsOption = DEFAULT_RESULTS,
     overrides: SetOption = None,
     only: OnlyOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="A list with each step, its id, its state and why.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="A list with each step, its id, its title, its state and why.")
+    ] = False,
     verify: Annotated[
         bool, typer.Option("--verify", help="Check every output's checksum; the next run redoes failures.")
     ] = False,
@@ -92,8 +95,9 @@ def status(
     if not as_json:
         summary.print_status(frozen)
         return
-    steps = frozen.plan.steps
+    steps, titles = frozen.plan.steps, step_titles(frozen.plan)
     rows = [
-        {"step": steps[k].kind, "id": steps[k].id, "state": s.state, "why": s.why} for k, s in frozen.statuses.items()
+        {"step": steps[k].kind, "id": steps[k].id, "state": s.state, "why": s.why, "title": titles[k]}
+        for k, s in frozen.statuses.items()
     ]
     print(json.dumps(rows, indent=1))

@@ -12,6 +12,7 @@ from rich.table import Table
 from lamina.errors import InputError
 from lamina.launch.folder import TRACKED, Launch, job_log
 from lamina.launch.partial import report_the_rest
+from lamina.launch.titles import step_titles
 from lamina.store.disk import is_disk_fault, why_unwritable
 from lamina.store.journal import JournalReader
 from lamina.store.layout import log_tail
@@ -19,7 +20,7 @@ from lamina.store.records import read_record
 from lamina.study.frozen import FrozenPlan
 from lamina.study.load import load_study
 from lamina.study.machine import local_gpus
-from lamina.study.plan.build import Plan, StudyPlan, make_plan
+from lamina.study.plan.build import StudyPlan, make_plan
 from lamina.tracking.target import tracking_log
 
 SNAKEMAKE_LOG = "snakemake.log"
@@ -36,16 +37,6 @@ def print_error(message: str) -> None:
 
 def print_warning(message: str) -> None:
     ERR.print(f"warning: {message}", style="yellow")
-
-
-def step_titles(plan: Plan) -> dict[str, str]:
-    """Each step in the study's own words."""
-    titles = {
-        key: step.kind if step.slug == step.kind else f"{step.kind} {step.slug}" for key, step in plan.steps.items()
-    }
-    for run in (run for study in plan.studies for run in study.runs):
-        titles |= {key: f"{plan.steps[key].kind} ({run.title})" for key in run.steps}
-    return titles
 
 
 def print_caveats(frozen: FrozenPlan, further: Sequence[str] = ()) -> None:

@@ -25,8 +25,11 @@ _LIBRARIES = {
     "model.hf": ("transformers.modeling_utils", "transformers.models.auto.tokenization_auto"),
     # Every optimiser imports it on its first use.
     "train": ("torch._dynamo",),
+    "source.builtin": ("sklearn.datasets",),
 }
 """What a costly step will import, by a key that is anywhere in its settings."""
+_ALWAYS = ("numpy.random", "pyarrow.parquet", "pyarrow.compute", "pandas")
+"""Arrow imports pandas the first time that it makes an array."""
 
 
 @contextlib.contextmanager
@@ -40,11 +43,11 @@ def warm_processes(frozen: FrozenPlan, plan: Path, *, models: bool = True) -> It
     for key in frozen.todo if sys.platform == "linux" and not os.environ.get(COLD) else ():
         step = frozen.plan.steps[key]
         libraries.setdefault(step.kind, set()).update(_libraries_of(step))
-    light = [kind for kind, needed in libraries.items() if not needed]
-    heavy = [kind for kind, needed in libraries.items() if needed and models]
+    light = [kind for kind, needed in libraries.items() if "torch" not in needed]
+    heavy = [kind for kind, needed in libraries.items() if "torch" in needed and models]
     with contextlib.ExitStack() as servers:
         for kinds in filter(None, (heavy, light)):
-            modules = sorted({name for kind in kinds for name in libraries[kind]})
+            modules = [*_ALWAYS, *sorted({name for kind in kinds for name in libraries[kind]})]
             modules += [f"lamina.steps.{kind}" for kind in kinds]
             # As when the temporary folder's path is too long for a socket. The jobs then start cold.
             with contextlib.suppress(OSError):
@@ -54,7 +57,10 @@ def warm_processes(frozen: FrozenPlan, plan: Path, *, models: bool = True) -> It
 
 def _libraries_of(step: Step) -> Iterable[str]:
     """A wrong guess costs only time: a job imports whatever it lacks."""
-    keys = [f".{key}." for key in flatten(step.settings)] if KINDS[step.kind].costly else []
+    if not KINDS[step.kind].costly:
+        measures = step.kind != "tables" and any(key.startswith("cache/") for key in step.inputs.values())
+        return ["scipy.stats"] if measures else ["matplotlib.figure"] if step.kind == "report" else []
+    keys = [f".{key}." for key in flatten(step.settings)]
     return (name for part, names in _LIBRARIES.items() if any(f".{part}." in key for key in keys) for name in names)
 
 

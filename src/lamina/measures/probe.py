@@ -11,6 +11,7 @@ import numpy as np
 from lamina.measures.caveats import warn
 from lamina.measures.sources import Source, spans
 from lamina.measures.summary import Array
+from lamina.progress import counted
 
 FOLDS = 5
 _PENALTIES = 10.0 ** np.arange(-4, 1.5, 0.5)
@@ -23,7 +24,7 @@ def probe(fit: Source, fit_labels: Array, test: Source, test_labels: Array) -> A
     if not _can_be_fitted(fit_labels):
         return np.full(len(test.layers), np.nan)
     scores = []
-    for layer in test.layers:
+    for layer in counted(test.layers, "probes"):
         predict = _fitted(fit, layer, np.arange(fit.samples), fit_labels)
         scores.append(_score(predict(test, np.arange(test.samples)), test_labels))
     return np.array(scores)
@@ -35,7 +36,7 @@ def cross_validated_probe(source: Source, labels: Array, folds: Array) -> Array:
     if not all(_can_be_fitted(labels[~held]) for held in held_out):
         return np.full(len(source.layers), np.nan)
     scores = []
-    for layer in source.layers:
+    for layer in counted(source.layers, "probes"):
         predictions = np.empty_like(labels)
         for held in held_out:
             predict = _fitted(source, layer, np.flatnonzero(~held), labels[~held])

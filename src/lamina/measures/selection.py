@@ -13,6 +13,7 @@ from lamina.measures.formulas.collapse import noise_share
 from lamina.measures.probe import pearson
 from lamina.measures.sources import Source
 from lamina.measures.summary import Array
+from lamina.progress import counted
 from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER, SELECTION_SCORES
 
 FEW_ROWS, NOISY_MEANS = 200, 0.1
@@ -44,7 +45,7 @@ def score_layers(
         for name in formulas:
             warn(f"{name} is undefined at every layer, since {cause}")
         return found
-    for place, (number, width) in enumerate(zip(source.layers, source.widths, strict=True)):
+    for place, (number, width) in counted(enumerate(zip(source.layers, source.widths, strict=True)), "layer scores"):
         linear = (classifiers or {}).get(number)
         layer = ClassedLayer(source, number, classes, linear and _classifier(linear, classes, number, width))
         for name, formula in formulas.items():

@@ -18,6 +18,7 @@ from lamina.measures.statistics.grams import GramSums, PanelSums
 from lamina.measures.statistics.minibatches import batch_sums
 from lamina.measures.statistics.rows import RowMean, RowNorms, RowProducts
 from lamina.measures.summary import Array
+from lamina.progress import counted
 
 _BY_ROW = (Statistic.ROW_PRODUCTS, Statistic.STEP, Statistic.PATH)
 _BY_VARIANCE = (Statistic.GRAM_SUMS, Statistic.COVARIANCES, Statistic.SPECTRUM)
@@ -96,7 +97,7 @@ class _Sweep:
 
     def run(self) -> Streamed:
         for number, step in enumerate(self.plan.passes):
-            self._run_pass(step, first=number == 0)
+            self._run_pass(step, number)
         for place in self.wide:
             self._set_spectrum(place, self._spectrum_from_rows(self.task.layers[place]))
         done = self.done
@@ -113,12 +114,13 @@ class _Sweep:
     def _reading(self, *statistics: Statistic) -> dict[str, Measure]:
         return reading(self.measures, *statistics)
 
-    def _run_pass(self, step: Pass, first: bool) -> None:
+    def _run_pass(self, step: Pass, number: int) -> None:
         blocks = BlockSums(self.task.layers, step.blocks, self.device)
         panel = PanelSums(len(self.task.layers), step.panel, self.device)
-        for rows in spans(self.task.samples, self.plan.chunk_rows):
+        stage = f"measures, pass {number + 1} of {len(self.plan.passes)}" if len(self.plan.passes) > 1 else "measures"
+        for rows in counted(spans(self.task.samples, self.plan.chunk_rows), stage):
             chunk = Chunk(self.task.layers, rows, self.dtype)
-            if first:
+            if not number:
                 self._add_rows(chunk)
             blocks.add(chunk)
             panel.add(chunk)
@@ -141,7 +143,7 @@ class _Sweep:
     def _reduce(self, step: Pass, blocks: BlockSums) -> None:
         """Turn a pass's blocks into numbers, so that the next pass can have their memory."""
         own = {i: Covariance(blocks.block((i, i))) for i, j in step.blocks if i == j and self.work.covariance_pairs}
-        for i, j in step.blocks:
+        for i, j in counted(step.blocks, "pairs of layers"):
             if not np.isnan(self.squares[i, j]):
                 continue
             self.squares[i, j] = self.squares[j, i] = blocks.squared_norm((i, j))

@@ -14,6 +14,7 @@ from lamina.measures.pairing import Comparison, Pair
 from lamina.measures.plan import too_small
 from lamina.measures.statistics.geometry import Geometry
 from lamina.measures.summary import Array
+from lamina.progress import counted
 
 # Matrices of samples squared that are in use while one layer is described.
 _WORKSPACE_MATRICES = 12
@@ -81,7 +82,7 @@ def _each_pair(
     for start in range(0, len(firsts), held):
         loaded: dict[int, Array] = {}
         loaded.update((i, load(i)) for i in firsts[start : start + held])
-        for j in sorted({j for i, j in pairs if i in loaded}):
+        for j in counted(sorted({j for i, j in pairs if i in loaded}), "measures on a subsample"):
             second = loaded[j] if j in loaded else load(j)
             for i in loaded:
                 if (i, j) in wanted:

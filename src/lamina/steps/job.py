@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError, Notice
+from lamina.progress import reporting_to
 from lamina.registry import loading_plugins, resolve
 from lamina.store.digests import Digests
 from lamina.store.disk import disk_fault
@@ -103,7 +104,7 @@ class Job:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Within this, plug-ins load and notices reach the journal. At its end, the user's files are checked again."""
+        """Within this, plug-ins load, and notices and progress reach the journal. Then the user's files are checked."""
 
         def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
             print(f"{category.__name__}: {message}", file=sys.stderr)
@@ -114,7 +115,8 @@ class Job:
         with warnings.catch_warnings(), contextlib.closing(plugins), loading_plugins(plugins.load):
             warnings.simplefilter("always", Notice)
             warnings.showwarning = show
-            yield
+            with reporting_to(self.journal.progress):
+                yield
             plugins.check()
         for digest, paths in self._located.items():
             self._check(digest, paths)

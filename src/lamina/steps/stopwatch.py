@@ -4,11 +4,14 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from lamina.progress import counted
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,14 +39,13 @@ def race(rivals: Sequence[Callable[[T], R]], inputs: Sequence[T], device: torch.
         rival(inputs[0])
     times = np.zeros((len(rivals), ROUNDS))
     results: list[list[R]] = [[] for _ in rivals]
-    for lap in range(ROUNDS):
-        for number, given in enumerate(inputs):
-            for place in np.roll(np.arange(len(rivals)), lap + number).tolist():
-                start = _now(device)
-                result = rivals[place](given)
-                times[place, lap] += _now(device) - start
-                if not lap:
-                    results[place].append(result)
+    for lap, (number, given) in counted(product(range(ROUNDS), enumerate(inputs)), "timing"):
+        for place in np.roll(np.arange(len(rivals)), lap + number).tolist():
+            start = _now(device)
+            result = rivals[place](given)
+            times[place, lap] += _now(device) - start
+            if not lap:
+                results[place].append(result)
     return Race(times, results)
 
 

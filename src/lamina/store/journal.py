@@ -23,6 +23,22 @@ class Point(NamedTuple):
     time: float
 
 
+class Progress(NamedTuple):
+    """Within one stage of a step's work."""
+
+    stage: str
+    done: int
+    total: int
+    time: float
+    since: tuple[int, float]
+    """What was done, and when, at the stage's first report. A resumed training does not start from 0."""
+
+    @property
+    def seconds_left(self) -> float | None:
+        done, seconds = self.done - self.since[0], self.time - self.since[1]
+        return (self.total - self.done) * seconds / done if done > 0 and seconds > 0 else None
+
+
 @dataclass
 class Attempt:
     """One try at a step, as far as its journal goes."""
@@ -33,7 +49,7 @@ class Attempt:
     params: dict[str, Any]
     points: list[Point] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    progress: tuple[int, int] | None = None
+    progress: Progress | None = None
     outcome: Outcome = "running"
     ended: float | None = None
     error: str | None = None
@@ -61,10 +77,10 @@ class Journal:
         """Record values at a training step or a layer. Undefined ones are left out."""
         self._append("metrics", step=step, values={key: float(v) for key, v in values.items() if math.isfinite(v)})
 
-    def progress(self, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self._last_progress >= 1:
+    def progress(self, done: int, total: int, stage: str = "") -> None:
+        if done in (0, total) or time.monotonic() - self._last_progress >= 1:
             self._last_progress = time.monotonic()
-            self._append("progress", done=done, total=total)
+            self._append("progress", done=done, total=total, stage=stage)
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         self._append("end", outcome=outcome, error=error)
@@ -112,6 +128,8 @@ class JournalReader:
             case "notice" if entry["text"] not in attempt.notices:
                 attempt.notices.append(entry["text"])
             case "progress":
-                attempt.progress = entry["done"], entry["total"]
+                last, stage, done = attempt.progress, entry.get("stage", ""), entry["done"]
+                since = last.since if last and last.stage == stage and last.done < done else (done, entry["time"])
+                attempt.progress = Progress(stage, done, entry["total"], entry["time"], since)
             case "end":
                 attempt.outcome, attempt.ended, attempt.error = entry["outcome"], entry["time"], entry["error"]

@@ -9,7 +9,8 @@ from lamina.registry import INPUTS
 from lamina.study.document import Document, KeyPath
 from lamina.study.dotted import lookup, merged, nest
 from lamina.study.grid import Axis, Cell, Choice, Level, level_of
-from lamina.study.schema.base import validate
+from lamina.study.keys import advice
+from lamina.study.schema.base import Settings, validate
 from lamina.study.schema.data import Dataset
 from lamina.study.schema.model import Model
 from lamina.study.schema.run import Run
@@ -72,7 +73,7 @@ class Config:
         levels: Levels = {name: resolved.get(name) for name in ("dataset", "model", "seed")}
         for axis in axes:
             choice = self.cell.get(axis.name)
-            if not (axis.named and choice) and not any(map(self._has_effect, axis.keys)):
+            if not (axis.named and choice) and not any(map(self.has_effect, axis.keys)):
                 levels[axis.name] = None
             elif choice := choice or next((one for one in axis.choices if _holds(one, resolved)), None):
                 levels[axis.name] = choice.level
@@ -81,18 +82,16 @@ class Config:
                 levels[axis.name] = "default" if isinstance(value, Mapping) else level_of(value)
         return levels
 
-    def _has_effect(self, dotted: str) -> bool:
+    @property
+    def sections(self) -> dict[str, Settings | None]:
+        return {"train": self.run.train, "cache": self.run.cache, "selection": self.run.selection, "data": self.dataset}
+
+    def has_effect(self, dotted: str) -> bool:
         head, key, *_ = [*dotted.split("."), None]
-        if head in ("train", "data") and self.source and self.source._has_effect(dotted):
+        if head in ("train", "data") and self.source and self.source.has_effect(dotted):
             return True
-        sections = {
-            "train": self.run.train,
-            "cache": self.run.cache,
-            "selection": self.run.selection,
-            "data": self.dataset,
-        }
-        if head in sections and key:
-            return (section := sections[head]) is not None and key not in section.unused()
+        if head in self.sections and key:
+            return (section := self.sections[head]) is not None and key not in section.unused()
         return {"seed": self.seed is not None, "snapshot": bool(self.run.train)}.get(head, head in Run.model_fields)
 
     def model_error(self, key: str, problem: str) -> InputError:
@@ -125,6 +124,9 @@ def _resolve(
     def refuse(path: KeyPath, problem: str) -> InputError:
         return document.error(_place(cell, (*within, *path)), problem)
 
+    def advise(path: KeyPath) -> str | None:
+        return advice(document, ("run", *within, *path), in_grid=_place(cell, (*within, *path))[0] == "grid")
+
     def pick(key: str, name: str | None, section: str) -> str:
         defined = getattr(file, section)
         if name is None and len(defined) == 1:
@@ -135,7 +137,7 @@ def _resolve(
             raise refuse((key,), f"'{name}' is not under `{section}`; {suggest(name, defined)}")
         return name
 
-    run = validate(Run, settings, refuse, plugins)
+    run = validate(Run, settings, refuse, plugins, advise)
     dataset_name, model_name = pick("dataset", run.dataset, "datasets"), pick("model", run.model, "models")
     dataset, model = file.datasets[dataset_name], file.models[model_name]
     if run.data:

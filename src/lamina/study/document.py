@@ -118,6 +118,11 @@ class Document:
     lines: dict[KeyPath, int]
     overridden: list[KeyPath] = field(default_factory=list)
     changes: dict[KeyPath, Change] = field(default_factory=dict)
+    written: dict[str, Any] = field(init=False)
+    """The values before `--set`, which copies whatever it changes below the top."""
+
+    def __post_init__(self) -> None:
+        self.written = dict(self.values)
 
     def error(self, where: KeyPath, problem: str) -> InputError:
         """An error that names the file, the line and the key."""

@@ -10,6 +10,7 @@ from typing import Any
 from lamina.errors import InputError, suggest
 from lamina.study.document import Document, KeyPath, parse_value
 from lamina.study.dotted import flatten
+from lamina.study.keys import advice
 from lamina.study.schema.base import check_label
 from lamina.study.schema.run import Run
 
@@ -126,7 +127,8 @@ def _check_path(document: Document, where: KeyPath, dotted: str) -> None:
         raise document.error(where, f"axes are paths under `run`; write '{rest}'")
     if head not in Run.model_fields:
         known = [*Run.model_fields, "exclude", "include"]
-        raise document.error(where, f"'{head}' is not a key of `run`; {suggest(head, known)}")
+        hint = advice(document, ("run", *dotted.split(".")), in_grid=True) or suggest(head, known)
+        raise document.error(where, f"'{head}' is not a key of `run`; {hint}")
 
 
 def _entries(document: Document, grid: Mapping[str, Any], key: str) -> list[tuple[KeyPath, dict[str, Any]]]:

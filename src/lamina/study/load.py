@@ -1,7 +1,9 @@
 """Reading and checking a study."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from lamina.study.checkpoints import expand_checkpoints
 from lamina.study.configs import Config, Levels, resolve_cell
 from lamina.study.document import Change, Document, Override, parse_value, read_document
 from lamina.study.grid import RUN_COLUMNS, Axis, expand_grid
+from lamina.study.idle import idle_settings, is_read
+from lamina.study.keys import advice
 from lamina.study.matching import check_conditions, satisfies
 from lamina.study.plugins import Plugin, find_plugins
 from lamina.study.schema.base import validate
@@ -73,15 +77,9 @@ def load_study(path: Path, overrides: Sequence[Override] = (), only: Sequence[st
     """`overrides` are `dotted.key=value` and `only` are `axis=value`, as on the command line."""
     document = read_document(path, overrides)
     plugins = find_plugins(document)
-    names = {plugin.label: plugin.name for plugin in plugins}
     analyses = find_analyses(document, plugins)
-    file = validate(study_schema(analyses), {"name": path.stem} | document.values, document.error, names)
-    axes, cells = expand_grid(document, file.grid)
-    columns = {*RUN_COLUMNS, *(name for one in analyses for name in one.record.columns)}
-    if taken := next((axis.name for axis in axes if axis.named and axis.name in columns), None):
-        raise document.error(("grid", taken), f"the runs table already has a column '{taken}'; rename the axis")
-    _refuse_shadowed_overrides(document, axes)
-    configs = [resolve_cell(document, file, cell, names) for cell in cells]
+    file, axes, configs = _resolve(document, plugins, analyses)
+    _refuse_idle_settings(document, plugins, file, configs)
     axes, configs = expand_checkpoints(axes, configs)
     levels = [config.levels(axes) for config in configs]
     kept = _narrow(path, levels, only)
@@ -98,6 +96,34 @@ def load_study(path: Path, overrides: Sequence[Override] = (), only: Sequence[st
         tuple(overrides),
         tuple(only),
     )
+
+
+def _resolve(
+    document: Document, plugins: Sequence[Plugin], analyses: Sequence[Installed]
+) -> tuple[StudyFile, list[Axis], list[Config]]:
+    names, schema = {plugin.label: plugin.name for plugin in plugins}, study_schema(analyses)
+    values = {"name": document.path.stem} | document.values
+    file = validate(schema, values, document.error, names, partial(advice, document, schema=schema))
+    axes, cells = expand_grid(document, file.grid)
+    columns = {*RUN_COLUMNS, *(name for one in analyses for name in one.record.columns)}
+    if taken := next((axis.name for axis in axes if axis.named and axis.name in columns), None):
+        raise document.error(("grid", taken), f"the runs table already has a column '{taken}'; rename the axis")
+    _refuse_shadowed_overrides(document, axes)
+    return file, axes, [resolve_cell(document, file, cell, names) for cell in cells]
+
+
+def _refuse_idle_settings(
+    document: Document, plugins: Sequence[Plugin], file: StudyFile, configs: Sequence[Config]
+) -> None:
+    """Not those that the study as written would read: `--set` may narrow it to runs that do not."""
+    idle = list(idle_settings(file, configs))
+    if idle and document.overridden:
+        with contextlib.suppress(InputError):  # A file may be complete only with what `--set` adds.
+            plain = Document(document.path, document.written, document.lines)
+            written, _, runs = _resolve(plain, plugins, find_analyses(plain, plugins))
+            idle = [one for one in idle if not is_read(one.key, written, runs)]
+    if idle:
+        raise document.error(idle[0].place, idle[0].problem)
 
 
 def _refuse_shadowed_overrides(document: Document, axes: list[Axis]) -> None:

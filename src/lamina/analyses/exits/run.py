@@ -12,6 +12,7 @@ from lamina.analyses.exits.rules import Policy, candidates
 from lamina.analyses.exits.scored import Scored, read_independent, read_scored
 from lamina.analyses.exits.settings import CHOICE_DISAGREEMENT, KEPT_BEST, ExitsSpec
 from lamina.errors import Notice
+from lamina.progress import counted
 from lamina.registry import traits_of
 from lamina.steps.job import Job
 
@@ -24,7 +25,9 @@ def run(job: Job) -> None:
         choice = {"rule": rule, "threshold": policy.threshold if policy else None, "risk_bound": risk}
         return {"split": options.split, **choice, **reported.outcome(policy), "calibration_rows": rows}
 
-    table = [row(rule, policy) for rule in options.rules for policy in candidates(rule, reported.depth)]
+    table = [
+        row(rule, policy) for rule in counted(options.rules, "rules") for policy in candidates(rule, reported.depth)
+    ]
     for rule, policy, risk, rows in _calibrated(job, options, about["task"]):
         table.append(row(rule, policy, risk, rows))
         outcome = reported.outcome(policy)
@@ -56,7 +59,7 @@ def _calibrated(job: Job, options: ExitsSpec, task: str) -> Iterator[tuple[str, 
         )
     if options.kept_best:
         notices.append(KEPT_BEST)
-    for rule in options.rules:
+    for rule in counted(options.rules, "calibration"):
         for risk in options.risk_bounds:
             policy = calibrate(rows, rule, risk, options.delta) if rows else None
             if policy is None:

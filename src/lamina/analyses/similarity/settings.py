@@ -29,6 +29,15 @@ class MeasureOptions(Settings):
     variance_kept: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The share of each layer's variance that SVCCA keeps."""
 
+    def unused(self) -> set[str]:
+        of = {
+            "batch_size": "cka_minibatch",
+            "bandwidth": "cka_rbf",
+            "neighbours": "mutual_knn",
+            "variance_kept": "svcca",
+        }
+        return {key for key, measure in of.items() if measure not in self.measures}
+
 
 class Similarity(MeasureOptions):
     """Similarity between all pairs of layers."""

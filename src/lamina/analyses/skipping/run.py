@@ -7,6 +7,7 @@ from lamina.analyses.skipping.scores import scores_without_each_block
 from lamina.analyses.skipping.settings import SkipSpec
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, Notice
+from lamina.progress import counted
 from lamina.registry import TASKS
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
@@ -25,8 +26,8 @@ def run(job: Job) -> None:
         raise InputError("`analyses.skipping` needs a trained head, and this model has none; train it, or remove that")
     examples = as_trained(task.examples(split, network), spec.trained_on)
     examples = examples.narrowed(spec.cache.max_rows, spec.cache.skip_first)
-    groups = chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1))
-    batches = (batch.to(device) for batch in ahead(examples.batch, groups, job.threads))
+    groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))
+    batches = (batch.to(device) for batch in counted(ahead(examples.batch, groups, job.threads), "", len(groups)))
     classes, name = split.summary.classes, split.summary.split
     asked, positive = spec.metrics, positive_class(split.summary.task, classes, spec.positive)
     by_layer, labels = scores_without_each_block(network.model, task, batches)

@@ -1,6 +1,5 @@
 """What every fit is given. A fit is a function from this to `stitchers.Fitted`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from lamina.analyses.stitching.pair import Pair
@@ -15,4 +14,3 @@ class Fitting:
     """Training rows: a fit has no way to reach others."""
     options: StitchOptions
     kernel: int = 1
-    progress: Callable[[int, int], None] = lambda done, total: None

@@ -19,7 +19,7 @@ _SAMPLES_PER_COLUMN = 4
 
 
 def fit_least_squares(fitting: Fitting) -> Fitted:
-    return Fitted(least_squares(fitting.pair, fitting.rows.in_order(), fitting.kernel))
+    return Fitted(least_squares(fitting.pair, fitting.rows.in_order("least squares"), fitting.kernel))
 
 
 @torch.no_grad()

@@ -15,6 +15,7 @@ from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
 from lamina.errors import InputError
 from lamina.models.network import Network
+from lamina.progress import counted
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.task import Task
@@ -52,9 +53,10 @@ class PairedRows:
         """A stratified subset, which is the same for every pair and holds every smaller one."""
         return self.with_above(self.above.subset(most))
 
-    def in_order(self) -> Iterator[PairedBatch]:
+    def in_order(self, stage: str = "") -> Iterator[PairedBatch]:
         """Each row once, in batches half as large as suits the network with the larger input, since two run at once."""
-        return self._read(half for rows in self._batches() for half in np.array_split(rows, min(2, len(rows))))
+        halves = [half for rows in self._batches() for half in np.array_split(rows, min(2, len(rows)))]
+        return counted(self._read(halves), stage, len(halves))
 
     def pass_size(self) -> int:
         """How many rows suit one pass through the networks, whichever rows they are."""

@@ -38,12 +38,12 @@ def run(job: Job) -> None:
     if windows and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
         raise InputError("the bottom reads ahead, and would show the top the token it is to predict; use a causal one")
     rows = rows.with_above(as_trained(rows.above, top_rows)).at_most(options.max_rows)
-    fitted = FITS.load(fit)(Fitting(pair, rows, options, kernel, job.journal.progress))
+    fitted = FITS.load(fit)(Fitting(pair, rows, options, kernel))
 
     matched, table = matched_cuts(bottom.model.depth, top.model.depth, options.layers), []
     shared = {"fit": fit, "split": held_out.summary.split, "unit": task.unit}
     shared |= {"fit_rows": len(rows), "fit_steps": fitted.steps, "test_rows": len(test_rows)}
-    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order(), windows=windows).items():
+    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order("scoring"), windows=windows).items():
         if math.isnan(outcome.cka):
             layers = f"the bottom's layer {cut.bottom} or the top's layer {cut.top}"
             warnings.warn(f"{layers} is constant, so the CKA beside their stitching penalty is undefined", Notice, 1)

@@ -66,6 +66,9 @@ class Stitching(StitchOptions, Pairs):
     tolerance: Annotated[float, Field(ge=0)] = 0.05
     """A pair is connected if no matched cut has a penalty above this: a share from 0 to 1, or nats."""
 
+    def unused(self) -> set[str]:
+        return set(DESCENT_KEYS) if self.fit == [CLOSED_FORM] else set()
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.steps and "epochs" in self.model_fields_set:

@@ -12,6 +12,7 @@ from lamina.analyses.stitching.least_squares import least_squares
 from lamina.analyses.stitching.pair import Cut
 from lamina.analyses.stitching.stitchers import Fitted, trainable_copy
 from lamina.models.layered import LayeredModel
+from lamina.progress import counted
 from lamina.tasks.task import Batch
 
 
@@ -28,7 +29,7 @@ def fit_fine_tune(fitting: Fitting) -> Fitted:
 def _descend(fitting: Fitting, tops: Mapping[Cut, LayeredModel]) -> Fitted:
     """Adam treats each weight on its own, so fitting all cuts together gives what fitting each alone would."""
     pair, rows, options = fitting.pair, fitting.rows, fitting.options
-    stitchers = least_squares(pair, rows.in_order(), fitting.kernel)
+    stitchers = least_squares(pair, rows.in_order("least squares"), fitting.kernel)
     learning = nn.ModuleList(stitchers.values()).train()
     weights = [
         weight for module in (learning, *tops.values()) for weight in module.parameters() if weight.requires_grad
@@ -37,7 +38,7 @@ def _descend(fitting: Fitting, tops: Mapping[Cut, LayeredModel]) -> Fitted:
     steps = options.steps or rows.steps_in(options.epochs, options.batch_size)
     # A BatchNorm needs its whole batch at once.
     size = options.batch_size if any(pair.layouts(cut)[1].is_map for cut in pair.cuts) else rows.pass_size()
-    for step, batch in enumerate(rows.shuffled(steps, options.batch_size)):
+    for step, batch in enumerate(counted(rows.shuffled(steps, options.batch_size), "descent", steps)):
         optimiser.param_groups[0]["lr"] = options.lr * (1 + math.cos(math.pi * step / steps)) / 2
         for below, above in zip(*(_passes(one, size) for one in batch), strict=True):
             share = rows.task.count(above) / rows.task.count(batch[1])
@@ -49,7 +50,6 @@ def _descend(fitting: Fitting, tops: Mapping[Cut, LayeredModel]) -> Fitted:
                 (share * rows.task.loss(top, top.advance(state, after=cut.top), above)).backward()
         optimiser.step()
         optimiser.zero_grad()
-        fitting.progress(step + 1, steps)
     learning.eval()
     return Fitted(stitchers, steps, tops)
 

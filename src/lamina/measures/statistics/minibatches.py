@@ -13,6 +13,7 @@ from lamina.measures.sources import Rows
 from lamina.measures.statistics.grams import GramSums, Tiles
 from lamina.measures.statistics.rows import RowNorms
 from lamina.measures.summary import Array
+from lamina.progress import counted
 
 # A float32 mean is accurate enough to centre by while its square is under this multiple of the variance.
 _SMALL_MEAN = 100
@@ -41,7 +42,7 @@ def batch_sums(
     if 16 * longest * (sum(layer.width for layer in layers) + len(layers) * longest) > options.memory:
         raise too_small(options.memory, f"batches of {longest} rows")
     tiles, buffers = Tiles(device), [np.empty((longest, layer.width), dtype) for layer in layers]
-    for batch in batches:
+    for batch in counted(batches, "minibatch CKA"):
         sums, diagonals = _one_batch(layers, batch, buffers, tiles)
         if dtype == np.float32 and sums.needs_float64():
             sums, diagonals = _one_batch(layers, batch, [np.empty(buffer.shape) for buffer in buffers], tiles)

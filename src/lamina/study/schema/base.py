@@ -131,19 +131,24 @@ def _stored(value: Any) -> Any:
 
 
 def validate(
-    schema: type[S], values: Any, refuse: Callable[[KeyPath, str], InputError], plugins: Mapping[str, str]
+    schema: type[S],
+    values: Any,
+    refuse: Callable[[KeyPath, str], InputError],
+    plugins: Mapping[str, str],
+    advise: Callable[[KeyPath], str | None] = lambda where: None,
 ) -> S:
     """Check `values`. `refuse` is given the place and the problem, and makes the error.
 
-    `plugins` maps the study's labels for its plug-ins to the names that settings hold in their place.
+    `plugins` maps the study's labels for its plug-ins to the names that settings hold in their place. `advise` may know
+    better than the keys beside it what an unknown key was meant to be.
     """
     try:
         return schema.model_validate(values, context=plugins)
     except ValidationError as error:
-        raise refuse(*_explain(error.errors(), values)) from None
+        raise refuse(*_explain(error.errors(), values, advise)) from None
 
 
-def _explain(problems: list[ErrorDetails], values: Any) -> tuple[KeyPath, str]:
+def _explain(problems: list[ErrorDetails], values: Any, advise: Callable[[KeyPath], str | None]) -> tuple[KeyPath, str]:
     # For a key with several forms pydantic reports each; the one that got furthest is the one that the user meant.
     first = _place(problems[0], values)
     rivals = [problem for problem in problems if _place(problem, values)[: len(first)] == first]
@@ -151,7 +156,8 @@ def _explain(problems: list[ErrorDetails], values: Any) -> tuple[KeyPath, str]:
     where, found = _place(problem, values), problem["input"]
     match problem["type"]:
         case "unknown_key":
-            return where, problem["msg"]
+            better = None if "." in str(where[-1]) else advise(where)
+            return where, f"unknown key; {better}" if better else problem["msg"]
         case "value_error":
             return where, str(problem["ctx"]["error"])
         case "missing":
