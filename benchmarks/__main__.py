@@ -1,10 +1,15 @@
 """Run the named benchmarks, or all. Each figure is printed beside its target."""
 
 import argparse
-import importlib
-import os
+import multiprocessing
 import pkgutil
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from benchmarks import harness
+
+DEFAULT_THREADS = ("launch", "similarity")
+"""These are timed by the wall clock, as a user runs them, and need a quiet machine."""
 
 
 def main() -> None:
@@ -12,17 +17,18 @@ def main() -> None:
     known = [module.name for module in modules if module.name != "harness" and not module.name.startswith("_")]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"one of: {', '.join(known)}")
-    names = parser.parse_args().names or known
+    parser.add_argument("--rounds", type=int, metavar="N", help="at most this many rounds; 1 for a single pair")
+    arguments = parser.parse_args()
+    names = arguments.names or known
     if unknown := [name for name in names if name not in known]:
         parser.error(f"unknown benchmark '{unknown[0]}'; choose from: {', '.join(known)}")
-    # Libraries read these when they are imported. On one thread, CPU time is fair and survives a busy machine.
-    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
+    print(harness.describe_machine())
     missed = 0
     for name in names:
         print(f"\n{name}", flush=True)
-        for figure in importlib.import_module(f"benchmarks.{name}").run():
-            print(f"  {figure}", flush=True)
-            missed += not figure.met
+        # Libraries fix their threads when they are imported, so each benchmark has a process of its own.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            missed += pool.submit(harness.run_benchmark, name, name in DEFAULT_THREADS, arguments.rounds).result()
     print(f"\n{missed} missed" if missed else "\nall targets met")
 
 

@@ -1,13 +1,41 @@
 """Time rivals in turns, and state each figure beside its target."""
 
+import importlib
 import multiprocessing
+import os
+import platform
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+_most_rounds: int | None = None
+
+
+def run_benchmark(name: str, default_threads: bool, most_rounds: int | None) -> int:
+    """Print its figures, and return how many missed their targets."""
+    global _most_rounds
+    _most_rounds = most_rounds
+    if not default_threads:  # On one thread, CPU time is fair and survives a busy machine.
+        os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
+    missed = 0
+    for figure in importlib.import_module(f"benchmarks.{name}").run():
+        print(f"  {figure}", flush=True)
+        missed += not figure.met
+    return missed
+
+
+def describe_machine() -> str:
+    about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = next((line.split(": ")[1] for line in about.splitlines() if line.startswith("model name")), None)
+    vectors = "AVX-512" if "avx512f" in about else "AVX2" if "avx2" in about else platform.machine()
+    libraries = ", ".join(f"{library} {version(library)}" for library in ("numpy", "torch", "pyarrow", "snakemake"))
+    cores = f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}"
+    return f"{name or platform.processor()} ({vectors}), {cores}; {libraries}"
 
 
 @dataclass(frozen=True)
@@ -57,12 +85,14 @@ def interleaved(
     rounds: int = 5,
     warm_up: bool = True,
     clock: Callable[[], float] = time.process_time,
+    pause: float = 0.0,
 ) -> Timings:
     """Call every contender once a round, in an order that reverses each round. The default clock is CPU time."""
     results = {name: call() for name, call in contenders.items() if warm_up}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for number in range(rounds):
+    for number in range(min(rounds, _most_rounds or rounds)):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
+            time.sleep(pause)
             start = clock()
             results[name] = contenders[name]()
             seconds[name].append(clock() - start)

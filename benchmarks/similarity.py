@@ -1,6 +1,11 @@
-"""All-pairs CKA on arrays, against pytorch-cka and against the machine's own matrix-multiply rate."""
+"""All-pairs CKA on arrays, against pytorch-cka and against the machine's own matrix-multiply rate.
 
+All run on their default threads, and are timed by the wall clock.
+"""
+
+import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -9,12 +14,15 @@ from cka import cka_from_features
 from cka.hsic import hsic_cross
 
 import lamina
+from benchmarks import harness
 from benchmarks._features import LAYERS, WIDTH, residual_stream
-from benchmarks.harness import Figure, interleaved
+from benchmarks.harness import Figure
 from lamina.measures import Options
 from lamina.measures.statistics.minibatches import minibatches
 
 SQUARE = 2048
+# After its turn, a library's idle threads spin for a while, and would slow the next one's.
+interleaved = partial(harness.interleaved, clock=time.perf_counter, pause=0.3)
 
 
 def run() -> Iterator[Figure]:

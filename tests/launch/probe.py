@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 
 from lamina.training.objectives import standard
 
-CALLS = []
+CALLS, DRAW = [], np.random.random()
 
 
 def probed(*arguments):
@@ -29,7 +29,7 @@ def probed(*arguments):
             "folder": str(Path.cwd()),
             "temporary": tempfile.gettempdir(),
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
-            "draw": np.random.random(),
+            "draw": DRAW,
             "polars": "polars" in sys.modules,
         }
         print("said in the job")

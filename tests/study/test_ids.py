@@ -52,7 +52,7 @@ def test_no_default_changes_and_every_new_one_is_recorded():
 
 def test_writing_a_default_out_or_another_spelling_of_a_value_keeps_the_id(lab):
     terse = lab.write({"run": {"train": {"steps": None, "augment": ["flip", "crop"], "clip": 2}}})
-    train = {"objective": "standard", "weighting": "uniform", "augment": ["crop", "flip"], "clip": 2.0, "epochs": 2.0}
+    train = {"objective": "standard", "weighting": "linear", "augment": ["crop", "flip"], "clip": 2.0, "epochs": 2.0}
     verbose = lab.write({"run": {"seed": 0, "train": train, "cache": {"splits": "test"}}}, name="verbose")
     assert costly_ids(lab, terse) == costly_ids(lab, verbose)
 

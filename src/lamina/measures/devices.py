@@ -1,12 +1,17 @@
 """Where the large matrix products run."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lamina.errors import InputError
 from lamina.measures.summary import Array
+from lamina.measures.threads import each
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class Device:
     def exact_float32(self) -> bool:
         """Torch may silently multiply float32 as TF32 or, under autocast, as half; it never does so with float64."""
         return self.xp is np
+
+    def each(self, function: Callable[[T], R], items: Sequence[T], costs: Sequence[float]) -> list[R]:
+        """For items that are mostly matrix products. Torch shares out its work itself."""
+        return each(function, items, costs, products=True) if self.xp is np else [function(item) for item in items]
 
     def put(self, array: Array) -> Any:
         return self.xp.asarray(array, device=self.name)

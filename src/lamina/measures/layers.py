@@ -1,17 +1,21 @@
 """One layer of a source, read raw or centred, and a chunk of rows shared by everything in a pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import add
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lamina.measures.sources import Rows, Source, spans
+from lamina.measures.sources import ArraySource, Rows, Source, spans
 from lamina.measures.summary import Array, Extent, Summary
+from lamina.measures.threads import PER_VALUE, each
 
-_SUMMARY_VALUES = 2**17
+R = TypeVar("R")
+
+_SUMMARY_VALUES, _PIECES_AT_ONCE = 2**17, 64
 # Fourth powers of values in this range, and their sums, neither overflow nor underflow float32.
 _FLOAT32_RANGE = (1e-5, 1e5)
 
@@ -30,11 +34,19 @@ class Layer:
 
     @cached_property
     def summary(self) -> Summary:
-        return self.source.summary(self.number) or reduce(add, map(Summary.of, self._pieces()))
+        return self.source.summary(self.number) or reduce(add, self._of_pieces(Summary.of))
 
     @cached_property
     def extent(self) -> Extent:
-        return self.summary.extent if self.needs_mean or self.source.summary(self.number) else Extent.of(self._pieces())
+        if self.needs_mean or self.source.summary(self.number):
+            return self.summary.extent
+        pieces = (self.source.read(self.number, rows) for rows in self._spans())
+        return Extent.of(list(self._of_pieces(Extent.peak_of)), pieces)
+
+    @property
+    def in_memory(self) -> bool:
+        """Only such a layer is read from several threads."""
+        return isinstance(self.source, ArraySource) and isinstance(self.source.arrays[self.number], np.ndarray)
 
     @cached_property
     def finite(self) -> bool:
@@ -64,9 +76,13 @@ class Layer:
             centred -= rest
         return centred
 
-    def _pieces(self) -> Iterator[Array]:
-        pieces = spans(self.source.samples, max(64, _SUMMARY_VALUES // self.width))
-        return (self.source.read(self.number, rows) for rows in pieces)
+    def _spans(self) -> list[slice]:
+        return list(spans(self.source.samples, max(64, _SUMMARY_VALUES // self.width)))
+
+    def _of_pieces(self, function: Callable[[Array], R]) -> Iterator[R]:
+        pieces, cost = self._spans(), 2 * PER_VALUE * _SUMMARY_VALUES * self.in_memory
+        for some in (pieces[part] for part in spans(len(pieces), _PIECES_AT_ONCE)):
+            yield from each(lambda rows: function(self.source.read(self.number, rows)), some, [cost] * len(some))
 
     @cached_property
     def _mean(self) -> Array:
@@ -106,6 +122,13 @@ class Chunk:
             out = self._buffer[start : start + raw.size].reshape(raw.shape)
             self._centred[place] = self.layers[place].centre(raw, self.dtype, out)
         return self._centred[place]
+
+    def squared_norms(self) -> Array:
+        """Of the centred rows, `[layers, rows]`. The layers are read in turn, and centred side by side."""
+        places = range(len(self.layers))
+        costs = [2 * PER_VALUE * self.raw(place).size for place in places]
+        self._buffer  # noqa: B018  # Made once, before the threads ask for it.
+        return np.array(each(lambda place: np.vecdot(self.centred(place), self.centred(place)), places, costs))
 
     @cached_property
     def _buffer(self) -> Array:

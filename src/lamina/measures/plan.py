@@ -32,6 +32,7 @@ class Work:
     covariance_pairs: Collection[Pair] = ()
     """Pairs that need XᵀY itself, and both layers' own covariances with it."""
     spectra: Collection[int] = ()
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ def _packed(blocks: set[Pair], work: Work, room: int, memory: int) -> Iterator[s
 def _bytes(blocks: set[Pair], work: Work) -> int:
     sizes = [work.widths[i] * work.widths[j] for i, j in blocks]
     own = [work.widths[i] ** 2 for i, j in blocks if i == j]
-    total = 8 * sum(sizes) + work.itemsize * max(sizes)
+    # Each thread holds a product of its own until it is added.
+    total = 8 * sum(sizes) + work.itemsize * min(sum(sizes), work.threads * max(sizes))
     if work.covariance_pairs:
         total += 8 * KEPT_MATRICES * sum(own)
     if work.covariance_pairs or work.spectra:

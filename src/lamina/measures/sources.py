@@ -94,7 +94,10 @@ class ArraySource:
         return ArraySource({layer: self.arrays[layer] for layer in chosen_layers(layers, self.layers)}, self.origin)
 
     def read(self, layer: int, rows: Rows) -> Array:
-        piece = self.arrays[layer][rows]
+        array = self.arrays[layer]
+        # `take` is quicker than indexing, but would first copy the whole of an array that is not contiguous.
+        gathers = isinstance(array, np.ndarray) and array.flags.c_contiguous and not isinstance(rows, slice)
+        piece = array.take(rows, axis=0) if gathers and np.asarray(rows).dtype.kind == "i" else array[rows]
         if not isinstance(piece, np.ndarray):
             piece = piece.detach().cpu()
             # NumPy has no bfloat16 or float8.
@@ -132,6 +135,8 @@ def spans(samples: int, size: int) -> Iterator[slice]:
 def _checked(layer: int, array: Any) -> Any:
     if hasattr(array, "detach"):
         real = not array.is_complex()
+        if real and array.is_cpu and array.element_size() >= 4:
+            array = array.numpy(force=True)  # The same memory.
     else:
         if np.ma.is_masked(array):
             raise InputError(f"layer {layer} has masked values; drop those rows or fill them")

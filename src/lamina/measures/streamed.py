@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from lamina.measures import threads
 from lamina.measures.devices import Device
 from lamina.measures.kinds import Measure, Statistic, reading
 from lamina.measures.layers import Chunk, Layer
@@ -82,6 +83,7 @@ class _Sweep:
             gram_pairs=task.pairs() if self._reading(Statistic.GRAM_SUMS) else (),
             covariance_pairs=set(task.pairs()) if self._reading(Statistic.COVARIANCES) else (),
             spectra=set(spectra) - set(self.wide),
+            threads=threads.available(),
         )
         self.plan = plan(self.work, options)
         self.squares = np.full((count, count), np.nan)
@@ -138,7 +140,7 @@ class _Sweep:
             if self.keep_rows:
                 self.done.rows[name].kept.append(np.where(np.isfinite(values), values, np.nan))
         if self.done.norms:
-            self.done.norms.add(np.array([np.vecdot(x, x) for x in map(chunk.centred, range(len(chunk.layers)))]))
+            self.done.norms.add(chunk.squared_norms())
 
     def _reduce(self, step: Pass, blocks: BlockSums) -> None:
         """Turn a pass's blocks into numbers, so that the next pass can have their memory."""

@@ -1,6 +1,6 @@
 """What must be known of a layer before its first product: its mean, its size and whether it is usable."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,16 +20,19 @@ class Extent:
     """Some column varies by at least this much. It is 0 only for a constant layer."""
 
     @classmethod
-    def of(cls, pieces: Iterable[Array]) -> "Extent":
-        """From all of a layer's rows, at a fraction of the cost of a `Summary`."""
-        peak, spread, first = 0.0, 0.0, None
+    def of(cls, peaks: Sequence[float], pieces: Iterable[Array]) -> "Extent":
+        """From `peak_of` each piece of a layer, at a fraction of the cost of a `Summary`. Few `pieces` are read."""
+        spread, first = 0.0, None
         for piece in pieces:
-            peak = float(np.max([peak, -piece.min(), piece.max()]))
             first = piece[0] if first is None else first
-            if not spread:
-                with np.errstate(invalid="ignore", over="ignore"):
-                    spread = float(np.abs(piece - first).max())
-        return cls(peak, spread)
+            with np.errstate(invalid="ignore", over="ignore"):
+                if spread := float(np.abs(piece - first).max()):
+                    break
+        return cls(float(np.max(peaks)), spread)
+
+    @staticmethod
+    def peak_of(piece: Array) -> float:
+        return float(np.maximum(-piece.min(), piece.max()))
 
 
 @dataclass(frozen=True)

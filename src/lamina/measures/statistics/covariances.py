@@ -24,8 +24,12 @@ class BlockSums:
 
     def add(self, chunk: Chunk) -> None:
         x = {i: self._device.put(chunk.centred(i)) for i in {i for pair in self._blocks for i in pair}}
-        for (i, j), block in self._blocks.items():
-            block += x[i].T @ x[j]
+
+        def add(pair: Pair) -> None:
+            self._blocks[pair] += x[pair[0]].T @ x[pair[1]]
+
+        costs = [len(chunk) * x[i].shape[1] * x[j].shape[1] * (1 if i == j else 2) for i, j in self._blocks]
+        self._device.each(add, list(self._blocks), costs)
 
     def block(self, pair: Pair) -> Array:
         return self._device.get(self._blocks[pair])

@@ -8,12 +8,14 @@ import numpy as np
 
 from lamina.measures.devices import Device
 from lamina.measures.layers import Chunk
+from lamina.measures.sources import spans
 from lamina.measures.summary import Array
+from lamina.measures.threads import PER_VALUE
 
 # The unbiased HSIC is a difference. In float32 it must keep this share of its terms to be right to 1e-5.
 _FLOAT32_CANCELLATION = 3e-2
 # Tiles are multiplied together in pieces this long, which the BLAS takes without repacking and float32 sums well.
-_DOT_LENGTH = 4096
+_DOT_LENGTH, _DOTS_AT_ONCE = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -66,19 +68,32 @@ class Tiles:
         if len(self._buffer) < (size := layers * height * length) or self._buffer.dtype != first[0].dtype:
             self._buffer = xp.empty(size, dtype=first[0].dtype, device=self.device.name)
         flat = self._buffer[:size].reshape(layers, -1)
-        for x, y, tile in zip(first, second, flat, strict=True):
-            xp.matmul(x, y.T, out=tile.reshape(height, length))
+
+        def multiply(place: int) -> None:
+            xp.matmul(first[place], second[place].T, out=flat[place].reshape(height, length))
+
+        self.device.each(multiply, range(layers), [2 * height * length * x.shape[1] for x in first])
         if first is second:
             flat[:, :: length + 1] = 0
-        whole = flat.shape[1] // _DOT_LENGTH * _DOT_LENGTH
-        pieces, rest = flat[:, :whole].reshape(layers, -1, _DOT_LENGTH).swapaxes(0, 1), flat[:, whole:]
+        parts = [flat[:, part] for part in spans(flat.shape[1], _DOTS_AT_ONCE * _DOT_LENGTH)]
+        costs = [layers * (layers + PER_VALUE) * part.shape[1] for part in parts]
+        return np.asarray(sum(self.device.each(lambda part: dot_products(part, self.device), parts, costs)))
+
+
+def dot_products(flat: Any, device: Device) -> Array:
+    """`[..., layers, entries]` to each layer's sum of products with each, `[..., layers, layers]` in float64."""
+    xp, (*leading, layers, entries) = device.xp, flat.shape
+    total = device.zeros(*leading, layers, layers)
+    whole = entries // _DOT_LENGTH * _DOT_LENGTH
+    if whole:
+        pieces = flat[..., :whole].reshape(*leading, layers, -1, _DOT_LENGTH).swapaxes(-2, -3)
         # NumPy sends a matrix times its own transpose to a routine that is slow for few rows, so one row goes apart.
-        total = self.device.zeros(layers, layers)
-        total[1:] = (pieces[:, 1:] @ pieces.mT).sum(axis=0, dtype=xp.float64)
-        total[0, 0] = xp.linalg.vecdot(pieces[:, 0], pieces[:, 0]).sum(dtype=xp.float64)
-        lower = np.tril(self.device.get(total + rest @ rest.T))
-        symmetric: Array = lower + np.tril(lower, -1).T
-        return symmetric
+        total[..., 1:, :] = (pieces[..., 1:, :] @ pieces.mT).sum(axis=-3, dtype=xp.float64)
+        total[..., 0, 0] = xp.linalg.vecdot(pieces[..., 0, :], pieces[..., 0, :]).sum(axis=-1, dtype=xp.float64)
+    if whole < entries:
+        total += flat[..., whole:] @ flat[..., whole:].mT
+    lower = device.get(total)
+    return np.where(np.tri(layers, dtype=bool), lower, lower.mT)
 
 
 class PanelSums:

@@ -5,18 +5,21 @@ from itertools import pairwise
 
 import numpy as np
 
+from lamina.measures import threads
 from lamina.measures.devices import Device
 from lamina.measures.layers import Layer
 from lamina.measures.options import Options
 from lamina.measures.plan import too_small
-from lamina.measures.sources import Rows
-from lamina.measures.statistics.grams import GramSums, Tiles
+from lamina.measures.sources import Rows, spans
+from lamina.measures.statistics.grams import GramSums, dot_products
 from lamina.measures.statistics.rows import RowNorms
 from lamina.measures.summary import Array
 from lamina.progress import counted
 
 # A float32 mean is accurate enough to centre by while its square is under this multiple of the variance.
 _SMALL_MEAN = 100
+# Small batches go through NumPy together, about this many rows at a time, or its calls would cost more than their work.
+_GROUP_ROWS, _GROUPS_AT_ONCE = 256, 64
 
 
 def minibatches(samples: int, options: Options) -> list[Rows]:
@@ -36,41 +39,67 @@ def batch_sums(
     layers: Sequence[Layer], dtype: type[np.floating], device: Device, options: Options, norms: RowNorms
 ) -> Iterator[GramSums]:
     """Each batch's own sums. `norms` receives every row's squared norm, centred within its batch."""
-    samples = layers[0].source.samples
-    batches = minibatches(samples, options)
-    longest = -(-samples // len(batches))
-    if 16 * longest * (sum(layer.width for layer in layers) + len(layers) * longest) > options.memory:
+    samples, columns = layers[0].source.samples, sum(layer.width for layer in layers)
+    batches = [
+        np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows for rows in minibatches(samples, options)
+    ]
+    longest = max(map(len, batches))
+    if not (room := options.memory // (16 * longest * (columns + len(layers) * longest))):
         raise too_small(options.memory, f"batches of {longest} rows")
-    tiles, buffers = Tiles(device), [np.empty((longest, layer.width), dtype) for layer in layers]
-    for batch in counted(batches, "minibatch CKA"):
-        sums, diagonals = _one_batch(layers, batch, buffers, tiles)
-        if dtype == np.float32 and sums.needs_float64():
-            sums, diagonals = _one_batch(layers, batch, [np.empty(buffer.shape) for buffer in buffers], tiles)
-        norms.add(diagonals)
-        yield sums
+    together = min(room, max(1, _GROUP_ROWS // longest))
+    groups = [
+        np.array(alike[part])
+        for alike in ([rows for rows in batches if len(rows) == length] for length in (longest, longest - 1))
+        for part in spans(len(alike), together)
+    ]
+    side_by_side = room >= together * threads.available() and all(layer.in_memory for layer in layers)
+    cost = side_by_side * together * longest * columns * (longest + threads.PER_VALUE)
+    for part in counted(spans(len(groups), _GROUPS_AT_ONCE), "minibatch CKA"):
+        some = groups[part]
+        for sums, diagonals in device.each(
+            lambda rows: _of_group(layers, rows, dtype, device), some, [cost] * len(some)
+        ):
+            norms.add(diagonals)
+            yield from sums
 
 
-def _one_batch(layers: Sequence[Layer], batch: Rows, buffers: Sequence[Array], tiles: Tiles) -> tuple[GramSums, Array]:
-    samples = batch.stop - batch.start if isinstance(batch, slice) else len(batch)
-    weights = np.full(samples, 1 / samples, buffers[0].dtype)
-    centred = [buffer[:samples] for buffer in buffers]
-    diagonals = np.array(
-        [_centre(layer.read(batch), weights, out) for layer, out in zip(layers, centred, strict=True)], float
-    )
-    rows = [tiles.device.put(features) for features in centred]
-    off_diagonal = tiles.products(rows, rows)
-    sums = GramSums(samples, off_diagonal, diagonals @ diagonals.T, diagonals.sum(axis=1), off_diagonal.diagonal())
-    return sums, diagonals
+def _of_group(
+    layers: Sequence[Layer], rows: Array, dtype: type[np.floating], device: Device
+) -> tuple[list[GramSums], Array]:
+    """For `[batches, size]` rows. A layer is read, centred and multiplied while it is in the processor's cache."""
+    (count, size), wanted = rows.shape, rows.reshape(-1)
+    consecutive = (np.diff(wanted) == 1).all()
+    weights, buffer = np.full(size, 1 / size, dtype), np.empty(rows.size * max(layer.width for layer in layers), dtype)
+    diagonals = np.empty((len(layers), count, size))
+    grams = device.xp.empty((len(layers), count, size, size), dtype=device.put(weights).dtype, device=device.name)
+    for place, layer in enumerate(layers):
+        features = layer.read(slice(wanted[0], wanted[-1] + 1) if consecutive else wanted).reshape(count, size, -1)
+        centred = buffer[: features.size].reshape(features.shape)
+        diagonals[place] = _centre(features, weights, centred)
+        x = device.put(centred)
+        device.xp.matmul(x, x.mT, out=grams[place])
+    flat = grams.reshape(len(layers), count, -1)
+    flat[..., :: size + 1] = 0
+    sums = [
+        GramSums(size, off_diagonal, diagonal @ diagonal.T, diagonal.sum(axis=1), off_diagonal.diagonal())
+        for off_diagonal, diagonal in zip(
+            dot_products(flat.swapaxes(0, 1), device), diagonals.swapaxes(0, 1), strict=True
+        )
+    ]
+    if dtype == np.float32 and any(one.needs_float64() for one in sums):
+        del grams, flat
+        return _of_group(layers, rows, np.float64, device)
+    return sums, diagonals.reshape(len(layers), -1)
 
 
 def _centre(features: Array, weights: Array, out: Array) -> Array:
-    """Write a batch less its own mean to `out`, and return the squared norms of its rows."""
-    mean = weights @ features
-    np.subtract(features, mean, out=out)
+    """Write `[batches, size, width]` less each batch's own mean to `out`, and return the squared norms of its rows."""
+    means = weights @ features
+    np.subtract(features, means[:, None], out=out)
     norms: Array = np.vecdot(out, out)
-    if mean @ mean > _SMALL_MEAN * (weights @ norms):
+    if (np.vecdot(means, means) > _SMALL_MEAN * (norms @ weights)).any():
         # Taking off the first row first removes a large mean exactly, and leaves a constant batch exactly 0.
-        np.subtract(features, features[0], out=out, dtype=out.dtype)
-        out -= weights @ out
+        np.subtract(features, features[:, :1], out=out, dtype=out.dtype)
+        out -= (weights @ out)[:, None]
         norms = np.vecdot(out, out)
     return norms
