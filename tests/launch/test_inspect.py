@@ -19,6 +19,8 @@ def test_inspect_prints_a_row_for_each_layer_and_leaves_a_study_that_is_done(lab
     best = lab.table(study, "layers").filter(metric="variability").sort("value")["layer"][0]
     assert f"`train.layers: [1, {best}, last]`" in done.stdout
     assert (study.parent / "report.html").exists()
+    assert done.stdout.count("If these rows are for training") == 1
+    assert done.stdout.index("If these rows are for training") < done.stdout.index("done: report")
     assert lab.freeze(study).todo == []
 
 

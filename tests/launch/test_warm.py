@@ -77,7 +77,7 @@ def training(tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(os, "environ", training.lab.environment())
             patch.setattr(subprocess, "Popen", lambda *a, _run=subprocess.Popen, **k: _run(*a, env=os.environ, **k))
-            held.enter_context(warm_processes(training.frozen, training.plan))
+            held.enter_context(warm_processes(training.frozen, training.plan, training.frozen.todo))
         yield training
 
 

@@ -1,6 +1,7 @@
 """`lamina inspect`: a study of one model on one data set, written for you."""
 
 import contextlib
+import functools
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -68,7 +69,7 @@ def inspect(
     write_atomically(path, content)
     frozen = freeze([load_study(path, overrides or ())], store, preview=False)
     summary.OUT.print(f"{dataset['task']}, from {path}")
-    raise typer.Exit(run_plan(frozen, snakemake_command(cores, (), ()), _print_layers))
+    raise typer.Exit(run_plan(frozen, snakemake_command(cores, (), ()), functools.cache(_print_layers)))
 
 
 def _short(name: str) -> str:
@@ -121,7 +122,7 @@ def _print_layers(folder: Path) -> None:
 
     from lamina.report.shown import shown_layers
 
-    table = shown_layers(pl.read_parquet((folder / "tables/layers.parquet").read_bytes()))
+    table = shown_layers(pl.read_parquet((folder / "layers.parquet").read_bytes()))
     scored = table.filter(metric="variability")
     table = pl.concat([table.filter(split=table["split"][0]), scored])
     values = {(layer, metric): value for layer, metric, value in table.select("layer", "metric", "value").iter_rows()}

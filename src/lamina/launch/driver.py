@@ -43,7 +43,7 @@ def run_plan(
         summary.print_caveats(frozen, warnings)
         try:
             if launch.has_work or steered:
-                launch, status = _run_snakemake(launch, command, steered)
+                launch, status = _run_snakemake(launch, command, steered, also)
         except KeyboardInterrupt:
             summary.print_error(
                 "stopped. Finished steps are kept, and `lamina run` goes on from there, with no need to --refresh again"
@@ -84,7 +84,9 @@ def _placed(command: Sequence[str], launch: Launch) -> list[str]:
     return [*command[:3], *elsewhere, *command[3:]]
 
 
-def _run_snakemake(launch: Launch, command: Sequence[str], steered: bool) -> tuple[Launch, int]:
+def _run_snakemake(
+    launch: Launch, command: Sequence[str], steered: bool, also: Callable[[Path], None] | None
+) -> tuple[Launch, int]:
     """Returns the launch with what Snakemake forced, and its exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (launch.folder / summary.SNAKEMAKE_LOG).open("w") as log:
@@ -96,7 +98,7 @@ def _run_snakemake(launch: Launch, command: Sequence[str], steered: bool) -> tup
             while process.poll() is None and not (launch.folder / SCHEDULED).exists():
                 time.sleep(0.1)
             launch = Launch.open(launch.plan_file)
-        show_progress(launch, process)
+        show_progress(launch, process, also)
     except KeyboardInterrupt:
         _stop(process)
         raise

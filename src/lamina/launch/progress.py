@@ -4,7 +4,8 @@ import contextlib
 import subprocess
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from statistics import fmean
 
 from rich.console import Group, RenderableType
@@ -14,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lamina.launch.folder import Launch
-from lamina.launch.summary import OUT
+from lamina.launch.summary import OUT, finished_tables
 from lamina.launch.titles import step_titles
 from lamina.store.journal import Attempt, JournalReader
 from lamina.study.step import KINDS
@@ -121,8 +122,10 @@ def in_words(seconds: float) -> str:
     return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
 
 
-def show_progress(launch: Launch, snakemake: subprocess.Popen[bytes]) -> None:
-    """Until Snakemake ends."""
+def show_progress(
+    launch: Launch, snakemake: subprocess.Popen[bytes], also: Callable[[Path], None] | None = None
+) -> None:
+    """Until Snakemake ends. `also` is as for `print_outcome`, and need not wait for the report."""
     board = Board(launch)
     began = reported = time.monotonic()
     with Live(console=OUT, auto_refresh=False) if OUT.is_terminal else contextlib.nullcontext() as live:
@@ -130,6 +133,9 @@ def show_progress(launch: Launch, snakemake: subprocess.Popen[bytes]) -> None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 snakemake.wait(timeout=0.5)
             ended = list(board.update())
+            if also and ended:
+                for folder in finished_tables(launch):
+                    also(folder)
             if live:
                 live.update(board.__rich__(), refresh=True)
             for line in ended:

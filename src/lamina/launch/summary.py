@@ -67,8 +67,20 @@ def print_status(frozen: FrozenPlan) -> None:
         OUT.print(f"... and {len(lines) - MOST_ROWS} more; `lamina status --json` lists them all")
 
 
+def finished_tables(launch: Launch) -> list[Path]:
+    plan = launch.frozen.plan
+    keys = [plan.steps[study.report].inputs["tables"] for study in plan.studies]
+    return [launch.frozen.results.step(key).path for key in keys if launch.is_done(key)]
+
+
 def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) -> int:
-    """Each study's findings, after what `also` prints of its folder, and then any failures. Returns the exit status."""
+    """Each study's findings, and then any failures. Returns the exit status.
+
+    First, `also` is given the folder of each study's tables. It may have been given them before.
+    """
+    if also:
+        for folder in finished_tables(launch):
+            also(folder)
     frozen, titles = launch.frozen, step_titles(launch.frozen.plan)
     missing, failures = {key for key in frozen.todo if not launch.is_done(key)}, _failures(launch)
     failed = {key: f"{titles[key]}: {one.cause}" for key, one in failures.items() if key in titles}
@@ -76,8 +88,6 @@ def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) ->
         page = frozen.results.study(study.name) / "report.html"
         whole = launch.is_done(study.report)
         if whole or (failures and not why_unwritable(page.parent) and report_the_rest(frozen, study, missing, failed)):
-            if also and whole:
-                also(page.parent)
             _print_findings(page.parent)
             OUT.print(f"{'Report' if whole else 'Partial report'}: {page}")
         elif page.exists():

@@ -33,18 +33,19 @@ _ALWAYS = ("numpy.random", "pyarrow.parquet", "pyarrow.compute", "pandas")
 
 
 @contextlib.contextmanager
-def warm_processes(frozen: FrozenPlan, plan: Path, *, models: bool = True) -> Iterator[None]:
-    """Within this, jobs on this machine start warm. `plan` is the file of `frozen`, and `models` whether any run here.
+def warm_processes(frozen: FrozenPlan, plan: Path, keys: Collection[str], *, is_local: bool = True) -> Iterator[None]:
+    """Within this, those of the steps `keys` that run on this machine start warm. `plan` is the file of `frozen`.
 
-    Steps that run no model have a process of their own, and so neither wait for torch nor hold it.
+    Steps that run no model have a process of their own, and so neither wait for torch nor hold it. Unless the launch
+    `is_local`, there is no other.
     """
     libraries: dict[str, set[str]] = {}
     # Elsewhere than on Linux, system libraries do not survive a fork.
-    for key in frozen.todo if sys.platform == "linux" and not os.environ.get(COLD) else ():
+    for key in keys & frozen.plan.steps.keys() if sys.platform == "linux" and not os.environ.get(COLD) else ():
         step = frozen.plan.steps[key]
         libraries.setdefault(step.kind, set()).update(_libraries_of(step))
     light = [kind for kind, needed in libraries.items() if "torch" not in needed]
-    heavy = [kind for kind, needed in libraries.items() if "torch" in needed and models]
+    heavy = [kind for kind, needed in libraries.items() if "torch" in needed and is_local]
     with contextlib.ExitStack() as servers:
         for kinds in filter(None, (heavy, light)):
             modules = [*_ALWAYS, *sorted({name for kind in kinds for name in libraries[kind]})]
@@ -77,6 +78,7 @@ def _server(plan: Path, kinds: Collection[str], modules: Iterable[str]) -> Itera
             held.enter_context(
                 subprocess.Popen(
                     command,
+                    cwd=plan.parent,  # As for the jobs, since Python looks for modules there first.
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
