@@ -29,7 +29,7 @@ def counted(items: Iterable[T], stage: str, total: int | None = None) -> Iterato
         return
     if total is None:
         items = items if isinstance(items, Sized) else list(items)
-        total = len(items)  # type: ignore[arg-type]
+        total = len(items)
     listener(0, total, stage)
     for done, item in enumerate(items, start=1):
         yield item

@@ -30,7 +30,7 @@ def main() -> None:
     # A signal to every process, as `scancel` sends, is for the jobs. This must stay to report how they ended.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Python 3.11.0 would give the fork server an abstract socket, which every user can reach.
-    multiprocessing.util.abstract_sockets_supported = False
+    multiprocessing.util.abstract_sockets_supported = False  # type: ignore[misc]
     os.environ[job.TO_PRELOAD] = json.dumps(sys.argv[2:])
     _FORKS.set_forkserver_preload([job.__name__, "lamina.steps.warm.preload"])
     listener = socket.socket(fileno=int(sys.argv[1]))
@@ -48,11 +48,13 @@ def main() -> None:
 def _warms_up() -> bool:
     """False if the launch ends before the imports do, or if they leave a process that must not be forked."""
     trial = _FORKS.Process(target=job.check_forkable)
-    starting = threading.Thread(target=lambda: (trial.start(), trial.join()), daemon=True)
+    starting = threading.Thread(target=trial.start, daemon=True)
     starting.start()
     while starting.is_alive():
         if wait([0], 0.05):
             return False
+    if trial.pid is not None:
+        trial.join()
     return trial.exitcode == 0
 
 
