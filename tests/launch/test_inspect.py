@@ -1,7 +1,9 @@
 import pytest
 import yaml
+from polars.testing import assert_frame_equal
 
 from lamina.cli.inspect import _model, _usual_task
+from lamina.errors import InputError
 from tests.zoo import CLASSES
 
 
@@ -22,6 +24,26 @@ def test_inspect_prints_a_row_for_each_layer_and_leaves_a_study_that_is_done(lab
     assert done.stdout.count("If these rows are for training") == 1
     assert done.stdout.index("If these rows are for training") < done.stdout.index("done: report")
     assert lab.freeze(study).todo == []
+    assert len(lab.steps(study, "cache")) == 1
+
+
+@pytest.mark.parametrize("rows", [None, 20])
+def test_one_pass_for_two_poolings_gives_the_figures_of_two_passes(lab, rows):
+    scored = {"pooling": "mean", "max_rows": rows}
+    selection = {"analyses": {"selection": {"split": "test", "scores": ["variability", "cca"], **scored}}}
+    two, one = lab.write(selection, "two"), lab.write(selection | {"run": {"cache": {"also": scored}}}, "one")
+    tables = []
+    for study, passes in ((two, 2), (one, 1)):
+        lab.run(study)
+        assert sum(step.slug.endswith("test") for step in lab.steps(study, "cache")) == passes
+        tables.append(lab.table(study, "layers").drop("run"))
+    assert {"variability", "accuracy"} <= set(tables[0]["metric"])
+    assert_frame_equal(*tables, rel_tol=1e-5)
+
+
+def test_a_second_pooling_that_nothing_reads_is_refused(lab):
+    with pytest.raises(InputError, match=r"run\.cache\.also: has no effect"):
+        lab.freeze(lab.write({"run": {"cache": {"also": {}}}, "analyses": {"selection": {"pooling": "mean"}}}))
 
 
 @pytest.mark.parametrize(

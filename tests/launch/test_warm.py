@@ -14,10 +14,10 @@ import psutil
 import pytest
 
 from lamina.launch.folder import Launch
-from lamina.launch.warm import warm_processes
+from lamina.launch.warm import modules_of, warm_processes
 from lamina.steps.runner import run_step
 from lamina.store.manifest import read_manifest
-from tests.lab import Lab
+from tests.lab import TINY_STUDY, Lab
 from tests.watch import attempts, started, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="jobs start warm only on Linux")
@@ -165,10 +165,12 @@ assert {"timm", "transformers.modeling_utils", "lamina.training.loop"} <= set(sy
 
 
 @pytest.mark.slow
-def test_nothing_that_is_preloaded_asks_for_a_gpu(training):
-    from lamina.launch.warm import _LIBRARIES
-
-    modules = [name for names in _LIBRARIES.values() for name in names] + ["lamina.steps.train", "lamina.steps.cache"]
+def test_nothing_that_is_preloaded_asks_for_a_gpu(training, zoo):
+    other = training.lab.write(
+        {"models": {"tiny": {"hf": str(zoo.folder("vit"))}}}, "hf", base=TINY_STUDY | {"models": {}}
+    )
+    plans = [training.frozen.plan, training.lab.freeze(other).plan]
+    modules = [name for plan in plans for name in modules_of(plan, plan.steps.values())]
     environment = training.lab.environment(LAMINA_PRELOAD=json.dumps([str(training.plan), *modules]))
     subprocess.run([sys.executable, "-c", WATCHED_IMPORTS], env=environment, check=True)
 

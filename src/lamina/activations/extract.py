@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lamina.activations.classifier import Linear, write_classifiers
-from lamina.activations.parquet import FeatureWriter
+from lamina.activations.parquet import ALSO_NAME, FeatureWriter
 from lamina.activations.scores import ScoreWriter
 from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
@@ -36,12 +36,15 @@ class _Piece:
     ids: NDArray[Any]
     labels: NDArray[Any]
     scores: Scores
+    also: dict[int, NDArray[Any]]
+    """The features under a second pooling, if one is asked for."""
 
     def __len__(self) -> int:
         return len(self.columns["sample_id"])
 
-    def bytes_a_row(self, precision: str) -> float:
-        features = sum(values.size for values in self.features.values()) * np.dtype(precision).itemsize
+    def bytes_a_row(self, precision: str, also_share: float) -> float:
+        first, second = (sum(values.size for values in one.values()) for one in (self.features, self.also))
+        features = (first + also_share * second) * np.dtype(precision).itemsize
         others = [*self.columns.values(), *self.scores.values(), *((self.ids, self.labels) if self.scores else ())]
         return float(features + sum(values.nbytes for values in others)) / len(self)
 
@@ -62,6 +65,8 @@ def cache_layers(
 
     `announce` is told the size of the files, in bytes, before anything is written.
     """
+    most = min(filter(None, [options.max_rows, options.also.max_rows]), default=None) if options.also else None
+    also_ids = examples.ids[examples.subset(most).rows] if options.also else np.empty(0, int)
     examples = examples.narrowed(options.max_rows, options.skip_first)
     device = next(network.model.parameters()).device
     groups = list(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1))
@@ -76,7 +81,7 @@ def cache_layers(
             if row_groups is not None:
                 piece.columns["group"] = row_groups[np.searchsorted(examples.ids, piece.columns["sample_id"])]
             if not done:
-                announce(size := round(total * piece.bytes_a_row(options.precision)))
+                announce(size := round(total * piece.bytes_a_row(options.precision, len(also_ids) / total)))
                 _check_room(folder, size)
             if device.type == "cpu" and "tokens" in batch.inputs:
                 _return_free_memory()
@@ -86,11 +91,20 @@ def cache_layers(
     stream = pieces()
     with (
         FeatureWriter(folder, rows=examples.name, precision=options.precision) as features,
+        FeatureWriter(folder / ALSO_NAME, rows=examples.name, precision=options.precision)
+        if options.also
+        else contextlib.nullcontext() as also,
         ScoreWriter(folder) as file,
     ):
         for group in groups:
             piece = _in_order(itertools.islice(stream, len(group)))
             features.write(piece.columns, piece.features)
+            if also:
+                kept = np.isin(piece.columns["sample_id"], also_ids)
+                also.write(
+                    {name: values[kept] for name, values in piece.columns.items()},
+                    {layer: values[kept] for layer, values in piece.also.items()},
+                )
             if piece.scores:
                 file.write(piece.ids, piece.labels, piece.scores)
     if options.pooling == "classifier" and _has_classifier(network):
@@ -105,19 +119,22 @@ def _return_free_memory() -> None:
 
 
 def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: CacheOptions) -> _Piece:
-    model, features, scores = network.model, {}, []
+    model, scores = network.model, []
+    poolings = [options.pooling, *([options.also.pooling] if options.also else [])]
+    features: list[dict[int, NDArray[Any]]] = [{}, {}]
     scored, depth = model.readout_layers if network.has_trained_head else (), model.depth
     state = model.embed(batch.inputs)
     for layer in range(depth + 1):
         state = model.block(layer, state) if layer else state
         with contextlib.nullcontext() if options.norm or layer == depth else model.without_final_norm():
-            if layer in layers:
+            for pooling, found in zip(poolings if layer in layers else (), features, strict=False):
                 # Copied at once: a later block may work in place.
-                pooled = _features(network, task, state, batch, options.pooling)
-                features[layer] = pooled.to("cpu", torch.float32, copy=True).numpy()
+                pooled = _features(network, task, state, batch, pooling)
+                found[layer] = pooled.to("cpu", torch.float32, copy=True).numpy()
             if layer in scored:
                 scores.append({name: value.clone() for name, value in task.score(model, state, batch).items()})
-    return _Piece(task.columns(model, batch), features, *task.samples(batch), stack_layers(scores) if scores else {})
+    stacked = stack_layers(scores) if scores else {}
+    return _Piece(task.columns(model, batch), features[0], *task.samples(batch), stacked, features[1])
 
 
 def _features(network: Network, task: Task, state: State, batch: Batch, pooling: str) -> Tensor:
@@ -156,6 +173,7 @@ def _in_order(group: Iterable[_Piece]) -> _Piece:
         joined(piece.ids for piece in pieces),
         joined(piece.labels for piece in pieces),
         {name: joined((piece.scores[name] for piece in pieces), axis=1) for name in pieces[0].scores},
+        {layer: joined(piece.also.pop(layer) for piece in pieces) for layer in list(pieces[0].also)},
     )
 
 

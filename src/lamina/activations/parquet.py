@@ -26,6 +26,8 @@ from lamina.measures.sources import RowIds, Rows, chosen_layers
 from lamina.measures.summary import Array, Summary
 
 FILE_NAME = "features.parquet"
+ALSO_NAME = "features-also.parquet"
+"""Beside it, in the same format, what `run.cache.also` asks for."""
 FORMAT_VERSION = 1
 ROW_GROUP_BYTES, ROW_GROUP_ROWS = 32 * 2**20, 1024
 

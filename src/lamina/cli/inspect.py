@@ -23,6 +23,7 @@ from lamina.study.architectures import timm_families
 from lamina.study.configs import Config
 from lamina.study.load import load_study
 from lamina.study.plan.models import pin_model
+from lamina.study.plan.runs import most_held_out
 from lamina.study.plan.splits import plan_splits
 from lamina.study.sources import Sources, find_paths
 
@@ -60,7 +61,11 @@ def inspect(
         with _tried(study, overrides or ()) as tried:
             splits = plan_splits(tried, Sources(store, provisional=False))
         split = next(name for name in ("train", "validation", "test") if name in splits)
-        study["analyses"]["selection"] = {"split": split, "pooling": "mean", "max_rows": _SCORED_ROWS, "probe": False}
+        scored = {"pooling": "mean", "max_rows": _SCORED_ROWS}
+        study["analyses"]["selection"] = {"split": split, **scored, "probe": False}
+        # If the rows that are scored are those that are reported on, one pass of the model serves both.
+        if split == most_held_out(splits) and not any(re.search("selection|cache", text) for text in overrides or ()):
+            study["run"] = {"cache": {"also": scored}}
     name = f"inspect-{model_name}-{data_name}-{digest_of([study, overrides])[:6]}"
     path = store.study(name) / "study.yaml"
     content = yaml.safe_dump({"name": name, **study}, sort_keys=False, allow_unicode=True).encode()

@@ -18,7 +18,6 @@ from lamina.launch.folder import Launch
 from lamina.launch.summary import OUT, finished_tables
 from lamina.launch.titles import step_titles
 from lamina.store.journal import Attempt, JournalReader
-from lamina.study.step import KINDS
 
 MOST_ROWS = 16
 PLAIN_INTERVAL = 10.0
@@ -88,7 +87,11 @@ class Board:
         waiting = Counter(steps[key].kind for key in self._open if key not in blocked and key not in self.running)
         work = sum(under_way.values()) + sum(count * usual.get(kind, 0) for kind, count in waiting.items())
         seconds = max(work / self._at_once, *under_way.values(), *(usual.get(kind, 0) for kind in waiting), 0)
-        untimed = sum(count for kind, count in waiting.items() if kind not in usual and KINDS[kind].costly)
+        untimed = sum(
+            count
+            for kind, count in waiting.items()
+            if kind not in usual and self._launch.frozen.plan.kinds[kind].costly
+        )
         beside = f", and {untimed} step{'s' * (untimed > 1)} not yet timed" if untimed else ""
         return f"; about {in_words(seconds)} to go{beside}" if seconds >= 1 else ""
 

@@ -14,22 +14,21 @@ from pathlib import Path
 from lamina.steps.warm.client import address_file, conditions
 from lamina.study.dotted import flatten
 from lamina.study.frozen import FrozenPlan
-from lamina.study.step import KINDS, Step
+from lamina.study.plan.build import Plan
+from lamina.study.step import Step
 
 COLD = "LAMINA_COLD"
 """Set it to anything but nothing, and every job starts as a new process."""
 
-_LIBRARIES = {
-    "model": ("torch",),
-    "model.timm": ("timm",),
-    "model.hf": ("transformers.modeling_utils", "transformers.models.auto.tokenization_auto"),
-    # Every optimiser imports it on its first use.
-    "train": ("torch._dynamo",),
-    "source.builtin": ("sklearn.datasets",),
-}
-"""What a costly step will import, by a key that is anywhere in its settings."""
 _ALWAYS = ("numpy.random", "pyarrow.parquet", "pyarrow.compute", "pandas")
 """Arrow imports pandas the first time that it makes an array."""
+_OF_KINDS = {"train": ("torch._dynamo",), "analyse": ("scipy.stats",), "report": ("matplotlib.figure",)}
+_OF_SETTINGS = {
+    "model.timm": ("timm",),
+    "model.hf": ("transformers.modeling_utils", "transformers.models.auto.tokenization_auto"),
+    "source.builtin": ("sklearn.datasets",),
+}
+"""The libraries that a step imports late, by its kind or by a key that is anywhere in its settings."""
 
 
 @contextlib.contextmanager
@@ -39,30 +38,27 @@ def warm_processes(frozen: FrozenPlan, plan: Path, keys: Collection[str], *, is_
     Steps that run no model have a process of their own, and so neither wait for torch nor hold it. Unless the launch
     `is_local`, there is no other.
     """
-    libraries: dict[str, set[str]] = {}
     # Elsewhere than on Linux, system libraries do not survive a fork.
-    for key in keys & frozen.plan.steps.keys() if sys.platform == "linux" and not os.environ.get(COLD) else ():
-        step = frozen.plan.steps[key]
-        libraries.setdefault(step.kind, set()).update(_libraries_of(step))
-    light = [kind for kind, needed in libraries.items() if "torch" not in needed]
-    heavy = [kind for kind, needed in libraries.items() if "torch" in needed and is_local]
+    is_possible = sys.platform == "linux" and not os.environ.get(COLD)
+    steps = [step for key, step in frozen.plan.steps.items() if is_possible and key in keys]
     with contextlib.ExitStack() as servers:
-        for kinds in filter(None, (heavy, light)):
-            modules = [*_ALWAYS, *sorted({name for kind in kinds for name in libraries[kind]})]
-            modules += [f"lamina.steps.{kind}" for kind in kinds]
-            # As when the temporary folder's path is too long for a socket. The jobs then start cold.
-            with contextlib.suppress(OSError):
-                servers.enter_context(_server(plan, kinds, modules))
+        for runs_model in (True, False) if is_local else (False,):
+            if own := [step for step in steps if frozen.plan.kinds[step.kind].runs_model == runs_model]:
+                # As when the temporary folder's path is too long for a socket. The jobs then start cold.
+                with contextlib.suppress(OSError):
+                    servers.enter_context(_server(plan, {step.kind for step in own}, modules_of(frozen.plan, own)))
         yield
 
 
-def _libraries_of(step: Step) -> Iterable[str]:
-    """A wrong guess costs only time: a job imports whatever it lacks."""
-    if not KINDS[step.kind].costly:
-        measures = step.kind != "tables" and any(key.startswith("cache/") for key in step.inputs.values())
-        return ["scipy.stats"] if measures else ["matplotlib.figure"] if step.kind == "report" else []
-    keys = [f".{key}." for key in flatten(step.settings)]
-    return (name for part, names in _LIBRARIES.items() if any(f".{part}." in key for key in keys) for name in names)
+def modules_of(plan: Plan, steps: Collection[Step]) -> list[str]:
+    """Libraries first. A wrong guess costs only time, since a job imports whatever it lacks."""
+    libraries = set(_ALWAYS)
+    for step in steps:
+        kind = plan.kinds[step.kind]
+        libraries.update(_OF_KINDS.get(step.kind, ()), ["torch"] * kind.runs_model)
+        keys = "".join(f".{key}." for key in flatten(step.settings)) if kind.runs_model or kind.costly else ""
+        libraries.update(name for part, names in _OF_SETTINGS.items() if f".{part}." in keys for name in names)
+    return [*sorted(libraries), *sorted({name for step in steps for name in plan.code[step.key].modules})]
 
 
 @contextlib.contextmanager

@@ -85,7 +85,7 @@ def drop_cache(folder: StepFolder) -> bool:
     with _if_idle(folder) as idle:
         if idle and (manifest := read_manifest(folder)):
             write_manifest(folder, replace(manifest, dropped=True))
-            for name in ("features.parquet", "scores.parquet"):
+            for name in ("features.parquet", "features-also.parquet", "scores.parquet"):
                 (folder.path / name).unlink(missing_ok=True)
         return idle
 

@@ -7,6 +7,7 @@ from lamina.registry import NEED_CLASSIFIER, tasks_with
 from lamina.study.analysis import Share
 from lamina.study.plan.parts import Part, Planning
 from lamina.study.plan.runs import PlannedRun, on_whole_splits, plan_cache
+from lamina.study.schema.run import AlsoCached
 from lamina.study.step import Step
 
 
@@ -33,7 +34,17 @@ def share(planning: Planning, run: PlannedRun) -> Share | None:
     inputs = _selection_caches(planning, run)
     if may_be_probed and "train" in run.splits:
         inputs["probe"] = _probe_cache(run, probe, selection, inputs.get("selection"))
-    spec = SelectionSpec(selection=selection, scored_rows=run.config.run.selection, probe=probe if probed else None)
+    if also := run.config.run.cache.also:
+        if not (selection and "selection" in inputs and selection.split in run.caches) or also != AlsoCached(
+            pooling=selection.pooling or run.config.run.cache.pooling, max_rows=selection.max_rows
+        ):
+            problem = (
+                "has no effect unless `analyses.selection` scores a cached split with this `pooling` and `max_rows`"
+            )
+            raise run.config.document.error(run.config.place("cache", "also"), f"{problem}; match them, or remove it")
+        inputs["selection"] = run.caches[selection.split]
+    rows = run.config.run.selection
+    spec = SelectionSpec(selection=selection, scored_rows=rows, probe=probe if probed else None, scores_also=bool(also))
     return Share(spec, inputs) if selection or may_be_probed else None
 
 
@@ -63,7 +74,7 @@ def _cache(run: PlannedRun, split: str, pooling: str, max_rows: int | None) -> S
     """The changes go through the settings, so that a value at its default stays out of the id."""
     config = run.config
     rows = min(filter(None, [max_rows, config.run.cache.max_rows]), default=None)
-    cache = config.run.cache.model_copy(update={"max_rows": rows, "pooling": "readout"})
+    cache = config.run.cache.model_copy(update={"max_rows": rows, "pooling": "readout", "also": None})
     config = replace(config, run=config.run.model_copy(update={"cache": cache}))
     return plan_cache(config, run.subject, run.splits[split], **({} if pooling == "readout" else {"pooling": pooling}))
 

@@ -26,7 +26,7 @@ class Reader(CacheReader):
                 curves |= _probe(self.job, split, spec.probe or Probe())
         if spec.selection:
             probed = next(iter(out.curves.values())).get("probe", {})
-            scores, summary = score_run(self.job, spec.selection, spec.scored_rows, probed)
+            scores, summary = score_run(self.job, spec.selection, spec.scored_rows, probed, also=spec.scores_also)
             out.curves.setdefault(spec.selection.split, {}).update(scores)
             out.summary |= summary
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lamina.activations.about import about_cache
 from lamina.activations.classifier import Linear, read_classifiers
-from lamina.activations.parquet import FeatureCache
+from lamina.activations.parquet import ALSO_NAME, FeatureCache
 from lamina.analyses.selection.settings import Selection
 from lamina.data.cuts import stratified_order
 from lamina.errors import InputError, Notice
@@ -22,7 +22,7 @@ from lamina.study.schema.run import ScoredRows
 
 
 def score_run(
-    job: Job, settings: Selection, rows: ScoredRows, probe: Mapping[int, float]
+    job: Job, settings: Selection, rows: ScoredRows, probe: Mapping[int, float], *, also: bool = False
 ) -> tuple[Curves, dict[str, float]]:
     """The scores by layer, and the columns of `runs` that sum them up. `probe` is by layer, and may be empty."""
     curves: Curves = {}
@@ -35,7 +35,7 @@ def score_run(
         if cache is None or (with_head and classifiers is None):
             warnings.warn(f"the model has no trained linear classifier, so it gets no {' or '.join(scores)}", Notice, 1)
             continue
-        blocks = FeatureCache(cache).blocks()
+        blocks = FeatureCache(cache / ALSO_NAME if also and not with_head else cache).blocks()
         blocks = blocks.where(scored_rows(blocks.column("label"), rows))
         curves |= _scores(blocks, cache, scores, classifiers, kept_together(job, role, blocks))
         summary["scored_rows"] = blocks.samples

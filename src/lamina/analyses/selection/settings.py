@@ -35,3 +35,5 @@ class SelectionSpec(Spec):
     selection: Selection | None = None
     scored_rows: ScoredRows = ScoredRows()
     probe: Probe | None = None
+    scores_also: bool = False
+    """The input `selection` is the run's own cache, and holds the scored features as its second ones."""

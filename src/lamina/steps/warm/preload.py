@@ -12,16 +12,12 @@ import lamina.steps.runner  # noqa: F401
 from lamina.steps.process import limit_threads
 from lamina.steps.warm.job import TO_PRELOAD
 from lamina.study.frozen import FrozenPlan
-from lamina.study.state import code_of
 
 
 def _warm_up(plan: str, *modules: str) -> FrozenPlan:
     gc.disable()
     limit_threads(1)
     frozen = FrozenPlan.load(Path(plan))
-    # Before the imports: if lamina is edited meanwhile, a result may pass for older than it is, but never for newer.
-    for kind in {step.kind for step in frozen.plan.steps.values()}:
-        code_of(kind)
     for module in modules:
         if module.startswith("lamina."):
             # polars starts threads as it loads, and hangs in a fork. A step that needs it imports the rest itself.

@@ -20,6 +20,8 @@ class StepCode:
     fingerprint: str
     analyses: list[str]
     """References to the records of those that work in the step."""
+    modules: list[str]
+    """Those of lamina that hold what it calls."""
 
 
 def entries_of(step: Step, analyses: Iterable[Installed]) -> Iterator[str]:
@@ -53,8 +55,10 @@ def find_code(
     for key, step in steps.items():
         words, analyses = words_of(step), working.get(key, [])
         own = [module_name(plugin["digest"]) for plugin in map(PLUGIN.fullmatch, words) if plugin]
-        fingerprint, _ = fingerprints.of([*entries_of(step, analyses), *own], words)
-        found[key] = StepCode(fingerprint, [one.reference for one in analyses])
+        entries = list(entries_of(step, analyses))
+        fingerprint, _ = fingerprints.of([*entries, *own], words)
+        modules = [entry.partition(":")[0] for entry in entries if entry.startswith("lamina.")]
+        found[key] = StepCode(fingerprint, [one.reference for one in analyses], modules)
     return found
 
 

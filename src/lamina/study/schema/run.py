@@ -11,6 +11,15 @@ SEED_LIMIT = 2**32 - 1
 """torch's CPU generator reads only 32 bits of a seed."""
 
 
+class AlsoCached(Settings):
+    """A second feature from the same pass of the model, for `analyses.selection` on a split that is cached anyway."""
+
+    pooling: Pooling = "mean"
+    """That of `analyses.selection`."""
+    max_rows: Count | None = None
+    """Likewise."""
+
+
 class Cache(Settings):
     """What is stored of each layer."""
 
@@ -28,6 +37,8 @@ class Cache(Settings):
     """For a language model, leave this many positions at the start of each window out of features and metrics."""
     norm: bool = True
     """False gives the inner layers to the head without the final norm, as Jiang, Zhou and Zhu did for GPT-2."""
+    also: AlsoCached | None = None
+    """Store what `analyses.selection` scores in the same pass, which spares it a pass of its own."""
 
 
 class ScoredRows(Settings):
