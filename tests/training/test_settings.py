@@ -3,6 +3,7 @@
 import pytest
 
 from lamina.errors import InputError
+from lamina.study.dotted import flatten
 from lamina.study.load import find_study, load_study
 
 ALIGNED = {"objective": "aligned"}
@@ -77,9 +78,10 @@ def test_the_best_weights_need_validation_rows(lab):
     ],
 )
 def test_a_setting_is_an_axis_only_where_it_has_an_effect(lab, axis, values, idle, active):
-    def levels(train):
-        (tables,) = lab.steps(lab.write({"run": {"train": train}, "grid": {f"train.{axis}": values}}), "tables")
+    def levels(use):
+        grid = {f"train.{axis}": values, "use": {"idle": flatten(idle, "train."), "active": flatten(active, "train.")}}
+        (tables,) = lab.steps(lab.write({"grid": grid}), "tables", only=[f"use={use}"])
         return [run["levels"][f"train.{axis}"] for run in tables.settings["runs"]]
 
-    assert levels(idle) == [None]
-    assert len(set(levels(active)) - {None}) == 2
+    assert levels("idle") == [None]
+    assert len(set(levels("active")) - {None}) == 2
