@@ -200,7 +200,9 @@ def test_full_tuning_is_the_run_without_layers_and_select_counts_only_beside_bes
     def ids(**train):
         return [step.id for step in lab.steps(lab.write({"run": {"train": train}}), "train")]
 
-    assert ids() == ids(layers="full") == ids(layers=[1, "last", "last"], select={"rows": 9})
+    assert ids() == ids(layers="full") == ids(layers=[1, "last", "last"])
+    with pytest.raises(InputError, match="select has no effect in any run"):
+        ids(layers="full", select={"rows": 9})
     assert ids(layers="top-2") == ids(layers=["last-1", "last", "last"]) != ids()
     assert ids(layers="up") != ids(layers="up", select={"score": "cca"})
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from lamina.launch import summary
 from lamina.launch.driver import conclude
 from lamina.launch.folder import SCHEDULED, TRACKED, Launch, job_log, launching, marker
+from lamina.launch.warm import warm_processes
 from lamina.store.records import digest_of
 from lamina.store.refresh import request_refresh
 from lamina.study.state import assess
@@ -99,6 +100,7 @@ class Flow:
         # Python looks for modules in the working folder first, and the user's may hold a `datasets.py`.
         with contextlib.chdir(self.launch.folder):
             if frozen.todo:
+                self._held.enter_context(warm_processes(frozen, self.launch.plan_file, scheduled, is_local=is_local))
                 self._held.enter_context(self._follower())
 
     def finish(self, *, succeeded: bool) -> None:

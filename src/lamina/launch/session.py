@@ -31,6 +31,8 @@ from lamina.study.machine import REMOTE_JOB, local_gpus
 
 PLANS_VARIABLE = "LAMINA_PLANS"
 """For jobs, which read the Snakefile again and must not plan again: the plan of each reading of lamina's rules."""
+_DEFAULT_RATE = (100, 1)
+"""Snakemake's own limit, in jobs and seconds, which is meant for a cluster's queue."""
 
 
 class Session:
@@ -190,6 +192,11 @@ class Session:
         if gpus and self._workflow.local_exec and "gpu" not in self._workflow.global_resources:
             # With none, each job that asks for one must still start, in order to say so.
             self._workflow.register_resource("gpu", len(local_gpus()) or 1)
+        # Under any limit on the rate of jobs, each one that ends adds a timer that schedules anew every second.
+        settings = self._workflow.scheduling_settings
+        limit = settings.max_jobs_per_timespan
+        if self._workflow.local_exec and limit and (limit.max_jobs, limit.timespan) == _DEFAULT_RATE:
+            settings.max_jobs_per_timespan = None
 
     async def _after_checkpoints(
         self, update: Callable[..., Awaitable[bool]], jobs: Iterable[Any] | None = None
