@@ -1,9 +1,10 @@
 """What `train` refuses when a study is loaded, and what it leaves out of ids."""
 
+import json
+
 import pytest
 
 from lamina.errors import InputError
-from lamina.study.dotted import flatten
 from lamina.study.load import find_study, load_study
 
 ALIGNED = {"objective": "aligned"}
@@ -78,10 +79,10 @@ def test_the_best_weights_need_validation_rows(lab):
     ],
 )
 def test_a_setting_is_an_axis_only_where_it_has_an_effect(lab, axis, values, idle, active):
-    def levels(use):
-        grid = {f"train.{axis}": values, "use": {"idle": flatten(idle, "train."), "active": flatten(active, "train.")}}
-        (tables,) = lab.steps(lab.write({"grid": grid}), "tables", only=[f"use={use}"])
+    def levels(train):
+        study = lab.write({"run": {"train": active}, "grid": {f"train.{axis}": values}})
+        (tables,) = lab.steps(study, "tables", sets=[f"run.train={json.dumps(train)}"])
         return [run["levels"][f"train.{axis}"] for run in tables.settings["runs"]]
 
-    assert levels("idle") == [None]
-    assert len(set(levels("active")) - {None}) == 2
+    assert levels(idle) == [None]
+    assert len(set(levels(active)) - {None}) == 2
