@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import bdtrc
-from scipy.stats import hypergeom
 
 from lamina.measures.summary import Array
 
@@ -18,6 +16,10 @@ LEAST_AP50 = 0.01
 
 def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array | None = None) -> bool | None:
     """From the last layer's metrics on rows with these labels, by a one-sided test. None if they cannot tell."""
+    # Late, since every training loads this module, and SciPy takes longer to import than a small one to run.
+    from scipy.special import bdtrc
+    from scipy.stats import hypergeom
+
     rows = len(labels)
     if "pearson" in metrics:
         return metrics["pearson"] > math.tanh(1.645 / math.sqrt(max(rows - 3, 1)))
