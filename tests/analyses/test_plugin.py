@@ -34,7 +34,10 @@ def test_it_gets_its_step_table_figure_metric_and_claim(lab, study):
     )
     assert lab.table(study, "norms")["norm"].to_list() == pytest.approx(expected.ravel())
     (claim,) = lab.table(study, "claims").to_dicts()
-    assert (claim["effect"], claim["method"]) == (pytest.approx((expected[:, 2] - expected[:, 0]).mean()), "paired t")
+    assert (claim["effect"], claim["method"]) == (
+        pytest.approx((expected[:, 2] - expected[:, 0]).mean()),
+        "paired t over seeds and rows",
+    )
     assert (lab.results.study("study") / "figures/norms.png").exists()
     assert ">Norms</h2>" in (lab.results.study("study") / "report.html").read_text()
     journals = Journals(frozen := lab.freeze(study))
@@ -49,7 +52,7 @@ def test_it_reruns_only_when_it_should(lab, study):
     relabelled = STUDY | {"plugins": {"sizes": "norms.py:ANALYSIS"}, "analyses": {"sizes": {"order": 1}, "profile": {}}}
     assert "norms" not in kinds(lab.run(lab.write(relabelled | {"resources": {"norms": {"threads": 2}}})))
     assert kinds(lab.run(lab.write(STUDY), sets=["analyses.norms.order=2"])) == ["norms", "norms", "tables"]
-    (lab.folder / "norms.py").write_text(CODE.replace(".mean())", ".max())"))
+    (lab.folder / "norms.py").write_text(CODE.replace("cache.read(layer),", "2 * cache.read(layer),"))
     assert kinds(lab.run(study)) == ["norms", "norms", "tables"]
 
 

@@ -1,6 +1,5 @@
 """Real studies are planned, and their claims are judged on made-up figures."""
 
-import itertools
 import math
 
 import numpy as np
@@ -9,13 +8,13 @@ import pytest
 from scipy import stats
 
 from lamina.errors import InputError
-from lamina.report.claims.intervals import t_interval
+from lamina.measures.resampling import Spread, of_means
 from lamina.report.claims.verdicts import claims_table
 from lamina.report.claims.wording import claim_rows, claim_sentences
 from lamina.study.document import parse_value
 from lamina.study.report_specs import TablesSpec
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, needs_shared
-from tests.report.kit import COLUMNS
+from tests.report.made_up import plan_tables, reader_of
 from tests.test_manual import blocks
 
 GRID = {"train.objective": ["standard", "aligned"], "seed": [0, 1, 2]}
@@ -30,45 +29,15 @@ def by_seed(run):
 
 
 def planned(lab, claims, grid=GRID, only=(), **changes):
-    return lab.steps(lab.write({"grid": grid, "claims": claims} | changes), "tables", only=only)[0].settings
+    return plan_tables(lab, {"grid": grid, "claims": claims} | changes, only)
 
 
-def judged(settings, accuracy=by_seed, penalty=None, columns=lambda run: {}, band=None):
-    """The rows of `claims`, given each run's accuracy by layer and each stitch's penalty by cut."""
-    runs = {run["run"]: run["levels"] for run in settings["runs"]}
-    layers = [
-        {"run": run, "split": "test", "layer": at, "metric": "accuracy", "value": value}
-        | ({"low": value - band, "high": value + band} if band else {})
-        for run, levels in runs.items()
-        for at, value in enumerate(accuracy(levels), 1)
-        if value is not None
-    ]
-    stitches = (part["labels"] for part in settings["parts"] if part["step"].startswith("stitch/"))
-    stitching = [
-        labels | {"tolerance": None, "fit": fit, "layer_top": at, "penalty": value, "matched": True}
-        for labels in {str(labels): labels for labels in stitches}.values()
-        for at, value in enumerate(penalty(runs[labels["bottom"]], runs[labels["top"]], labels["control"]), 1)
-        for fit in ("least-squares", "task")
-    ]
-    tables = {
-        "runs": pl.DataFrame(
-            [
-                {"run": run, "state": "done", "reason": None, "learned": True} | columns(levels)
-                for run, levels in runs.items()
-            ]
-        ),
-        "layers": pl.DataFrame(layers, COLUMNS["layers"]),
-        "stitching": pl.DataFrame(stitching, COLUMNS["stitching"]),
-    }
-    return claims_table(TablesSpec(**settings).claims, tables).to_dicts()
+def judged(spec, accuracy=by_seed, **made_up):
+    return claims_table(spec.claims, reader_of(spec, accuracy, **made_up)).to_dicts()
 
 
 def ends(row):
     return pytest.approx((row["low"], row["high"]))
-
-
-def sample(values, first_seed=0):
-    return {(seed,): value for seed, value in enumerate(values, first_seed)}
 
 
 def test_a_true_claim_is_supported_and_a_false_one_contradicted_by_the_paired_interval(lab):
@@ -92,9 +61,10 @@ def test_the_report_says_what_was_measured_and_names_what_is_contradicted(lab):
     assert row == ["", "0.050", "0.025 to 0.075", "3", "contradicted"]
 
 
-def test_sides_with_other_seeds_get_welchs_interval(lab):
+def test_sides_with_other_seeds_each_add_their_own_margin(lab):
     (row,) = judged(planned(lab, HIGHER, GRID | {"exclude": [{"train.objective": "aligned", "seed": 2}]}))
-    assert tuple(stats.ttest_ind(ALIGNED[:2], STANDARD, equal_var=False).confidence_interval()) == ends(row)
+    half = math.hypot(*(stats.t.ppf(0.975, len(side) - 1) * stats.sem(side) for side in (ALIGNED[:2], STANDARD)))
+    assert (0.055 - half, 0.055 + half) == ends(row)
     assert (row["verdict"], row["seeds"]) == ("inconclusive", 2)
 
 
@@ -134,17 +104,20 @@ def test_both_sides_weigh_the_settings_alike(lab):
     assert (row["mean_a"], row["mean_b"]) == (3, 3)
 
 
-@pytest.mark.parametrize(
-    ("seeds", "gain", "verdict"),
-    [([0, 1], 1, "inconclusive"), ([0, 1, 2], 1, "supported"), ([0, 1, 2], 0, "contradicted")],
-)
-def test_seeds_that_agree_exactly_need_to_be_three(lab, seeds, gain, verdict):
-    settings = planned(lab, HIGHER | {"figure": {"column": "effective_depth"}}, GRID | {"seed": seeds})
-    (row,) = judged(
-        settings, columns=lambda run: {"effective_depth": run["seed"] + gain * (run["train.objective"] == "aligned")}
-    )
-    assert (row["verdict"], row["effect"]) == (verdict, gain)
-    assert "agree exactly" in row["note"]
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "supported"), (0, "inconclusive"), (-1, "contradicted")])
+def test_seeds_that_agree_exactly_on_a_count_leave_room_for_one_that_would_not(lab, gain, verdict):
+    settings = planned(lab, HIGHER | {"figure": {"column": "best_layer"}})
+    (row,) = judged(settings, columns=lambda run: {"best_layer": 5 + gain * (run["train.objective"] == "aligned")})
+    others = stats.binomtest(0, 3).proportion_ci().high
+    assert (row["verdict"], ends(row)) == (verdict, (gain - others, gain + others))
+
+
+def test_a_figure_that_nothing_moves_or_whose_spread_is_unknown_gets_no_verdict(lab):
+    settings = planned(lab, BOUND)
+    (still,), (unknown,) = judged(settings, lambda run: [0.5]), judged(settings, spread=lambda *_: None)
+    assert [(row["verdict"], row["low"]) for row in (still, unknown)] == [("inconclusive", None)] * 2
+    assert "neither the seeds nor the rows" in still["note"]
+    assert "depends on the rows" in unknown["note"]
 
 
 def test_each_figure_is_what_its_name_says(lab):
@@ -204,22 +177,27 @@ def test_only_makes_inconclusive_the_claims_whose_runs_it_leaves_out_and_no_othe
 def test_a_grid_that_is_cut_down_by_set_runs_and_its_claim_says_why_it_is_inconclusive(lab):
     study = lab.write({"grid": GRID, "claims": [HIGHER]})
     (tables,) = lab.steps(study, "tables", sets=["grid.train.objective=[standard]"])
-    (row,) = judged(tables.settings)
+    (row,) = judged(tables.spec(TablesSpec))
     assert row["verdict"] == "inconclusive"
     assert "--set leaves it untestable (no run has the value 'aligned'" in row["note"]
     with pytest.raises(InputError, match="not an axis"):
         lab.freeze(study, sets=["grid.seed=[0]", "claims.0.each=sead"])
 
 
-def test_a_model_as_it_comes_is_judged_by_its_interval_over_samples_or_else_as_exact(lab):
+def test_a_model_as_it_comes_is_judged_over_rows_and_its_layers_are_paired(lab):
     (lab.folder / "w.safetensors").write_bytes(b"")
     claims = [BOUND | {"than": than} for than in (0.6, 0.68, 0.8)]
     claims.append(BOUND | {"figure": {"metric": "accuracy", "over": "mean"}, "than": 0.49})
     claims.append(BOUND | {"compare": {"figure.layer": ["last", "first"]}})
     settings = planned(lab, claims, {}, run={"train": None}, models={"tiny": TINY_VIT | {"weights": "w.safetensors"}})
-    rows = judged(settings, lambda run: [0.3, 0.7], band=0.05)
-    assert [row["verdict"] for row in rows[:4]] == ["supported", "inconclusive", "contradicted", "supported"]
-    assert ends(rows[4]) == (0.3, 0.5)
+    scores = np.random.default_rng(0).normal(0, 0.1, (20, 1)) + np.random.default_rng(1).normal(0, 0.01, (20, 2))
+    scores += [0.3, 0.7] - scores.mean(axis=0)
+    deviations = of_means(scores, np.arange(20))
+    rows = judged(settings, lambda run: [0.3, 0.7], spread=lambda run, at: Spread(deviations[at - 1]))
+    assert [row["verdict"] for row in rows[:4]] == ["supported", "inconclusive", "contradicted", "inconclusive"]
+    assert tuple(stats.ttest_1samp(scores[:, 1], 0).confidence_interval()) == ends(rows[0])
+    assert tuple(stats.ttest_rel(scores[:, 1], scores[:, 0]).confidence_interval()) == ends(rows[4])
+    assert rows[1]["note"] == "more held-out rows are needed to decide it"
     assert {row["seeds"] for row in rows} == {0}
 
 
@@ -243,55 +221,17 @@ def test_a_trained_stitcher_between_models_as_they_come_is_one_seed(lab):
     assert [(row["verdict"], row["effect"]) for row in rows] == [("supported", 0.1), ("inconclusive", 0.1)]
 
 
-@pytest.mark.parametrize(("best", "verdict"), [(3, "inconclusive"), (2, "contradicted")])
+@pytest.mark.parametrize(("best", "verdict"), [(3, "inconclusive"), (2, "supported")])
 def test_two_strategies_that_come_to_the_same_layers_test_nothing(lab, best, verdict):
     grid = {"train.layers": ["down-1", "top-1"], "seed": [0, 1, 2]}
     settings = planned(lab, HIGHER | {"compare": {"train.layers": grid["train.layers"]}}, grid)
     tops = {"down-1": best, "top-1": 3}
-    (row,) = judged(settings, lambda run: [0.5], columns=lambda run: {"layer_top": tops[run["train.layers"]]})
+
+    def accuracy(run):
+        return (ALIGNED if run["train.layers"] == "down-1" else STANDARD)[run["seed"] :][:1]
+
+    (row,) = judged(settings, accuracy, columns=lambda run: {"layer_top": tops[run["train.layers"]]})
     assert row["verdict"] == verdict
-
-
-def test_a_constant_against_seeds_is_a_one_sample_interval():
-    found = t_interval([{(): 0.4}, sample(STANDARD)])
-    assert tuple(stats.ttest_1samp(0.4 - np.array(STANDARD), 0).confidence_interval()) == ends(vars(found))
-
-
-def test_noise_is_supported_and_contradicted_in_one_of_forty_studies_each(lab):
-    """Six settings share each seed's noise: counted as replicates, they would pass in about one study of five."""
-    rng, repeats = np.random.default_rng(0), 1500
-    settings = planned(lab, HIGHER, GRID | {"train.lr": [1, 2, 3, 4, 5, 6]})
-    noise = {cell: rng.normal(size=repeats) for cell in itertools.product(*GRID.values())}
-    claim = settings["claims"][0]
-    settings["claims"] = [
-        claim | {"sides": [side | {"figure": {"column": str(n)}} for side in claim["sides"]]} for n in range(repeats)
-    ]
-    rows = judged(
-        settings, columns=lambda run: {str(n): v for n, v in enumerate(noise[run["train.objective"], run["seed"]])}
-    )
-    low, high = stats.binom.interval(0.999, repeats, 0.025)
-    for verdict in ("supported", "contradicted"):
-        assert low <= sum(row["verdict"] == verdict for row in rows) <= high
-
-
-@pytest.mark.parametrize(
-    "pairs",
-    [
-        list(itertools.permutations(range(3), 2)),
-        list(itertools.permutations(range(5), 2)),
-        [(0, 1), (1, 2), (2, 0)],
-        [(0, 1), (2, 3)],
-        [(0, 2), (0, 3), (1, 2), (1, 3)],
-    ],
-)
-@pytest.mark.parametrize("weights", [(1, 1, 0), (0, 1, 0), (1, -1, 0.3), (0, 0, 1)])
-def test_the_interval_of_pairs_that_share_runs_covers_the_truth(pairs, weights):
-    """`weights` are those of the bottom's noise, the top's and the pair's own."""
-    rng, repeats, misses = np.random.default_rng(0), 400, 0
-    for of_seed, own in zip(rng.normal(size=(repeats, 5)), rng.normal(size=(repeats, 5, 5)), strict=True):
-        found = t_interval([{(b, t): float(np.dot(weights, [of_seed[b], of_seed[t], own[b, t]])) for b, t in pairs}])
-        misses += not found.low <= 0 <= found.high
-    assert misses <= stats.binom.ppf(0.999, repeats, 0.05)
 
 
 def test_stitched_pairs_are_picked_by_either_run_and_set_against_their_own_controls(lab):
@@ -310,7 +250,7 @@ def test_stitched_pairs_are_picked_by_either_run_and_set_against_their_own_contr
     ]
 
     def penalty(bottom, top, control):
-        return [0, {None: by_seed(bottom)[-1], "self": by_seed(top)[-1], "random": 1}[control]]
+        return [{None: by_seed(bottom)[-1], "self": by_seed(top)[-1], "random": 1}[control]]
 
     against_self, random, *tops, star = judged(planned(lab, claims, analyses={"stitching": stitching}), penalty=penalty)
     assert tuple(stats.ttest_rel(ALIGNED, STANDARD).confidence_interval()) == ends(against_self)

@@ -19,30 +19,34 @@ _PENALTIES = 10.0 ** np.arange(-4, 1.5, 0.5)
 _CHUNK_ROWS = 2048
 
 
-def probe(fit: Source, fit_labels: Array, test: Source, test_labels: Array) -> Array:
-    """`[layers]`: accuracy for whole-numbered labels, and Pearson's correlation for real ones."""
-    if not _can_be_fitted(fit_labels):
-        return np.full(len(test.layers), np.nan)
-    scores = []
-    for layer in counted(test.layers, "probes"):
-        predict = _fitted(fit, layer, np.arange(fit.samples), fit_labels)
-        scores.append(_score(predict(test, np.arange(test.samples)), test_labels))
-    return np.array(scores)
+def probe(fit: Source, labels: Array, test: Source) -> Array:
+    """The predictions for `test`, `[layers, samples]`. They are NaN if no probe can be fitted."""
+    if not _can_be_fitted(labels):
+        return np.full((len(test.layers), test.samples), np.nan)
+    fitted = (_fitted(fit, layer, np.arange(fit.samples), labels) for layer in counted(test.layers, "probes"))
+    return np.array([predict(test, np.arange(test.samples)) for predict in fitted])
 
 
 def cross_validated_probe(source: Source, labels: Array, folds: Array) -> Array:
     """Likewise, with each fold's rows predicted from the others. `folds` is `[samples]` of whole numbers."""
     held_out = [folds == fold for fold in np.unique(folds)]
     if not all(_can_be_fitted(labels[~held]) for held in held_out):
-        return np.full(len(source.layers), np.nan)
-    scores = []
-    for layer in counted(source.layers, "probes"):
-        predictions = np.empty_like(labels)
+        return np.full((len(source.layers), len(labels)), np.nan)
+    found = np.empty((len(source.layers), len(labels)), labels.dtype)
+    for layer, predictions in zip(counted(source.layers, "probes"), found, strict=True):
         for held in held_out:
             predict = _fitted(source, layer, np.flatnonzero(~held), labels[~held])
             predictions[held] = predict(source, np.flatnonzero(held))
-        scores.append(_score(predictions, labels))
-    return np.array(scores)
+    return found
+
+
+def probe_scores(predictions: Array, labels: Array) -> Array:
+    """`[layers]`: accuracy for whole-numbered labels, and Pearson's correlation for real ones."""
+    if np.isnan(predictions).any():
+        return np.full(len(predictions), np.nan)
+    return np.array(
+        [pearson(own, labels) if labels.dtype.kind == "f" else np.mean(own == labels) for own in predictions]
+    )
 
 
 def pearson(x: Array, y: Array) -> float:
@@ -109,7 +113,3 @@ def _can_be_fitted(labels: Array) -> bool:
     if not (usable := len(labels) > 2 and len(np.unique(labels)) > 1):
         warn("the probe is undefined at every layer, since it needs at least three rows and two labels to be fitted on")
     return usable
-
-
-def _score(predictions: Array, labels: Array) -> float:
-    return pearson(predictions, labels) if labels.dtype.kind == "f" else float(np.mean(predictions == labels))

@@ -4,13 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from lamina.activations.parquet import FeatureCache
 from lamina.data.classes import check_trainable
 from lamina.data.prepared import PreparedSplit
 from lamina.measures import Survey, survey
+from lamina.measures.resampling import SPREAD, Resampled, Spread
+from lamina.measures.summary import Array
 from lamina.registry import resolve
 from lamina.steps.geometry import by_name, engine_options, views_of
 from lamina.steps.job import Job
+from lamina.steps.spreads import grain_of
 
 Curves = dict[str, dict[int, float]]
 """For each metric, its value at the layers where it applies."""
@@ -55,6 +60,16 @@ class Output:
     summary: dict[str, float] = field(default_factory=dict)
     """Columns of `runs`."""
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    resampled: dict[tuple[str, str], Resampled] = field(default_factory=dict)
+    """How each curve depends on the rows, by split and metric. Claims on one that is not here get no verdict."""
+    spreads: dict[str, Spread] = field(default_factory=dict)
+    """Likewise for the columns of `runs`."""
+
+    def add_deviations(self, split: str, deviations: Mapping[str, Array], labels: Array) -> None:
+        """Each is `[layers, folds]`, of a curve that is already here. `labels` has one entry for each sample."""
+        for name, own in deviations.items():
+            values = np.array(list(self.curves[split][name].values()))
+            self.resampled[split, name] = Resampled(values, own, grain_of(name, labels))
 
 
 class CacheReader:
@@ -118,14 +133,18 @@ def _survey(job: Job, blocks: FeatureCache, asks: Sequence[Ask]) -> Survey:
 def _write(job: Job, out: Output) -> None:
     if out.summary:
         job.journal.metrics(out.summary)
-        job.write("runs", [out.summary])
+        job.write("runs", [out.summary | {name + SPREAD: spread.stored() for name, spread in out.spreads.items()}])
+    cells: dict[tuple[str, str, int], dict[str, Any]] = {key: dict(bounds) for key, bounds in out.bounds.items()}
+    for (split, name), curve in out.resampled.items():
+        for layer, deviations in zip(out.curves[split][name], curve.deviations, strict=True):
+            cells.setdefault((split, name, layer), {})[f"value{SPREAD}"] = Spread(deviations, curve.grain).stored()
     layers = []
     for split, metrics in out.curves.items():
         for layer in sorted({layer for curve in metrics.values() for layer in curve}):
             values = {name: curve[layer] for name, curve in metrics.items() if layer in curve}
             job.journal.metrics({f"layers/{split}/{name}": value for name, value in values.items()}, step=layer)
             layers += [
-                {"split": split, "layer": layer, "metric": name, "value": v} | out.bounds.get((split, name, layer), {})
+                {"split": split, "layer": layer, "metric": name, "value": v} | cells.get((split, name, layer), {})
                 for name, v in values.items()
             ]
     for name, rows in (out.tables | {"layers": layers}).items():

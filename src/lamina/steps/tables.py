@@ -1,6 +1,8 @@
 """The tables of one study, as it is now planned."""
 
 from lamina.registry import resolve
+from lamina.report.claims.ablation import ablation_table
+from lamina.report.claims.reading import Reader, without_spreads
 from lamina.report.claims.verdicts import claims_table
 from lamina.report.provenance import gather_provenance
 from lamina.report.tables import gather_runs, gather_table, save_tables, with_plugin_labels
@@ -18,5 +20,8 @@ def run(job: Job) -> None:
     tables["runs"] = gather_runs(spec.runs, shown, results)
     for analysis in job.analyses():
         tables |= resolve(analysis.finish)(tables) if analysis.finish else {}
-    tables["claims"] = claims_table(spec.claims, tables, {run.run for run in spec.runs if run.control})
+    reader = Reader(tables, {run.run for run in spec.runs if run.control})
+    tables = {name: without_spreads(table) for name, table in tables.items()}
+    tables["ablation"] = ablation_table(spec.runs, dict(spec.baselines), reader)
+    tables["claims"] = claims_table(spec.claims, reader)
     save_tables(tables | gather_provenance(spec, job.frozen), job.out)

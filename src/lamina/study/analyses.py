@@ -15,7 +15,7 @@ from lamina.study.analysis import Analysis
 from lamina.study.document import Document
 from lamina.study.plugins import Plugin, PluginLoader
 from lamina.study.schema.base import S, Settings, Several
-from lamina.study.schema.claims import Claim, Figure
+from lamina.study.schema.claims import Claim, Condition, Figure
 from lamina.study.schema.resources import Override, Request, Resources
 from lamina.study.schema.study import Analyses, StudyFile
 from lamina.study.step import KINDS, TABLES
@@ -111,7 +111,8 @@ def _schema(analyses: Sequence[Installed]) -> type[StudyFile]:
     override = _extended(Override, requests)
     resources = _extended(Resources, requests, overrides=list[override])  # type: ignore[valid-type]
     figures = tuple(record.claims.figure for record in records if record.claims) or (Figure,)
-    claim = _extended(Claim, {}, figure=create_model("Figure", __base__=figures, __doc__=Figure.__doc__))
+    figure = create_model("Figure", __base__=figures, __doc__=Figure.__doc__)
+    claim = _extended(Claim, {}, figure=figure, given=Several[_extended(Condition, {}, figure=figure)])  # type: ignore[misc]
     sections = {"analyses": _extended(Analyses, keys), "resources": resources}
     return _extended(StudyFile, {}, claims=Several[claim], **sections)  # type: ignore[valid-type]
 

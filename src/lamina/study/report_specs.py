@@ -23,6 +23,9 @@ class RunRow(Spec):
     splits: list[str]
     shifted: list[str] = []
     """The name of the data set in `test_on`, and the key of its rows."""
+    metric: str
+    """Its task's main one."""
+    higher_is_better: bool
     control: bool = False
     failed: str | None = None
     """In a partial report, why the run is unfinished."""
@@ -50,7 +53,7 @@ class Side(_Lax):
 class Test(Spec):
     """One row of the `claims` table."""
 
-    claim: str
+    claim: str | None
     source: str | None
     published: str | None
     figure: dict[str, Any]
@@ -64,9 +67,10 @@ class Test(Spec):
     setting: str | None = None
     sides: list[Side] = []
     problem: str | None = None
+    given: list["Test"] = []
 
 
-class TablesSpec(Spec):
+class TablesSpec(_Lax):
     plugins: dict[str, str]
     """The study's label for each plug-in's name."""
     analyses: list[str]
@@ -74,6 +78,8 @@ class TablesSpec(Spec):
     """For each table, the name of each column's Python type."""
     runs: list[RunRow]
     parts: list[PartRow]
+    baselines: list[tuple[str, Any]] = []
+    """For each axis but the seed, in the grid's order."""
     claims: list[Test] = []
 
 

@@ -1,24 +1,30 @@
 """The readout at each layer, and each layer's geometry."""
 
 import warnings
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from lamina.activations.about import about_cache
+from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.analyses.layers.settings import Depth, LayersSpec
+from lamina.analyses.layers.spreads import of_cka, of_summary
 from lamina.errors import Notice
 from lamina.measures import Survey, bootstrap_interval, cosine_tracking, profile, survey
 from lamina.measures.chance import has_learned
 from lamina.measures.depth import effective_depth, relative_depth, saturation
+from lamina.measures.resampling import of_means
+from lamina.measures.summary import Array
 from lamina.registry import LAYER_MEASURES, MEASURES, PAST_FIRST, PLUGIN, traits_of
 from lamina.steps.analyse import Ask, CacheReader, Curves, View, as_curves
-from lamina.steps.geometry import engine_options, in_view, with_debiased
+from lamina.steps.geometry import by_name, engine_options, in_view, with_debiased
+from lamina.steps.spreads import folds_of, of_costly, of_scores, units_of
+from lamina.tasks.metrics import Metrics, Scores
 from lamina.tasks.positive import positive_class
 
 _DEBIASED = "cka_debiased_to_last"
+_MOST_RESAMPLED = 1024
 
 
 class Reader(CacheReader):
@@ -39,17 +45,50 @@ class Reader(CacheReader):
     def read(self, view: View, found: Survey) -> None:
         curves, layers, asked = self.out.curves[view.split], view.cache.blocks().layers, self.asks(view)
         if not view.suffix:
-            curves |= _readout(self.job.input(view.split), self.job.spec(LayersSpec))
+            self._readout(view)
         metrics = {f"{name}_to_last": found.pairs[name][:, -1] for name in asked.to_last}
         metrics |= {name: found.layers[name] for name in asked.layers}
-        if of_steps := list(filter(_is_of_a_step, self._profile(view))):
-            by_layer = profile(view.cache, of_steps, **engine_options(self.job))
-            metrics |= {name: values[-len(layers) :] for name, values in by_layer.items()}
+        of_steps = list(filter(_is_of_a_step, self._profile(view)))
+        metrics |= self._measure(view.cache, of_steps, [])
         # Debiased CKA to the last layer has one name, and the view without first positions comes last.
-        curves |= as_curves(
-            {name if name == _DEBIASED else name + view.suffix: v for name, v in metrics.items()}, layers
-        )
+        names = {name: name if name == _DEBIASED else name + view.suffix for name in metrics}
+        curves |= as_curves({names[name]: values for name, values in metrics.items()}, layers)
         self._add_intervals(view, curves)
+        deviations = of_cka(view.cache.blocks(), _MOST_RESAMPLED) | of_costly(
+            lambda kept: self._measure(view.cache.where(kept), of_steps, asked.layers), view.cache, _MOST_RESAMPLED
+        )
+        own = {names[name]: values for name, values in deviations.items() if name in names}
+        self.out.add_deviations(view.split, own, units_of(view.cache))
+
+    def _measure(self, cache: FeatureCache, of_steps: Sequence[str], of_layers: Sequence[str]) -> dict[str, Array]:
+        """By block. Those `of_steps` read the embedding too."""
+        blocks, found = cache.blocks(), {}
+        for source, names in ((cache, of_steps), (blocks, of_layers)):
+            found |= profile(source, by_name(names), **engine_options(self.job)) if names else {}
+        return {name: values[-len(blocks.layers) :] for name, values in found.items()}
+
+    def _readout(self, view: View) -> None:
+        cache, spec = self.job.input(view.split), self.job.spec(LayersSpec)
+        if (stored := read_scores(cache)) is None:
+            return
+        (scores, labels), about = stored, about_cache(cache)
+        task, positive = traits_of(about["task"]), positive_class(about["task"], about["classes"], spec.positive)
+        scored = range(about["depth"] + 1 - len(scores["loss"]), about["depth"] + 1)
+
+        def measure(scores: Scores, labels: Array) -> Metrics:
+            metrics = task.measure(scores, labels, len(about["classes"]), spec.metrics, positive)
+            if "prediction" in scores and scored[0] == 1:
+                metrics["saturated_at"] = saturation(scores["prediction"])
+            return metrics
+
+        for name, values in (metrics := measure(scores, labels)).items():
+            if undefined := [str(layer) for layer, value in zip(scored, values, strict=True) if np.isnan(value)]:
+                cause = "the predictions or the labels are all alike"
+                warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
+        self.out.curves[view.split] |= as_curves(metrics, scored)
+        # A detector's scores are by image, and its features by query.
+        folds = folds_of(view.cache)[:: view.cache.samples // len(labels)]
+        self.out.add_deviations(view.split, of_scores(measure, scores, labels, folds, task), labels)
 
     def _add_intervals(self, view: View, curves: Curves) -> None:
         """95% bootstrap intervals over samples. Those of one window, image or group are drawn together."""
@@ -60,11 +99,11 @@ class Reader(CacheReader):
             last = blocks.select(blocks.layers[-1:])
             found = survey(blocks, last, ["cosine"], per_sample=True, **engine_options(self.job))
             by_sample[f"cosine_to_last{view.suffix}"] = found.per_sample["cosine"][:, :, 0]
+            deviations = {name: of_means(values, folds_of(blocks)) for name, values in by_sample.items()}
+            self.out.add_deviations(view.split, deviations, units_of(blocks))
         if "accuracy" in curves and not view.suffix and (stored := read_scores(self.job.input(view.split))):
             by_sample["accuracy"] = (stored[0]["prediction"] == stored[1]).T
-        groups = next((blocks.column(name) for name in ("image", "group") if name in blocks.columns), None)
-        if "position" in blocks.columns:
-            groups = blocks.column("sample_id") - blocks.column("position")
+        groups = units_of(blocks) if {"image", "group", "position"} & set(blocks.columns) else None
         for name, values in by_sample.items():
             interval = bootstrap_interval(values, groups=groups)
             for layer, low, high in zip(curves[name], interval.low, interval.high, strict=True):
@@ -72,7 +111,9 @@ class Reader(CacheReader):
 
     def finish(self) -> None:
         split, curves = next(iter(self.out.curves.items()))
-        self.out.summary |= _summary(curves, self.job.spec(LayersSpec).depth)
+        self.out.summary |= _summary(curves, depth := self.job.spec(LayersSpec).depth)
+        resampled = {name: curve for (own, name), curve in self.out.resampled.items() if own == split}
+        self.out.spreads |= of_summary(self.out.summary, resampled, depth)
         if (stored := read_scores(self.job.input(split))) is not None:
             last = {name: curve[max(curve)] for name, curve in curves.items() if curve}
             scores, labels = stored
@@ -83,22 +124,6 @@ class Reader(CacheReader):
 def _is_of_a_step(measure: str) -> bool:
     """Such a measure compares a block's input with its output, so it takes a pass of its own, with the embedding."""
     return not PLUGIN.fullmatch(measure) and not LAYER_MEASURES.load(measure).centred
-
-
-def _readout(cache: Path, spec: LayersSpec) -> Curves:
-    if (stored := read_scores(cache)) is None:
-        return {}
-    (scores, labels), about = stored, about_cache(cache)
-    positive = positive_class(about["task"], about["classes"], spec.positive)
-    metrics = traits_of(about["task"]).measure(scores, labels, len(about["classes"]), spec.metrics, positive)
-    scored = range(about["depth"] + 1 - len(metrics["loss"]), about["depth"] + 1)
-    if "prediction" in scores and scored[0] == 1:
-        metrics["saturated_at"] = saturation(scores["prediction"])
-    for name, values in metrics.items():
-        if undefined := [str(layer) for layer, value in zip(scored, values, strict=True) if np.isnan(value)]:
-            cause = "the predictions or the labels are all alike"
-            warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
-    return as_curves(metrics, scored)
 
 
 def _summary(curves: Curves, settings: Depth) -> dict[str, float]:

@@ -11,10 +11,12 @@ from lamina.analyses.selection.settings import Probe, SelectionSpec
 from lamina.data.cuts import stratified_order
 from lamina.errors import Notice
 from lamina.measures.classes import deal_folds
-from lamina.measures.probe import FOLDS, cross_validated_probe, probe
-from lamina.steps.analyse import CacheReader, Curves, as_curves
+from lamina.measures.probe import FOLDS, cross_validated_probe, probe, probe_scores
+from lamina.measures.resampling import jackknife
+from lamina.steps.analyse import CacheReader, Output, as_curves
 from lamina.steps.geometry import kept_together
 from lamina.steps.job import Job
+from lamina.steps.spreads import folds_of
 
 
 class Reader(CacheReader):
@@ -23,28 +25,31 @@ class Reader(CacheReader):
         for split, curves in out.curves.items():
             # Only loading a model may have shown that it has no head.
             if spec.probe or "loss" not in curves:
-                curves |= _probe(self.job, split, spec.probe or Probe())
+                _probe(self.job, out, split, spec.probe or Probe())
         if spec.selection:
-            probed = next(iter(out.curves.values())).get("probe", {})
-            scores, summary = score_run(self.job, spec.selection, spec.scored_rows, probed, also=spec.scores_also)
-            out.curves.setdefault(spec.selection.split, {}).update(scores)
-            out.summary |= summary
+            score_run(self.job, out, spec.selection, spec.scored_rows, also=spec.scores_also)
 
 
-def _probe(job: Job, split: str, settings: Probe) -> Curves:
+def _probe(job: Job, out: Output, split: str, settings: Probe) -> None:
     """Fitted on the training rows. On those themselves, and where there are none, it is cross-validated."""
     reported = FeatureCache(job.input(split)).blocks()
     apart = split != "train" and job.has("probe")
     fit = FeatureCache(job.input("probe")).blocks() if apart else reported
     if apart and about_cache(job.input("probe"))["classes"] != about_cache(job.input(split))["classes"]:
         warnings.warn(f"the {split} rows get no probe, since their classes are not the training rows'", Notice, 1)
-        return {}
+        return
     labels = fit.column("label")
     classes = np.zeros(len(labels)) if labels.dtype.kind == "f" else labels
     kept = np.isin(np.arange(len(labels)), stratified_order(classes)[: settings.max_rows])
     fit, labels, classes = fit.where(kept), labels[kept], classes[kept]
     if apart:
-        return as_curves({"probe": probe(fit, labels, reported, reported.column("label"))}, reported.layers)
-    warnings.warn(f"the probe on {split} is cross-validated in {FOLDS} folds of {len(labels):,} of its rows", Notice, 1)
-    folds = deal_folds(classes, kept_together(job, split, fit), FOLDS, stratified_order)
-    return as_curves({"probe": cross_validated_probe(fit, labels, folds)}, reported.layers)
+        predictions = probe(fit, labels, reported)
+    else:
+        rows = f"{FOLDS} folds of {len(labels):,} of its rows"
+        warnings.warn(f"the probe on {split} is cross-validated in {rows}", Notice, 1)
+        folds = deal_folds(classes, kept_together(job, split, fit), FOLDS, stratified_order)
+        reported, predictions = fit, cross_validated_probe(fit, labels, folds)
+    truth = reported.column("label")
+    out.curves[split] |= as_curves({"probe": probe_scores(predictions, truth)}, reported.layers)
+    deviations = jackknife(lambda kept: {"probe": probe_scores(predictions[:, kept], truth[kept])}, folds_of(reported))
+    out.add_deviations(split, deviations, truth)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +13,22 @@ from lamina.activations.parquet import ALSO_NAME, FeatureCache
 from lamina.analyses.selection.settings import Selection
 from lamina.data.cuts import stratified_order
 from lamina.errors import InputError, Notice
+from lamina.measures.resampling import Spread, of_function, of_peak
 from lamina.measures.selection import correlation, preferred, roughness, score_layers
 from lamina.measures.summary import Array
-from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER
-from lamina.steps.analyse import Curves, as_curves
+from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER, SELECTION_SCORES
+from lamina.steps.analyse import Curves, Output, as_curves
 from lamina.steps.geometry import kept_together
 from lamina.steps.job import Job
+from lamina.steps.spreads import of_costly
 from lamina.study.schema.run import ScoredRows
 
+_MOST_RESAMPLED = 5000
 
-def score_run(
-    job: Job, settings: Selection, rows: ScoredRows, probe: Mapping[int, float], *, also: bool = False
-) -> tuple[Curves, dict[str, float]]:
-    """The scores by layer, and the columns of `runs` that sum them up. `probe` is by layer, and may be empty."""
-    curves: Curves = {}
-    summary: dict[str, float] = {}
+
+def score_run(job: Job, out: Output, settings: Selection, rows: ScoredRows, *, also: bool = False) -> None:
+    """Adds the scores by layer, and the columns of `runs` that sum them up."""
+    curves = out.curves.setdefault(settings.split, {})
     for role, with_head in (("selection", False), ("classifier", True)):
         if not (scores := [name for name in settings.scores if (name in NEED_CLASSIFIER) == with_head]):
             continue
@@ -37,12 +39,13 @@ def score_run(
             continue
         blocks = FeatureCache(cache / ALSO_NAME if also and not with_head else cache).blocks()
         blocks = blocks.where(scored_rows(blocks.column("label"), rows))
-        curves |= _scores(blocks, cache, scores, classifiers, kept_together(job, role, blocks))
-        summary["scored_rows"] = blocks.samples
+        found, deviations = _scores(blocks, cache, scores, classifiers, kept_together(job, role, blocks))
+        curves |= found
+        out.add_deviations(settings.split, deviations, blocks.column("label"))
+        out.summary["scored_rows"], out.spreads["scored_rows"] = blocks.samples, Spread(step=1)
     for name in CHOOSING_SCORES.entries:
         if name in curves and not np.isnan(list(curves[name].values())).all():
-            summary |= _summary(name, curves[name], probe, chooses=settings.split == "train")
-    return curves, summary
+            _sum_up(out, name, settings.split)
 
 
 def scored_rows(labels: Array, settings: ScoredRows) -> Array:
@@ -78,27 +81,40 @@ def scored_rows(labels: Array, settings: ScoredRows) -> Array:
 
 def _scores(
     blocks: FeatureCache, cache: Path, scores: Sequence[str], classifiers: Mapping[int, Linear] | None, groups: Array
-) -> Curves:
+) -> tuple[Curves, dict[str, Array]]:
+    """With their deviations."""
     labels, about = blocks.column("label"), about_cache(cache)
     names = about["classes"]
     if (present := len(np.unique(labels))) < len(names):
         covered = f"the {present} of {len(names)} classes that have {about['split']} rows"
         warnings.warn(f"layer scores cover {covered}", Notice, 1)
     found = score_layers(blocks, labels, scores, classifiers=classifiers, groups=groups, class_names=names)
-    return as_curves(found, blocks.layers)
+
+    def of_kept(kept: Array) -> dict[str, Array]:
+        return score_layers(blocks.where(kept), labels[kept], scores, classifiers=classifiers, groups=groups[kept])
+
+    return as_curves(found, blocks.layers), of_costly(of_kept, blocks, _MOST_RESAMPLED)
 
 
-def _summary(name: str, curve: Mapping[int, float], probe: Mapping[int, float], *, chooses: bool) -> dict[str, float]:
+def _sum_up(out: Output, name: str, split: str) -> None:
     """A layer is named as the best only from training rows, so that no figure is reported on the rows that chose it."""
-    layers, values = list(curve), list(curve.values())
-    summary: dict[str, float] = {}
+    held_out, curve, chooses = next(iter(out.curves)), out.curves[split][name], split == "train"
+    layers, values, probe = list(curve), list(curve.values()), out.curves[held_out].get("probe", {})
+    summary, own, probed = out.summary, out.resampled.get((split, name)), out.resampled.get((held_out, "probe"))
     if chooses and len(layers) < layers[-1]:
         warnings.warn("no layer is named the best, since `cache.layers` leaves some out", Notice, 1)
     elif chooses and (best := preferred(name, layers, values)):
         summary[f"{name}_best_layer"] = best
+        if own and np.isfinite(own.deviations).all():
+            sign = -1 if SELECTION_SCORES.load(name).lower_is_better else 1
+            out.spreads[f"{name}_best_layer"] = of_peak(replace(own, values=sign * own.values), layers)
     if len(layers) >= 3 and layers[-1] - layers[0] == len(layers) - 1:
         summary[f"{name}_roughness"] = roughness(values, f"the roughness of {name}")
+        if own:
+            out.spreads[f"{name}_roughness"] = of_function(roughness, own)
     if len(shared := [layer for layer in layers if layer in probe]) >= 3:
         x, y = ([by_layer[layer] for layer in shared] for by_layer in (curve, probe))
         summary[f"{name}_tracks_probe"] = correlation(x, y, f"the correlation of {name} with the probe")
-    return summary
+        if own and probed:
+            curves = own[np.isin(layers, shared)], probed[np.isin(list(probe), shared)]
+            out.spreads[f"{name}_tracks_probe"] = of_function(correlation, *curves)

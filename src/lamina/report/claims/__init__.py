@@ -1,1 +1,1 @@
-"""The `claims` table: each claim's figures are read, given an interval over seeds, and judged."""
+"""The `claims` and `ablation` tables: figures are read, given an interval over seeds and rows, and judged."""

@@ -1,15 +1,17 @@
 """From the records of `lamina.study.plan.claims` to the rows of the `claims` table."""
 
-from collections.abc import Collection, Sequence
-from statistics import fmean
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from lamina.report.claims.intervals import Interval, Sample, effect_of, mean_of, seeds_of, t_interval
-from lamina.report.claims.reading import Reader, Reading, UnreadableError
+from lamina.measures.resampling import ALPHA
+from lamina.report.claims.intervals import Effect, Evidence, Interval, Sample, averaged, seeds_of, why_no_interval
+from lamina.report.claims.reading import EXTREMES, Reader, UnreadableError
 from lamina.report.claims.wording import figure_words
-from lamina.report.tables import Tables
 from lamina.study.report_specs import Side, Test
 
 COLUMNS: dict[str, Any] = {
@@ -19,67 +21,109 @@ COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("figure", "expected"), pl.String),
     **dict.fromkeys(("mean_a", "mean_b"), pl.Float64),
     **dict.fromkeys(("method", "note"), pl.String),
+    **dict.fromkeys(("testable", "survives"), pl.Boolean),
+    "seeds_needed": pl.Int64,
 }
+_SEED_COUNTS = (*range(3, 11), 12, 15, 20, 25, 30, 40, 50, 70, 100, 150, 200, 300, 500, 1000)
 
 
-def claims_table(claims: Sequence[Test], tables: Tables, controls: Collection[str] = ()) -> pl.DataFrame:
-    """`controls` are the runs that are not meant to learn."""
-    reader = Reader(tables, controls)
-    words = {"claim", "setting", "source", "published"}
-    rows = [
-        claim.model_dump(include=words)
-        | {"verdict": "inconclusive", "figure": figure_words(claim), "expected": _expected(claim)}
-        | _test(claim, reader)
-        for claim in claims
-    ]
+@dataclass(frozen=True)
+class _Outcome:
+    claim: Test
+    row: dict[str, Any] = field(default_factory=dict)
+    effect: Effect | None = None
+    """None if it has no interval."""
+
+    def verdict(self, alpha: float = ALPHA, seeds: int = 0) -> str:
+        return _verdict(self.claim, self.effect.interval(alpha, seeds)) if self.effect else "inconclusive"
+
+
+def claims_table(claims: Sequence[Test], reader: Reader) -> pl.DataFrame:
+    outcomes = [_given(_test(claim, reader), reader) for claim in claims]
+    rows = []
+    for outcome, survives in zip(outcomes, _survivors(outcomes), strict=True):
+        claim, verdict = outcome.claim, outcome.verdict()
+        row = claim.model_dump(include={"claim", "setting", "source", "published"})
+        row |= {"verdict": verdict, "figure": figure_words(claim), "expected": _expected(claim), "testable": True}
+        if outcome.effect:
+            row |= outcome.effect.interval()._asdict() | {"method": outcome.effect.method}
+            row |= _what_would_decide(outcome, outcome.effect) if verdict == "inconclusive" else {"survives": survives}
+        rows.append(outcome.row | row | {key: outcome.row[key] for key in outcome.row.keys() & {"testable"}})
     return pl.DataFrame(rows, schema=COLUMNS)
 
 
-def _test(claim: Test, reader: Reader) -> dict[str, Any]:
+def _test(claim: Test, reader: Reader) -> _Outcome:
     if claim.problem:
-        return {"note": claim.problem}
+        return _Outcome(claim, {"note": claim.problem, "testable": False})
     try:
-        readings = [_read(side, reader) for side in claim.sides]
+        sides = [_read(side, reader) for side in claim.sides]
     except UnreadableError as error:
-        return {"note": str(error)}
-    sides: list[Sample] = [{seeds: reading.value for seeds, reading in side.items()} for side in readings]
-    seeds = min((len(seeds_of(side)) for side in sides if seeds_of(side)), default=0)
-    means = dict(zip(("mean_a", "mean_b"), map(mean_of, sides), strict=False))
-    found: dict[str, Any] = {"effect": effect_of(sides), "seeds": seeds, **means}
+        return _Outcome(claim, {"note": str(error), "testable": False})
+    highest = [EXTREMES.get(side.figure.over or "", True) for side in claim.sides]
+    effect = Effect.of(sides, highest)
+    means = (Effect.of([side], [own]).value for side, own in zip(sides, highest, strict=True))
+    seeds = min((len(seeds_of(side[0])) for side in sides if seeds_of(side[0])), default=0)
+    row = {"effect": effect.value, "seeds": seeds, **dict(zip(("mean_a", "mean_b"), means, strict=False))}
     runs = {run for side in claim.sides for one in side.replicates for runs in one.subjects for run in runs}
     if count := len(runs & reader.at_chance):
         problem = f"{count} of its {len(runs)} runs did not learn: they do no better than chance"
-        return found | {"note": f"{problem}; if that is meant, list them under `controls`"}
-    if any(
-        side.source and side.source.drawn and not seeds_of(sample)
-        for side, sample in zip(claim.sides, sides, strict=True)
-    ):
-        return found | {"seeds": 1, "note": "the figure rests on one random draw, which gives no interval"}
-    if claim.compares_strategies and _strategies(claim.sides[0], reader) == _strategies(claim.sides[1], reader):
-        return found | {"note": "both sides come to the same layers, so nothing was compared"}
-    interval = t_interval(sides) if seeds else _over_samples([side[()] for side in readings])
-    if interval is None:
-        note = "one seed gives no interval" if seeds == 1 else "one seed has a part in every pair"
-        return found | {"note": note}
-    if not seeds:
-        over = "" if interval.method == "exact" else ", and the interval is over samples"
-        found["note"] = f"nothing is random, so this speaks only of these weights and this data{over}"
-    elif interval.low == interval.high:
-        # A figure that moves in steps ties by chance: with no effect, up to 1 in 16 at two seeds, 1 in 64 at three.
-        if seeds == 2:
-            return found | {"note": "two seeds that agree exactly give no interval"}
-        found["note"] = "all seeds agree exactly"
-    return found | vars(interval) | {"verdict": _verdict(claim, interval)}
+        row |= {"note": f"{problem}; if that is meant, list them under `controls`", "testable": False}
+    elif any(side.source and side.source.drawn and not side.replicates[0].seeds for side in claim.sides):
+        row |= {"seeds": 1, "note": "the figure rests on one random draw, which gives no interval"}
+    elif claim.compares_strategies and _strategies(claim.sides[0], reader) == _strategies(claim.sides[1], reader):
+        row |= {"note": "both sides come to the same layers, so nothing was compared", "testable": False}
+    elif why := why_no_interval([sample for side in sides for sample in side]):
+        row |= {"note": why}
+    elif (interval := effect.interval()).low == interval.high and effect.method != "exact":
+        row |= {"note": "neither the seeds nor the rows move it, which gives no interval"}
+    else:
+        return _Outcome(claim, row | ({} if seeds else {"note": "this speaks only of these weights"}), effect)
+    return _Outcome(claim, row)
 
 
-def _read(side: Side, reader: Reader) -> dict[tuple[int, ...], Reading]:
-    """The settings of one seed are averaged: they are no further replicates."""
-    return {
-        tuple(replicate.seeds): Reading(
-            *map(fmean, zip(*(reader.read(side.figure, side.source, runs) for runs in replicate.subjects), strict=True))
-        )
-        for replicate in side.replicates
-    }
+def _given(outcome: _Outcome, reader: Reader) -> _Outcome:
+    """A condition is met if it is supported."""
+    for condition in outcome.claim.given:
+        if (verdict := (found := _test(condition, reader)).verdict()) != "supported":
+            words = condition.claim or f"{figure_words(condition)} {_expected(condition)}"
+            details = [condition.setting, None if found.effect else found.row["note"]]
+            why = f"is {verdict}" + "".join(f" ({detail})" for detail in details if detail)
+            note = f"it presupposes “{words}”, which {why}"
+            return _Outcome(outcome.claim, outcome.row | {"note": note, "testable": False})
+    return outcome
+
+
+def _read(side: Side, reader: Reader) -> list[Sample]:
+    """The settings of one seed are no further replicates. They are averaged here, or after their extremes are taken."""
+    figure, count = side.figure, math.lcm(*(len(replicate.subjects) for replicate in side.replicates))
+    subjects = [
+        {tuple(one.seeds): one.subjects[at % len(one.subjects)] for one in side.replicates} for at in range(count)
+    ]
+    settings: list[Sample] = [
+        {seeds: reader.read(figure, side.source, runs) for seeds, runs in own.items()} for own in subjects
+    ]
+    if figure.over in EXTREMES:
+        if any(len({one.values.shape for one in sample.values()}) > 1 for sample in settings):
+            raise UnreadableError(f"its seeds differ in their layers, so they have no '{figure.over}' in common")
+        return settings
+    mean = {seeds: averaged([sample[seeds] for sample in settings]) for seeds in settings[0]}
+    if figure.over in ("argmin", "argmax"):
+        step = float(np.mean([_farthest_rival(side, own, reader) for own in subjects]))
+        mean = {seeds: replace(one, step=step) for seeds, one in mean.items()}
+    return [mean]
+
+
+def _farthest_rival(side: Side, subjects: dict[tuple[int, ...], list[str]], reader: Reader) -> int:
+    """Seeds may agree on one of two peaks by chance. This is how far off a layer lies that they do not rule out."""
+    read = {seeds: reader.by_layer(side.figure, side.source, runs) for seeds, runs in subjects.items()}
+    layers = max((own for _, own in read.values()), key=len)
+    if () in read or any(own != layers for _, own in read.values()):
+        return 1 if () in read else layers[-1] - layers[0]
+    curves = {seeds: curve if side.figure.over == "argmax" else -curve for seeds, (curve, _) in read.items()}
+    best = int(averaged(list(curves.values())).values[0].argmax())
+    gaps = Evidence([{seeds: curve.mapped(lambda array: array[best] - array) for seeds, curve in curves.items()}])
+    rivals = np.array(layers)[gaps.bound(-1, ALPHA / len(layers)) <= 0]
+    return max(1, int(np.abs(rivals - layers[best]).max()))
 
 
 def _strategies(side: Side, reader: Reader) -> list[tuple[Any, ...]]:
@@ -87,19 +131,35 @@ def _strategies(side: Side, reader: Reader) -> list[tuple[Any, ...]]:
     return [reader.strategy(run) for replicate in side.replicates for runs in replicate.subjects for run in runs]
 
 
-def _over_samples(sides: Sequence[Reading]) -> Interval:
-    """For models as they come. The difference of two intervals is wider than it need be, and never too narrow."""
-    first, second, *_ = *sides, Reading(0, 0, 0)
-    low, high = first.low - second.high, first.high - second.low
-    return Interval(low, high, "exact" if low == high else "bootstrap over samples")
+def _survivors(outcomes: Sequence[_Outcome]) -> list[bool]:
+    """Holm's correction: each verdict that holds at the stricter level eases it for the rest."""
+    tested, survives = sum(outcome.effect is not None for outcome in outcomes), [False] * len(outcomes)
+    while left := tested - sum(survives):
+        now = [had or one.verdict(ALPHA / left) != "inconclusive" for had, one in zip(survives, outcomes, strict=True)]
+        if now == survives:
+            break
+        survives = now
+    return survives
+
+
+def _what_would_decide(outcome: _Outcome, effect: Effect) -> dict[str, Any]:
+    """If the effect and its variances stay as they were measured."""
+    seeds = outcome.row["seeds"]
+    if not seeds:
+        return {"note": "more held-out rows are needed to decide it"}
+    if outcome.verdict(seeds=_SEED_COUNTS[-1]) != "inconclusive":
+        count = next(n for n in _SEED_COUNTS if n > seeds and outcome.verdict(seeds=n) != "inconclusive")
+        return {"seeds_needed": count, "note": f"about {count} seeds would decide it"}
+    claim = outcome.claim
+    if any(math.isclose(effect.value, claim.than + sign * (claim.margin or 0), abs_tol=1e-12) for sign in (-1, 1)):
+        return {"note": "the effect lies on the bound itself"}
+    if effect.settings[0].rests_on_rows:
+        return {"note": "more held-out rows are needed to decide it, and not more seeds"}
+    return {"note": f"even {_SEED_COUNTS[-1]:,} seeds would not decide it"}
 
 
 def _verdict(claim: Test, interval: Interval) -> str:
-    low, high, margin = (
-        round(interval.low - claim.than, 12),
-        round(interval.high - claim.than, 12),
-        claim.margin or 0.0,
-    )
+    (low, high), margin = (round(end - claim.than, 12) for end in interval), claim.margin or 0.0
     match claim.expect:
         case "higher":
             holds, fails = low > 0, high <= 0

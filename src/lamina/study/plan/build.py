@@ -13,6 +13,7 @@ from lamina.study.analyses import Installed
 from lamina.study.document import Override
 from lamina.study.dotted import flatten
 from lamina.study.load import Study
+from lamina.study.plan.baselines import find_baselines
 from lamina.study.plan.claims import find_controls, plan_claims
 from lamina.study.plan.code import StepCode, find_code
 from lamina.study.plan.parts import Part, Planning, run_part
@@ -172,6 +173,7 @@ def _last_steps(
         columns={name: {key: kind.__name__ for key, kind in own.items()} for name, own in columns.items() if own},
         runs=[_describe(run, is_control=run.id in controls) for run in runs],
         parts=[PartRow(step=part.step.key, owner=part.owner.id, labels=part.labels) for part in parts],
+        baselines=list(find_baselines(study).items()),
         claims=plan_claims(plannings, parts, metrics),
     )
     tables = make_step("tables", "tables", spec, {part.step.key: part.step for part in parts})
@@ -204,6 +206,8 @@ def _describe(run: PlannedRun, *, is_control: bool) -> RunRow:
         dataset=run.config.dataset_name,
         splits=sorted(step.key for name, step in run.splits.items() if name != "shifted"),
         shifted=[run.config.shifted.dataset_name, run.splits["shifted"].key] if run.config.shifted else [],
+        metric=run.config.dataset.traits.main_metric,
+        higher_is_better=run.config.dataset.traits.higher_is_better,
         control=is_control,
     )
 

@@ -15,7 +15,7 @@ from lamina.study.plan.parts import Part, Planning
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.report_specs import Replicate, Side, Test
 from lamina.study.schema.base import validate
-from lamina.study.schema.claims import Claim, Figure
+from lamina.study.schema.claims import Condition, Figure
 from lamina.study.titles import title_of
 
 _FIGURE = "figure."
@@ -52,11 +52,19 @@ class _Side:
 def plan_claims(plannings: Sequence[Planning], parts: Sequence[Part], metrics: Collection[str]) -> list[Test]:
     """`metrics` are those of the `layers` table."""
     study = plannings[0].study
-    return [
-        test
-        for position, claim in enumerate(study.file.claims)
-        for test in _Planner(study, claim, ("claims", position), plannings, parts, metrics).tests()
-    ]
+    tests = []
+    for position, claim in enumerate(study.file.claims):
+        planner = _Planner(study, claim, ("claims", position), plannings, parts, metrics)
+        given = [
+            planned
+            for number, condition in enumerate(claim.given)
+            for planned in replace(planner, claim=condition, where=(*planner.where, "given", number)).tests()
+        ]
+        for values, test in planner.tests():
+            # Where both are tested apart on an axis, each value answers only for its own condition.
+            own = [condition for theirs, condition in given if all(values.get(k, v) == v for k, v in theirs.items())]
+            tests.append(test.model_copy(update={"given": own}))
+    return tests
 
 
 def find_controls(study: Study, runs: Sequence[PlannedRun]) -> set[str]:
@@ -78,13 +86,14 @@ def find_controls(study: Study, runs: Sequence[PlannedRun]) -> set[str]:
 @dataclass(frozen=True)
 class _Planner:
     study: Study
-    claim: Claim
+    claim: Condition
     where: KeyPath
     plannings: Sequence[Planning]
     parts: Sequence[Part]
     metrics: Collection[str]
 
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[tuple[dict[str, Any], Test]]:
+        """Each with its values of the axes in `each`."""
         claim = self.claim
         about = claim.model_dump(include={"claim", "source", "published", "where", "compare", "expect", "margin"})
         about |= {"figure": claim.figure.identity(), "than": claim.than or 0.0}
@@ -99,21 +108,20 @@ class _Planner:
             changed = {where[0] for where in self.study.document.overridden}
             if "claims" in changed or not changed & {"grid", "analyses"}:
                 raise self.study.document.error(*error.args) from None
-            tests = [{"problem": f"--set leaves it untestable ({error.args[1]})"}]
-        return [Test(**about, **test) for test in tests]
+            tests = [({}, {"problem": f"--set leaves it untestable ({error.args[1]})"})]
+        return [(values, Test(**about, **test, setting=title_of(values, values) or None)) for values, test in tests]
 
-    def _tests(self) -> Iterator[dict[str, Any]]:
+    def _tests(self) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
         sides = [self._side(position) for position in range(2 if self.claim.compare else 1)]
         if len({side.roles for side in sides}) > 1:
             raise self._error("compare", problem="a pair of runs can be compared only with another")
         self._check_axes(sides[0].roles)
         for values in self._each(sides[0]):
             narrowed = [replace(side, conditions=side.conditions | values) for side in sides]
-            record = {"setting": title_of(values, values) or None}
             if any(self._left_out(side) for side in narrowed):
-                yield record | {"problem": "--only leaves out runs that it rests on"}
+                yield values, {"problem": "--only leaves out runs that it rests on"}
             else:
-                yield record | {"sides": self._groups(narrowed)}
+                yield values, {"sides": self._groups(narrowed)}
 
     def _error(self, *keys: str | int, problem: str) -> InputError:
         return _UntestableError((*self.where, *keys), problem)

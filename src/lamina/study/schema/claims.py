@@ -64,10 +64,10 @@ class Figure(Settings):
         return self
 
 
-class Claim(Settings):
-    """A statement that the report tests: a comparison of two groups, or a bound on one. See [claims.md](claims.md)."""
+class Condition(Settings):
+    """What a claim presupposes. It has a claim's keys, but needs no words, and has no `given` of its own."""
 
-    claim: Label
+    claim: Label | None = None
     """The statement, in words."""
     source: Label | None = None
     """Who made it."""
@@ -108,3 +108,12 @@ class Claim(Settings):
         if repeated := next((key for key in self.compare if keys.count(key) > 1), None):
             raise ValueError(f"'{repeated}' is compared, so it cannot also be in `where` or `each`")
         return self
+
+
+class Claim(Condition):
+    """A statement that the report tests: a comparison of two groups, or a bound on one. See [claims.md](claims.md)."""
+
+    claim: Label
+    """The statement, in words."""
+    given: Several[Condition] = []
+    """Conditions in the form of claims. Unless all are supported, the claim is inconclusive and not `testable`."""

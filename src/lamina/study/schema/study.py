@@ -46,6 +46,8 @@ class StudyFile(Settings):
     """What every run starts from."""
     grid: dict[Label, Any] = {}
     """Axes, with `exclude` and `include`."""
+    baseline: dict[Label, Any] = {}
+    """For any axis, the value against which the `ablation` table sets the others. Unnamed, it is the axis's first."""
     analyses: Analyses = Analyses()
     """What to compute beyond the defaults."""
     claims: Several[Claim] = []

@@ -1,0 +1,113 @@
+"""The `ablation` table: each value of each axis against its baseline, with the other axes held."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+import polars as pl
+
+from lamina.report.claims.intervals import Effect, Sample, seeds_of, why_no_interval
+from lamina.report.claims.reading import Reader, UnreadableError
+from lamina.study.report_specs import RunRow
+from lamina.study.schema.claims import Figure
+from lamina.study.titles import title_of
+
+COLUMNS: dict[str, Any] = {
+    **dict.fromkeys(("axis", "value", "baseline", "setting", "metric", "layer"), pl.String),
+    **dict.fromkeys(("mean", "delta", "low", "high"), pl.Float64),
+    "seeds": pl.Int64,
+    "split": pl.String,
+    **dict.fromkeys(("sd", "baseline_mean", "baseline_sd"), pl.Float64),
+    **dict.fromkeys(("better", "note", "run", "baseline_run"), pl.String),
+}
+_LAYERS: dict[str, dict[str, Any]] = {name: {"layer": name} for name in ("first", "middle", "last")}
+_LAYERS["mean"] = {"over": "mean"}
+
+_Cell = tuple[Any, ...]
+"""A value for each axis, and None where it has no effect."""
+
+
+def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader: Reader) -> pl.DataFrame:
+    """`baselines` has a value for every axis but the seed."""
+    axes, cells = list(baselines), dict[_Cell, list[RunRow]]()
+    for run in runs:
+        cells.setdefault(tuple(run.levels[axis] for axis in axes), []).append(run)
+
+    @functools.cache
+    def sample(cell: _Cell, metric: str, split: str, layer: str) -> Sample:
+        """Of the seeds that have the figure."""
+        figure, found = Figure.model_construct(metric=metric, split=split, **_LAYERS[layer]), {}
+        for run in cells[cell]:
+            with contextlib.suppress(UnreadableError):
+                seeds = () if run.levels["seed"] is None else (run.levels["seed"],)
+                found[seeds] = reader.read(figure, None, [run.run])
+        return found
+
+    rows = []
+    for at, cell, base, label in _comparisons(list(cells), baselines):
+        if (measured := _measured(cells[cell], cells[base], reader)) is None:
+            continue
+        (metric, split), first = measured, cells[cell][0]
+        held = {axis: base[n] if cell[n] is None else cell[n] for n, axis in enumerate(axes) if n != at}
+        about = {"axis": axes[at], "value": _text(cell[at]), "baseline": label, "setting": title_of(held, held)}
+        about |= {"metric": metric, "split": split, "run": first.run, "baseline_run": cells[base][0].run}
+        about["better"] = "lower" if metric == first.metric and not first.higher_is_better else "higher"
+        states = [reader.runs[run.run]["state"] for run in (*cells[cell], *cells[base])]
+        lost = [f"{states.count(state)} of {len(states)} runs {state}" for state in sorted(set(states) - {"done"})]
+        for layer in _LAYERS:
+            sides = [sample(own, metric, split, layer) for own in (cell, base)]
+            if all(sides) or (lost and any(sides)):
+                row = _compared(sides)
+                rows.append(about | row | {"layer": layer, "note": "; ".join([*lost, *row["note"]]) or None})
+    return pl.DataFrame(rows, schema=COLUMNS)
+
+
+def _comparisons(cells: Sequence[_Cell], baselines: Mapping[str, Any]) -> Iterator[tuple[int, _Cell, _Cell, str]]:
+    """The axis's place, a cell, the one that it is set against, and that one's name."""
+    axes, wanted = list(baselines), list(baselines.values())
+    for at in range(len(axes)):
+        bases, idle = ([cell for cell in cells if cell[at] == value] for value in (wanted[at], None))
+        for cell in (cell for cell in cells if cell[at] is not None):
+            if cell[at] != wanted[at]:
+                yield from ((at, cell, base, _text(wanted[at])) for base in bases if _differing(cell, base) == [at])
+            # The runs on which the axis has no effect, because others are at their baseline.
+            apart = {base: _differing(cell, base) for base in idle}
+            plain = {base: own for base, own in apart.items() if all(base[n] == wanted[n] for n in own)}
+            for base, own in plain.items():
+                if own and len(own) == min(map(len, plain.values())):
+                    yield at, cell, base, title_of(dict(zip(axes, base, strict=True)), [axes[n] for n in own])
+
+
+def _differing(one: _Cell, other: _Cell) -> list[int]:
+    return [at for at, pair in enumerate(zip(one, other, strict=True)) if None not in pair and pair[0] != pair[1]]
+
+
+def _measured(own: Sequence[RunRow], base: Sequence[RunRow], reader: Reader) -> tuple[str, str] | None:
+    """The task's main metric, or without a head the probe's score, on the most held-out split that both sides have."""
+    curves = [[reader.curves[run.run] for run in side if run.run in reader.curves] for side in (own, base)]
+    for metric in (own[0].metric, "probe") if own[0].metric == base[0].metric else ():
+        for split in ("test", "validation", "train"):
+            if any(curves) and all(any(split in one.get(metric, ()) for one in side) for side in curves if side):
+                return metric, split
+    return None
+
+
+def _compared(sides: Sequence[Sample]) -> dict[str, Any]:
+    counts = [len(seeds_of(side)) for side in sides if seeds_of(side) or not side]
+    row: dict[str, Any] = {"seeds": min(counts, default=0), "note": []}
+    for prefix, side in zip(("", "baseline_"), sides, strict=True):
+        if values := [one.values[0].item() for one in side.values()]:
+            row |= {f"{prefix}mean": fmean(values), f"{prefix}sd": stdev(values) if len(values) > 1 else None}
+    if not all(sides):
+        return row
+    effect = Effect.of([[side] for side in sides])
+    interval, why = effect.interval(), why_no_interval(sides)
+    if why or interval.low == interval.high:
+        return row | {"delta": effect.value, "note": [why or "neither the seeds nor the rows move it"]}
+    return row | {"delta": effect.value} | interval._asdict()
+
+
+def _text(level: Any) -> str:
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
