@@ -58,7 +58,7 @@ def test_runs_of_different_architectures_are_compared_once_and_cosine_is_left_ou
     assert values(between, measure="cka_deconfounded") == pytest.approx(deconfounded.ravel(), abs=1e-3)
     assert "cosine" not in between["measure"]
     assert any("equal widths" in notice for notice in tables["notices"]["notice"])
-    assert (lab.results.study("study") / "figures/between-1-cka-test.png").exists()
+    assert (lab.results.study("study") / "figures/between-1-cka_debiased-test.png").exists()
 
 
 def test_the_baseline_is_far_below_the_value(done):

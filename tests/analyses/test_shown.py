@@ -37,13 +37,17 @@ def test_a_language_model_is_shown_without_first_positions(lab, study, capsys):
     assert kept == pytest.approx([plain_cka(x, whole[-1]) for x in whole[1:]], abs=1e-5)
 
     charts = drawn(tables)
-    assert charts["cka_to_last-test"].figure.axes[0].lines[0].get_ydata() == pytest.approx(matrix[:, -1], abs=1e-5)
+    assert charts["cka_debiased_to_last-test"].figure.axes[0].lines[0].get_ydata() == pytest.approx(
+        matrix[:, -1], abs=1e-5
+    )
     steps = np.linalg.norm(np.diff(later, axis=0), axis=2) / np.linalg.norm(later[:-1], axis=2)
-    assert charts["update_size-test"].figure.axes[0].lines[0].get_ydata() == pytest.approx(steps.mean(1), abs=1e-5)
-    squares = charts["similarity-cka-test"]
+    assert charts["update_size_past_first-test"].figure.axes[0].lines[0].get_ydata() == pytest.approx(
+        steps.mean(1), abs=1e-5
+    )
+    squares = charts["similarity-cka_debiased_past_first-test"]
     assert squares.figure.axes[0].collections[0].get_array().data == pytest.approx(matrix, abs=1e-5)
     assert "cka_debiased_past_first" in squares.caption
-    assert not [name for name in charts if "debiased" in name or "past_first" in name]
+    assert not charts.keys() & {"cka_to_last-test", "similarity-cka-test", "update_size-test"}
 
     save_tables(tables, lab.folder / "tables")
     _print_layers(lab.folder)
@@ -59,7 +63,7 @@ def test_few_wide_samples_are_shown_debiased_between_runs_and_in_the_findings(la
     tables = load_tables(lab.folders(path, "tables")[0])
     caches = [FeatureCache(folder) for folder in lab.folders(path, "cache") if "-test-" in folder.name]
     one, other = ([cache.read(layer) for layer in range(1, 5)] for cache in caches)
-    squares = drawn(tables)["between-1-cka-test"].figure.axes[0].collections[0].get_array().data
+    squares = drawn(tables)["between-1-cka_debiased-test"].figure.axes[0].collections[0].get_array().data
     assert squares == pytest.approx(np.array([[debiased_cka(x, y) for y in other] for x in one]), abs=1e-4)
     tables["layers"] = tables["layers"].filter(pl.col("metric").str.starts_with("cka"))
     mean = np.mean([debiased_cka(layers[0], layers[-1]) for layers in (one, other)])

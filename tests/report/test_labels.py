@@ -1,8 +1,8 @@
 """Labels come out as typed."""
 
 import warnings
+from types import SimpleNamespace
 
-import matplotlib
 import numpy as np
 import pytest
 from fontTools.fontBuilder import FontBuilder
@@ -10,10 +10,12 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
 from lamina.report import fonts
-from lamina.report.canvas import STYLE, add_legend, panel_grid
+from lamina.report.canvas import add_legend, panel_grid
 from lamina.report.claims.wording import figure_words
 from lamina.report.latex import escape, latex_table
+from lamina.report.style import styled
 from lamina.store.records import read_record
+from lamina.study.schema.report import Report
 from tests.lab import TINY_STUDY, TINY_VIT
 
 ODD = '_a "b" c\\d $e$'
@@ -49,7 +51,7 @@ def font_with(letter, path):
 
 def test_a_claim_names_labels_as_typed():
     claim = {"figure": {"column": "x"}, "where": {"a": [ODD, None, 1]}, "compare": {"model": [ODD, "猫"]}}
-    assert figure_words(claim) == f"x (a=[{ODD}, null, 1]) for model={ODD}, less that for model=猫"
+    assert figure_words(SimpleNamespace(**claim)) == f"x (a=[{ODD}, null, 1]) for model={ODD}, less that for model=猫"
 
 
 def test_latex_keeps_quotes_straight_and_says_when_it_needs_another_engine():
@@ -62,7 +64,7 @@ def test_latex_keeps_quotes_straight_and_says_when_it_needs_another_engine():
 
 def test_a_figure_draws_a_label_with_an_installed_font_that_has_its_letters(installed, tmp_path):
     installed.append(font_with("猫", tmp_path / "made-up.ttf"))
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="error"):
+    with styled(Report()), warnings.catch_warnings(action="error"):
         figure, (axes,) = panel_grid(["猫"], (3, 2), share_y=True)
         add_legend(figure, {f"{ODD} 猫": axes.plot(np.arange(2))[0]})
         chosen = fonts.Fonts()

@@ -6,13 +6,10 @@ import polars as pl
 import pytest
 
 from lamina.analyses.layers.figures import charts as layer_charts
-from lamina.report.claims.verdicts import COLUMNS as CLAIM_COLUMNS
 from lamina.report.latex import escape, latex_table
 from lamina.report.tables import save_tables
 from tests.lab import TINY_STUDY, TINY_VIT
-from tests.report.kit import COLUMNS, lay_out, sentences
-
-METHODS = [{"name": name, "sets": [name]} for name in ("model", "train.objective", "train.weighting", "seed")]
+from tests.report.kit import METHODS, lay_out, made_up_tables, sentences
 
 
 class Tags(HTMLParser):
@@ -23,24 +20,6 @@ class Tags(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.found.append((tag, dict(attrs)))
-
-
-def made_up_tables(accuracies):
-    """From (model, objective, weighting, seed) to accuracy by layer."""
-    names = [axis["name"] for axis in METHODS]
-    runs = [
-        {"run": str(cell), **dict(zip(names, cell, strict=True)), "effective_depth_relative": 2} for cell in accuracies
-    ]
-    layers = [
-        (str(cell), "test", at + 1, "accuracy", v, None, None)
-        for cell, row in accuracies.items()
-        for at, v in enumerate(row)
-    ]
-    tables = {name: pl.DataFrame(schema=columns) for name, columns in (COLUMNS | {"claims": CLAIM_COLUMNS}).items()}
-    return tables | {
-        "runs": pl.DataFrame(runs).with_columns(train_seconds=1.0),
-        "layers": pl.DataFrame(layers, COLUMNS["layers"], orient="row"),
-    }
 
 
 def test_labels_stay_text_in_the_page_the_figures_and_the_file_names(lab):

@@ -28,7 +28,9 @@ def export(
     depth: Annotated[
         int | None,
         typer.Option(
-            min=1, metavar="N", help="Cut after this layer. Default: the effective depth on the validation rows."
+            min=1,
+            metavar="N",
+            help="Cut after this layer. Default: the relative effective depth on the validation rows.",
         ),
     ] = None,
     risk: Annotated[

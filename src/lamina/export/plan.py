@@ -24,7 +24,7 @@ def run_to_export(study: Study, sources: Sources, *, with_exits: bool) -> Planne
 def check_depth_can_be_chosen(run: PlannedRun) -> None:
     """A depth chosen on the reported rows would look better there than it is."""
     if not run.config.dataset.traits.gives_probabilities:
-        raise InputError("the run has no accuracy by layer, and so no effective depth; give --depth")
+        raise InputError("the run has no accuracy by layer, and so no relative effective depth; give --depth")
     if problem := why_uncalibrated(run):
         raise InputError(f"give --depth, or rows to choose it on: {problem}")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,8 @@ class Curve:
     mean: NDArray[np.float64]
     low: NDArray[np.float64]
     high: NDArray[np.float64]
+    band: Literal["seeds", "samples"] | None = None
+    """What `low` and `high` are: the range over seeds, or one run's interval over samples."""
 
     @property
     def middle(self) -> int:
@@ -33,7 +35,8 @@ def pool(rows: pl.DataFrame, x: str, y: str = "value") -> Curve | None:
     lone = {"run", "low", "high"} <= set(rows.columns) and rows["run"].n_unique() == 1
     low, high = (pl.coalesce("low", y), pl.coalesce("high", y)) if lone else (value, value)
     pooled = rows.group_by(x).agg(mean=value.mean(), low=low.nan_min(), high=high.nan_max()).sort(x)
-    return Curve(*(column.to_numpy() for column in pooled))
+    places, means, lows, highs = (column.to_numpy() for column in pooled)
+    return Curve(places, means, lows, highs, ("samples" if lone else "seeds") if (lows < highs).any() else None)
 
 
 def of_runs(rows: pl.DataFrame, runs: Iterable[str], column: str = "run") -> pl.DataFrame:

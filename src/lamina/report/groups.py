@@ -1,22 +1,21 @@
-"""How runs are laid out: seeds are pooled into groups, and the other axes become panels and colours."""
+"""How runs are laid out: seeds are pooled into groups, and the other axes become panels and pens."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
+from lamina.report.style import PALETTE, Pen, pens_for
 from lamina.study.analysis import Metric
+from lamina.study.grid import is_level
 from lamina.study.report_specs import AxisRow
-from lamina.study.titles import title_of
+from lamina.study.schema.report import Report
+from lamina.study.titles import Names
 
-PALETTE = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-"""Okabe and Ito's colours, which stay apart under the common kinds of colour blindness."""
-
-_PANEL_KEYS = frozenset({"dataset", "data", "model", "model_args"})
+_SUBJECT_KEYS = frozenset({"dataset", "data", "model", "model_args"})
+_PLAIN = Report()
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,14 @@ class Group:
     title: str
     label: str
     """What sets it apart within a panel."""
-    colour: str
+    pen: Pen
+    levels: Mapping[str, Any]
+    """Its value on each axis that has several. None where the axis has no effect on it."""
+    words: Mapping[str, str]
+    """The parts of its title, by axis."""
+
+    def apart_from(self, other: "Group") -> str:
+        return ", ".join(own for axis, own in self.words.items() if own not in ("", other.words[axis])) or self.title
 
 
 @dataclass(frozen=True)
@@ -44,70 +50,89 @@ class Layout:
     """The columns of `runs` that hold values of axes."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     """How to show each metric of the `layers` table."""
+    look: Report = _PLAIN
+    subjects: Sequence[str] = ()
+    """The axes that choose a model or data, and not what is done with them."""
+    columns: int | None = None
+    """Where the panels fill a grid of axes, the number of values of the last one."""
+
+    @property
+    def names(self) -> Names:
+        return Names(self.look.labels)
 
     def by_run(self) -> dict[str, Group]:
         return {run: group for group in self.groups for run in group.runs}
 
+    def words(self, usual: str, *names: str) -> str:
+        """The study's own for a quantity with these names, if it has any."""
+        return next((self.look.labels[name] for name in names if name in self.look.labels), usual)
 
-def lay_out(runs: pl.DataFrame, axes: Sequence[AxisRow], metrics: Iterable[tuple[str, Metric]] = ()) -> Layout:
-    rows, levels = runs.to_dicts(), {"dataset", "model", "seed", *(axis.name for axis in axes)}
+    def limits(self, *names: str) -> Sequence[float | None]:
+        return next((self.look.limits[name] for name in names if name in self.look.limits), (None, None))
+
+
+def lay_out(
+    runs: pl.DataFrame, axes: Sequence[AxisRow], metrics: Iterable[tuple[str, Metric]] = (), look: Report = _PLAIN
+) -> Layout:
+    rows, levels, words = (
+        runs.to_dicts(),
+        {"dataset", "model", "seed", *(axis.name for axis in axes)},
+        Names(look.labels),
+    )
     axes = [axis for axis in axes if axis.sets != ["seed"] and len({row[axis.name] for row in rows}) > 1]
     names = [axis.name for axis in axes]
-    across = [axis.name for axis in axes if any(key.split(".")[0] in _PANEL_KEYS for key in axis.sets)]
-    coloured = [name for name in names if name not in across] or across[-1:]
-    while len(coloured) > 1 and len({title_of(row, coloured) for row in rows}) > len(PALETTE):
-        coloured.pop()
-    across = [name for name in names if name not in coloured]
+    rows = _in_order(rows, names, look.order) if look.order else rows
+    subjects = [axis.name for axis in axes if any(key.split(".")[0] in _SUBJECT_KEYS for key in axis.sets)]
+    across = _across(rows, names, subjects) if look.panels is None else [n for n in look.panels if n in names]
+    drawn = [name for name in names if name not in across]
 
     def label(row: Mapping[str, Any]) -> str:
-        return title_of(row, coloured) or ("other" if coloured else str(row["model"]))
+        return words.title(row, drawn) or ("other" if drawn else "" if across else words.value("model", row["model"]))
 
     labels = list(dict.fromkeys(map(label, rows)))
-    colours = dict(zip(labels, colours_for(len(labels)), strict=True))
-    members: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    pens = dict(zip(labels, pens_for(len(labels)), strict=True))
+    members: dict[tuple[Any, ...], Group] = {}
     for row in rows:
-        members.setdefault(tuple(row[name] for name in names), []).append(row)
-    groups = [
-        (
-            first,
-            Group(
-                [row["run"] for row in same],
-                title_of(first, names) or label(first),
-                label(first),
-                colours[label(first)],
-            ),
-        )
-        for same in members.values()
-        for first in same[:1]
-    ]
-    return Layout(
-        [group for _, group in groups],
-        _panels(groups, across),
-        [name for name in runs.columns if name in levels],
-        dict(metrics),
-    )
+        own = {name: row[name] for name in names}
+        title, parts = words.title(row, names) or label(row) or "other", {n: words.title(row, [n]) for n in names}
+        group = Group([], title, label(row), pens[label(row)], own, parts)
+        members.setdefault(tuple(own.values()), group).runs.append(row["run"])
+    groups = list(members.values())
+    places = _places(groups, across)
+    panels = [Panel(words.title(place, across), [g for g in groups if _fits(g.levels, place)]) for place in places]
+    last = [place[across[-1]] for place in places] if across[1:] else []
+    columns = count if last and last == last[: (count := len(set(last)))] * (len(last) // count) else None
+    shown = {name: replace(metric, axis=look.labels.get(name, metric.axis)) for name, metric in metrics}
+    return Layout(groups, panels, [n for n in runs.columns if n in levels], shown, look, subjects, columns)
 
 
-def colours_for(count: int) -> list[str]:
-    if count <= len(PALETTE):
-        return list(PALETTE[:count])
-    return [to_hex(colormaps["viridis"](0.9 * position / (count - 1))) for position in range(count)]
+def _in_order(rows: list[dict[str, Any]], axes: Sequence[str], order: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    ranks = {}
+    for axis in axes:
+        seen = [level for level in dict.fromkeys(row[axis] for row in rows) if level is not None]
+        first = [level for value in order.get(axis, ()) for level in seen if is_level(value, level)]
+        ranks[axis] = [None, *first, *seen]
+    return sorted(rows, key=lambda row: [ranks[axis].index(row[axis]) for axis in axes])
 
 
-def _panels(groups: list[tuple[dict[str, Any], Group]], across: list[str]) -> list[Panel]:
+def _across(rows: Sequence[Mapping[str, Any]], axes: Sequence[str], subjects: Sequence[str]) -> list[str]:
+    """The axes that get panels: those of models and data, and as many more as leave a colour for every line."""
+    drawn = [axis for axis in axes if axis not in subjects] or list(subjects[-1:])
+    while len(drawn) > 1 and len({tuple(row[axis] for axis in drawn) for row in rows}) > len(PALETTE):
+        drawn.pop()
+    return [axis for axis in axes if axis not in drawn]
+
+
+def _fits(levels: Mapping[str, Any], place: Mapping[str, Any]) -> bool:
     """A group on which an axis has no effect is drawn in every panel that it fits."""
+    return all(levels[axis] is None or levels[axis] == level for axis, level in place.items())
 
-    def fits(place: tuple[Any, ...], panel: tuple[Any, ...]) -> bool:
-        return all(mine is None or mine == theirs for mine, theirs in zip(place, panel, strict=True))
 
-    places = [tuple(row[name] for name in across) for row, _ in groups]
-    distinct = list(dict.fromkeys(places))
-    covered = {place for place, other in itertools.permutations(distinct, 2) if None in place and fits(place, other)}
-    return [
-        Panel(
-            title_of(dict(zip(across, panel, strict=True)), across),
-            [group for place, (_, group) in zip(places, groups, strict=True) if fits(place, panel)],
-        )
-        for panel in distinct
-        if panel not in covered
-    ]
+def _places(groups: Sequence[Group], across: Sequence[str]) -> list[dict[str, Any]]:
+    """Each panel's values of axes. The first of these axes varies slowest."""
+    keys = list(dict.fromkeys(tuple(group.levels[axis] for axis in across) for group in groups))
+    seen = [list(dict.fromkeys(column)) for column in zip(*keys, strict=True)]
+    keys.sort(key=lambda key: [levels.index(level) for levels, level in zip(seen, key, strict=True)])
+    places = [dict(zip(across, key, strict=True)) for key in keys]
+    covered = [one for one, other in itertools.permutations(places, 2) if None in one.values() and _fits(one, other)]
+    return [place for place in places if place not in covered]

@@ -13,13 +13,14 @@ import matplotlib
 import polars as pl
 
 from lamina.registry import resolve
-from lamina.report.canvas import STYLE, Chart
+from lamina.report.canvas import Chart
 from lamina.report.claims.wording import claim_rows, statements
 from lamina.report.findings import Findings, find
 from lamina.report.fonts import Fonts
 from lamina.report.groups import Layout, lay_out
 from lamina.report.latex import MOST_ROWS, cell_text, latex_frame, latex_table
 from lamina.report.standing import outdated
+from lamina.report.style import styled
 from lamina.report.tables import Tables
 from lamina.report.training import training_charts
 from lamina.store.publish import CAPTIONS
@@ -32,7 +33,12 @@ UNFOLDED_PIXELS = 10_000
 
 
 def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[Analysis]) -> Findings:
-    layout = lay_out(tables["runs"], spec.axes, spec.metrics)
+    with styled(spec.look):
+        return _write(tables, folder, spec, analyses)
+
+
+def _write(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[Analysis]) -> Findings:
+    layout = lay_out(tables["runs"], spec.axes, spec.metrics, spec.look)
     findings = find(tables, layout, analyses, spec.unfinished)
     parts = [
         *(pair for one in analyses for pair in one.sections.items()),
@@ -41,11 +47,10 @@ def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Seque
     (folder / "figures").mkdir()
     fonts = Fonts()
     sections: dict[str, list[dict[str, Any]]] = {}
-    with matplotlib.rc_context(STYLE):
-        for heading, section in parts:
-            about = {"outdated": outdated(tables, layout, section.table)}
-            for chart in resolve(section.charts)(tables, layout):
-                sections.setdefault(heading, []).append(_save(chart, folder / "figures", fonts) | about)
+    for heading, section in parts:
+        about = {"outdated": outdated(tables, layout, section.table)}
+        for chart in resolve(section.charts)(tables, layout):
+            sections.setdefault(heading, []).append(save_chart(chart, folder / "figures", fonts) | about)
     captions = {
         figure["stem"]: {"section": heading, "title": figure["title"], "caption": figure["caption"]}
         for heading, figures in sections.items()
@@ -79,14 +84,16 @@ def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Seque
     return replace(findings, notices=fonts.notices)
 
 
-def _save(chart: Chart, folder: Path, fonts: Fonts) -> dict[str, Any]:
+def save_chart(chart: Chart, folder: Path, fonts: Fonts) -> dict[str, Any]:
     stem = re.sub(r"[^\w-]", "_", chart.name, flags=re.ASCII)
     while (folder / f"{stem}.png").exists():
         stem += "_"
     borrowed = fonts.fit(chart.figure)
+    # With an engine left in place, each file would be laid out anew and drawn twice.
+    if engine := chart.figure.get_layout_engine():
+        engine.execute(chart.figure)
+        chart.figure.set_layout_engine(None)
     chart.figure.savefig(folder / f"{stem}.png")
-    # The layout is settled, and finding it again would take most of the time.
-    chart.figure.set_layout_engine("none")
     # Only a TrueType font can be embedded as one, and the usual fonts for Chinese and Japanese are not.
     with matplotlib.rc_context({"pdf.fonttype": 3} if borrowed else {}):
         chart.figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})

@@ -1,7 +1,5 @@
 """Where a table has a measure in several forms, the one that findings and figures show."""
 
-from collections.abc import Iterable
-
 import polars as pl
 
 from lamina.registry import PAST_FIRST
@@ -28,10 +26,11 @@ def _shown(table: pl.DataFrame, column: str, subject: list[str]) -> pl.DataFrame
     return table.filter(later == later.any().over(*subject, column), ~source.is_in(_PLAIN_CKA))
 
 
-def file_name(name: str, names: Iterable[str]) -> str:
-    """A figure goes by the name that the study asked for, which is plain CKA's if the table's `names` have that."""
+def names_of(name: str, rows: pl.DataFrame) -> list[str]:
+    """First the table's name for what is drawn, which names the figure. Then the others that a study may use for it."""
     plain = name.replace("cka_debiased", "cka")
-    return plain if plain in names else name
+    own = rows["source"].unique().to_list()
+    return [*own * (len(own) == 1), name, plain, *(one.removesuffix("_across_towers") for one in (name, plain))]
 
 
 def about_source(rows: pl.DataFrame) -> list[str]:

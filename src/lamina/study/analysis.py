@@ -30,8 +30,6 @@ class Metric:
     """The layer to mark, where the metric is measured on training rows."""
     is_ratio: bool = False
     """Then it is drawn on a logarithmic axis if its values differ widely."""
-    cumulative: bool = False
-    """Whether the figure shows its running sum over layers."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,8 @@ class Section:
     """The one that they are drawn from."""
     charts: Code
     """`(tables, layout)` gives `Chart`s."""
+    quantities: Sequence[str] = ()
+    """Names for `report.labels` and `report.limits`, beside the metrics of the `layers` table."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ class Analysis:
     """By heading."""
     findings: Code | None = None
     """`(tables, layout)` gives sentences, and `Overview`s."""
+    opening: Code | None = None
+    """Likewise, and `Chart`s too: the study's answer, which opens the page and ends what the terminal prints."""
     general: bool = False
     """Whether every study gets it. Its sentences then follow those on what the study asked for."""
 

@@ -7,6 +7,7 @@ from pydantic import ConfigDict
 from lamina.study.analysis import Metric, Source
 from lamina.study.schema.base import Spec
 from lamina.study.schema.claims import Figure
+from lamina.study.schema.report import Report
 
 
 class _Lax(Spec):
@@ -93,5 +94,7 @@ class ReportSpec(_Lax):
     axes: list[AxisRow]
     only: list[str]
     metrics: list[tuple[str, Metric]]
+    look: Report = Report()
+    """With the text of the style file in place of its path."""
     unfinished: list[str] = []
     """In a partial report, the steps that failed."""

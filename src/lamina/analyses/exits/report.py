@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from lamina.analyses.exits.settings import CHOICE_DISAGREEMENT
-from lamina.report.canvas import BAND, Chart, Line, line_charts
+from lamina.report.canvas import Chart, Line, line_charts
 from lamina.report.curves import Curve, at_chance, of_runs, seed_means
 from lamina.report.findings import Overview
 from lamina.report.groups import Group, Layout
@@ -15,7 +15,7 @@ _HEADER = ["Setting", "Parameters", "Rule", "Accuracy", "Changed", "Counted", "M
 _CAPTION = (
     "Each sample leaves at the first layer where the rule is met, and a line follows the rule's threshold from strict "
     "(right) to loose (left). A diamond is a threshold that was calibrated on validation rows for a risk bound; any "
-    f"other point that you pick here is chosen on the rows that it is reported on. {BAND}"
+    "other point that you pick here is chosen on the rows that it is reported on."
 )
 
 
@@ -33,9 +33,8 @@ def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
             sized = [(g, _parameters(g, tables) if len(layout.panels) == 1 else "") for g in panel.groups]
             lines = [_line(group, size, own) for group, size in sized if len(own := of_runs(rows, group.runs))]
             panels.append((", ".join(filter(None, [panel.title, f"rule: {rule}"])), lines))
-    yield from line_charts(
-        "exits", "Early exit: accuracy against depth", _CAPTION, panels, "Mean exit layer", "Accuracy"
-    )
+    labels, limits = ("Mean exit layer", layout.words("Accuracy", "accuracy")), layout.limits("accuracy")
+    yield from line_charts("exits", "Early exit: accuracy against depth", _CAPTION, panels, *labels, limits=limits)
 
 
 def _parameters(group: Group, tables: Tables) -> str:
@@ -50,7 +49,8 @@ def _line(group: Group, parameters: str, rows: pl.DataFrame) -> Line:
     pooled = sweep.agg(pl.mean("mean_layer"), mean=accuracy.mean(), low=accuracy.min(), high=accuracy.max())
     marks = rows.filter(~on_sweep, pl.col("threshold").is_not_null()).select("mean_layer", "accuracy").rows()
     label = f"{group.label} ({parameters} parameters)" if parameters else group.label
-    return Line(label, group.colour, Curve(*(column.to_numpy() for column in pooled.drop("threshold"))), marks=marks)
+    x, mean, low, high = (column.to_numpy() for column in pooled.drop("threshold"))
+    return Line(label, group.pen, Curve(x, mean, low, high, "seeds" if (low < high).any() else None), marks)
 
 
 def _overviews(tables: Tables, layout: Layout) -> Iterator[Overview]:

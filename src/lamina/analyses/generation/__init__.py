@@ -23,6 +23,10 @@ ANALYSIS = Analysis(
         "speculation": dict(run=str, split=str, layer=int, draft=int, prompts=int, acceptance=float, identical=float)
         | dict(seconds_plain=float, seconds=float, speedup_measured=float, hardware=str),
     },
-    sections={"Generated text": Section("generation", "lamina.analyses.generation.report:charts")},
+    sections={
+        "Generated text": Section(
+            "generation", "lamina.analyses.generation.report:charts", ["perplexity", "diversity", "coherence"]
+        )
+    },
     findings="lamina.analyses.generation.report:findings",
 )

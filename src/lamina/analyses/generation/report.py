@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
-from lamina.report.canvas import BAND, Chart, line_charts, seed_lines
+from lamina.report.canvas import Chart, line_charts, seed_lines
 from lamina.report.curves import of_runs, seed_means
 from lamina.report.groups import Layout
 from lamina.report.tables import Tables
@@ -22,10 +20,11 @@ _TEXT = {
 def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
     for column, (name, caption) in _TEXT.items():
         rows = tables["generation"].select("run", "layer", value=column).drop_nulls()
-        if column == "perplexity":
-            rows, name = rows.with_columns(pl.col("value").log10()), f"{name} (log 10)"
         panels, title = seed_lines(rows, layout, "layer"), f"Generated text: {column}"
-        yield from line_charts(f"generation-{column}", title, f"{caption} {BAND}", panels, "Layer", name)
+        labels, limits = ("Layer", layout.words(name, column)), layout.limits(column)
+        yield from line_charts(
+            f"generation-{column}", title, caption, panels, *labels, limits=limits, log=column == "perplexity"
+        )
 
 
 def findings(tables: Tables, layout: Layout) -> Iterator[str]:

@@ -9,10 +9,9 @@ from lamina.study.plan.runs import PlannedRun
 
 _ALWAYS = {
     "saturated_at": Metric(
-        "Saturation",
-        "Share settled by this layer",
-        "The share of samples whose prediction equals the last layer's from this layer on, right or wrong.",
-        cumulative=True,
+        "Saturation at each layer",
+        "Share that settles here",
+        "The share of samples for which this is the first layer from which the prediction stays the last layer's.",
     ),
     "cosine_to_last": Metric(
         "Cosine to the last layer",
@@ -72,7 +71,7 @@ ANALYSIS = Analysis(
         *("cosine_tracks_cka", "cosine_tracks_cka_debiased", "cosine_tracks_accuracy"),
     ),
     metrics=_metrics,
-    sections={"Layer by layer": Section("layers", "lamina.analyses.layers.figures:charts")},
+    sections={"Layer by layer": Section("layers", "lamina.analyses.layers.figures:charts", ["saturated_by"])},
     findings="lamina.analyses.layers.report:findings",
     general=True,
 )

@@ -6,35 +6,49 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from lamina.report.canvas import BAND, Chart, Line, line_charts, seed_lines
+from lamina.report.canvas import Chart, Line, line_charts, seed_lines
 from lamina.report.groups import Layout
-from lamina.report.shown import about_source, file_name, shown_layers
+from lamina.report.shown import about_source, names_of, shown_layers
 from lamina.report.tables import Tables
 from lamina.study.analysis import Metric
 
+_SATURATED_BY = Metric(
+    "Saturation up to each layer",
+    "Share settled by this layer",
+    "The running sum of saturated_at: the share of samples whose prediction equals the last layer's from this layer "
+    "on, right or wrong.",
+)
+
 
 def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
-    names = set(tables["layers"]["metric"])
     by_metric = shown_layers(tables["layers"]).partition_by("metric", "split", as_dict=True)
     rank = {metric: position for position, metric in enumerate(layout.metrics)}
     for metric, split in sorted(by_metric, key=lambda key: rank.get(key[0], len(rank))):
         rows, words = by_metric[metric, split], layout.metrics.get(metric) or Metric(f"{metric} by layer", metric)
-        if words.cumulative:
-            rows = rows.sort("layer").with_columns(pl.col("value").cum_sum().over("run"))
-        panels = seed_lines(rows, layout, "layer")
-        sizes = {len(group.runs) for group in layout.groups}
-        bands = [BAND] if max(sizes) > 1 else []
-        if 1 in sizes and rows["low"].is_not_null().any():
-            bands.append("The band of a single run is a 95% bootstrap interval over samples.")
-        caption = " ".join([words.caption, f"Measured on the {split} split.", *about_source(rows), *bands])
-        if words.best and split == "train":
-            panels = [(title, [_with_best(line, words.best) for line in lines]) for title, lines in panels]
-            caption += " A diamond marks the best layer."
-        name = f"{file_name(metric, names)}-{split}"
-        for chart in line_charts(name, words.title, caption, panels, "Layer", words.axis):
-            if words.is_ratio and _spans_decades(rows["value"]):
-                chart.figure.axes[0].set_yscale("log")
-            yield chart
+        if metric == "saturated_at":
+            sums = rows.sort("layer").with_columns(pl.col("value").cum_sum().over("run"))
+            yield from _by_layer(["saturated_by"], _SATURATED_BY, split, sums, layout)
+        yield from _by_layer(names_of(metric, rows), words, split, rows, layout)
+
+
+def _by_layer(names: list[str], words: Metric, split: str, rows: pl.DataFrame, layout: Layout) -> Iterator[Chart]:
+    panels = seed_lines(rows, layout, "layer")
+    caption = " ".join([words.caption, f"Measured on the {split} split.", *about_source(rows)]).strip()
+    if words.best and split == "train":
+        panels = [(title, [_with_best(line, words.best) for line in lines]) for title, lines in panels]
+        caption += " A diamond marks the best layer."
+    return line_charts(
+        f"{names[0]}-{split}",
+        words.title,
+        caption,
+        panels,
+        "Layer",
+        layout.words(words.axis, *names),
+        limits=layout.limits(*names),
+        columns=layout.columns,
+        log=words.is_ratio and _spans_decades(rows["value"]),
+        last_layer=names[0] != "saturated_at",
+    )
 
 
 def _with_best(line: Line, end: str) -> Line:

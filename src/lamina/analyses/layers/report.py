@@ -28,9 +28,11 @@ _HEADLINES = {
 """The first of these that the study has is the one that the findings are about."""
 
 
-_DEPTH = (
-    "Effective depth here is the first layer whose accuracy is within analyses.depth.tolerance (one point, unless the "
-    "study sets it) of the last layer's, as a range over seeds."
+_DEPTHS = {"effective_depth": "Effective depth", "effective_depth_relative": "Relative effective depth"}
+_ABOUT_DEPTHS = (
+    "Effective depth is the first layer with an accuracy of 1 − analyses.depth.epsilon (0.9, unless the study sets "
+    "it), or else the last. Relative effective depth is the first within analyses.depth.tolerance (one point) of the "
+    "last layer's. Both are ranges over seeds."
 )
 
 
@@ -45,23 +47,23 @@ def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
             curves = [(group, curve) for group, curve in curves if len(curve.x) > 1 or curve.x[0] == 1]
             if curves:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
-                yield from _layer_sentences(f"{split} {words}", curves, layout)
-                yield _overview(f"{split} {words}", curves, tables["runs"], rows["run"].to_list())
+                subject = f"{split} {layout.words(words, metric)}"
+                yield from _layer_sentences(subject, curves, layout)
+                yield _overview(subject, curves, tables["runs"], rows["run"].to_list())
     yield from _tracking_sentences(tables["runs"])
 
 
 def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.DataFrame, measured: list[str]) -> Overview:
-    header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", "Effective depth"]
+    measured_runs = of_runs(runs, measured)
+    depths = [name for name in _DEPTHS if name in runs.columns and measured_runs[name].is_not_null().any()]
     rows = []
     for group, curve in curves:
-        having = of_runs(runs, group.runs).filter(pl.col("run").is_in(measured))
-        depths = having["effective_depth_relative"].drop_nulls().to_list()
-        depth = " to ".join(str(end) for end in sorted({min(depths), max(depths)})) if depths else ""
+        having = of_runs(measured_runs, group.runs)
+        ranges = [" to ".join(map(str, sorted({having[name].min(), having[name].max()} - {None}))) for name in depths]  # type: ignore[type-var]
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
-        rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, depth])
-    width = len(header) if any(row[-1] for row in rows) else -1
-    title = f"{_capitalised(subject)} by layer, mean over seeds"
-    return Overview(title, header[:width], [row[:width] for row in rows], _DEPTH if width > 0 else "")
+        rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, *ranges])
+    header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", *(_DEPTHS[name] for name in depths)]
+    return Overview(f"{_capitalised(subject)} by layer, mean over seeds", header, rows, _ABOUT_DEPTHS * bool(depths))
 
 
 def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout: Layout) -> Iterator[str]:
@@ -90,7 +92,9 @@ def _across_panels(panels: Sequence[Sequence[tuple[Group, Curve]]], position: in
 
 
 def _ranked(curves: Sequence[tuple[Group, Curve]], position: int) -> list[tuple[float, str]]:
-    return sorted((curve.mean[position], g.label) for g, curve in curves if not math.isnan(curve.mean[position]))
+    return sorted(
+        (curve.mean[position], g.label or g.title) for g, curve in curves if not math.isnan(curve.mean[position])
+    )
 
 
 def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:

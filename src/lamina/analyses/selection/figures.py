@@ -67,6 +67,7 @@ def _against_probe(score: str, tables: Tables, layout: Layout) -> Iterator[Chart
             for place, (group, rows) in enumerate(groups):
                 legend[group.label] = _layers_as_points(axes, group, rows, numbered=not (crowded and place))
             axes.set(xlabel=words.axis, ylabel=layout.metrics["probe"].axis)
+            axes.set(xlim=layout.limits(score), ylim=layout.limits("probe"))
         add_legend(figure, legend)
         yield Chart(name, title, caption, figure)
 
@@ -74,9 +75,11 @@ def _against_probe(score: str, tables: Tables, layout: Layout) -> Iterator[Chart
 def _layers_as_points(axes: Axes, group: Group, rows: pl.DataFrame, *, numbered: bool) -> Any:
     points = rows.group_by("layer").agg(pl.mean("value", "probe")).sort("layer")
     for layer, x, y in points.rows() if numbered else ():
-        axes.annotate(str(layer), (x, y), (3, 3), textcoords="offset points", fontsize=7, color=group.colour)
+        axes.annotate(
+            str(layer), (x, y), (3, 3), textcoords="offset points", fontsize="x-small", color=group.pen.colour
+        )
     axes.margins(0.08)
-    return axes.plot(points["value"], points["probe"], "o", color=group.colour, markersize=4)[0]
+    return axes.plot(points["value"], points["probe"], **group.pen.points)[0]
 
 
 def _against_cost(cost: str, panels: Sequence[tuple[str, Sequence[Strategy]]], note: str) -> Iterator[Chart]:
@@ -96,7 +99,7 @@ def _against_cost(cost: str, panels: Sequence[tuple[str, Sequence[Strategy]]], n
                 x, y, group = one.costs[cost], one.reported, one.group
                 assert x
                 assert y
-                style: dict[str, Any] = {"fmt": markers[one.label], "color": group.colour, "markersize": 5}
+                style: dict[str, Any] = {"fmt": markers[one.label], "color": group.pen.colour, "markersize": 5}
                 bars = axes.errorbar(x.mean / unit + shift, y.value.mean, y.value.error, x.error / unit, **style)
                 legend[one.label] = bars.lines[0]
                 axes.set(xlabel=axis, ylabel=y.words[:1].upper() + y.words[1:])

@@ -13,7 +13,6 @@ import polars as pl
 from lamina.report.curves import of_runs
 from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
-from lamina.study.titles import title_of
 
 COSTS = ("layers_tuned", "trainable_parameters", "step_seconds", "peak_memory_mb")
 """Columns of `runs`."""
@@ -99,8 +98,13 @@ def rival_strategies(tables: Tables, layout: Layout) -> list[tuple[str, list[Str
     for members in sets.values():
         if any((own["tuning"] != "full").any() for _, own in members):
             inner = [name for name in axes if _varies(name, [own for _, own in members])]
-            title = _words(members[0][1], [name for name in axes if name not in inner])
-            found.append((title, [_strategy(g, _words(own, inner) or g.label, own, tables) for g, own in members]))
+            title = _words(members[0][1], [name for name in axes if name not in inner], layout)
+            found.append(
+                (
+                    title,
+                    [_strategy(g, _words(own, inner, layout) or g.label or g.title, own, tables) for g, own in members],
+                )
+            )
     return found
 
 
@@ -145,10 +149,10 @@ def _varies(column: str, parts: Sequence[pl.DataFrame]) -> bool:
     return len({level for part in parts for level in part[column]}) > 1
 
 
-def _words(runs: pl.DataFrame, axes: Sequence[str]) -> str:
+def _words(runs: pl.DataFrame, axes: Sequence[str], layout: Layout) -> str:
     """A named axis may repeat the name of the data set that it sets."""
     levels = runs.row(0, named=True)
-    return ", ".join(filter(None, dict.fromkeys(title_of(levels, [axis]) for axis in axes)))
+    return ", ".join(filter(None, dict.fromkeys(layout.names.title(levels, [axis]) for axis in axes)))
 
 
 def _strategy(group: Group, label: str, runs: pl.DataFrame, tables: Tables) -> Strategy:

@@ -2,6 +2,7 @@
 
 from lamina.analyses.similarity.plan import plan, share
 from lamina.analyses.similarity.settings import Similarity
+from lamina.registry import MEASURES
 from lamina.study.analysis import Analysis, Section
 from lamina.study.step import Kind
 
@@ -15,5 +16,5 @@ ANALYSIS = Analysis(
         "similarity": dict(run_a=str, run_b=str, split=str, layer_a=int, layer_b=int, measure=str, value=float)
         | dict(samples=int, baseline=float, experiment=str)
     },
-    sections={"Similarity": Section("similarity", "lamina.analyses.similarity.report:charts")},
+    sections={"Similarity": Section("similarity", "lamina.analyses.similarity.report:charts", list(MEASURES.entries))},
 )

@@ -26,6 +26,6 @@ ANALYSIS = Analysis(
     },
     finish="lamina.analyses.stitching.report:finish",
     claims=Claimable(PairFigure, source),
-    sections={"Stitching": Section("stitching", "lamina.analyses.stitching.figures:charts")},
+    sections={"Stitching": Section("stitching", "lamina.analyses.stitching.figures:charts", ["penalty", "distance"])},
     findings="lamina.analyses.stitching.report:findings",
 )

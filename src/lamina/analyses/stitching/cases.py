@@ -68,6 +68,4 @@ def pairs_of(rows: pl.DataFrame, bottom: Group) -> pl.DataFrame:
 
 def name_of(bottom: Group, top: Group) -> str:
     """Only what sets the bottom apart from the top."""
-    shared = top.title.split(", ")
-    own = ", ".join(part for part in bottom.title.split(", ") if part not in shared)
-    return "another seed" if bottom is top else own or bottom.title
+    return "another seed" if bottom is top else bottom.apart_from(top)

@@ -5,16 +5,16 @@ from typing import Any
 
 import polars as pl
 
-from lamina.report.canvas import BAND, Chart, Line, line_charts
+from lamina.report.canvas import Chart, Line, line_charts
 from lamina.report.curves import pool
-from lamina.report.groups import colours_for
+from lamina.report.style import pens_for
 from lamina.report.tables import Tables
 
 _FROZEN, _SOURCE = "train.frozen_layers", "train.start_from"
 _IDLE = ("seed", _FROZEN, "train.snapshots")
 _CAPTION = (
     "This many layers are taken from the run in `train.start_from` and frozen, and the rest is trained anew. At 0 is "
-    f"the run that learns them all itself, if the study has it. A flat line means that the layers were as good. {BAND}"
+    "the run that learns them all itself, if the study has it. A flat line means that the layers were as good."
 )
 
 
@@ -30,7 +30,7 @@ def freezing_charts(tables: Tables) -> Iterator[Chart]:
     errors = accuracy.filter(pl.col("layer") == pl.col("layer").max().over("run"))
     errors = errors.select("run", value=100 * (1 - pl.col("value")))
     common, lines = frozenset.intersection(*families) if families else frozenset(), []
-    for (recipe, depths), colour in zip(families.items(), colours_for(len(families)), strict=True):
+    for (recipe, depths), pen in zip(families.items(), pens_for(len(families)), strict=True):
         plain = _recipe(dict(recipe), (_SOURCE,))
         scratch = [run for run, own in settings.items() if own.get(_SOURCE) == "null"]
         depths |= {run: 0 for run in scratch if _recipe(settings[run], (*_IDLE, _SOURCE)) == plain}
@@ -38,7 +38,7 @@ def freezing_charts(tables: Tables) -> Iterator[Chart]:
         shown = sorted(item for item in recipe if item not in common or item[0].startswith(_SOURCE))
         if curve := pool(rows, "frozen"):
             label = ", ".join(f"{key.removeprefix('train.')}={value}" for key, value in shown if "rows." not in key)
-            lines.append(Line(label, colour, curve))
+            lines.append(Line(label, pen, curve))
     yield from line_charts("freezing", "Freeze training", _CAPTION, [("", lines)], "Frozen layers", "Test error (%)")
 
 

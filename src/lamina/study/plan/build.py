@@ -16,6 +16,7 @@ from lamina.study.load import Study
 from lamina.study.plan.baselines import find_baselines
 from lamina.study.plan.claims import find_controls, plan_claims
 from lamina.study.plan.code import StepCode, find_code
+from lamina.study.plan.look import plan_look
 from lamina.study.plan.parts import Part, Planning, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
@@ -178,7 +179,8 @@ def _last_steps(
     )
     tables = make_step("tables", "tables", spec, {part.step.key: part.step for part in parts})
     axes = [AxisRow(name=axis.name, sets=sorted(axis.keys)) for axis in study.axes]
-    shown = ReportSpec(name=study.file.name, axes=axes, only=list(study.only), metrics=list(metrics.items()))
+    look = plan_look(study, metrics, plannings[0].sources)
+    shown = ReportSpec(name=study.file.name, axes=axes, only=list(study.only), metrics=list(metrics.items()), look=look)
     return tables, make_step("report", "report", shown, {"tables": tables})
 
 

@@ -28,7 +28,7 @@ def entries_of(step: Step, analyses: Iterable[Installed]) -> Iterator[str]:
     """References to all that a step calls."""
     codes: list[Code | None] = [KINDS[step.kind].entry] if step.kind in KINDS else []
     for record in (one.record for one in analyses):
-        drawing = [record.findings, *(section.charts for section in record.sections.values())]
+        drawing = [record.opening, record.findings, *(section.charts for section in record.sections.values())]
         shared = {"analyse": [record.reader], "tables": [record.finish], "report": drawing}
         codes += shared[step.kind] if step.kind in shared else [record.steps[step.kind].entry]
     return (code if isinstance(code, str) else getattr(code, "func", code).__module__ for code in codes if code)

@@ -9,6 +9,7 @@ from lamina.study.schema.base import Label, Settings, Several
 from lamina.study.schema.claims import Claim
 from lamina.study.schema.data import Dataset
 from lamina.study.schema.model import Model
+from lamina.study.schema.report import Report
 from lamina.study.schema.resources import Resources
 from lamina.study.schema.run import Run
 
@@ -54,6 +55,8 @@ class StudyFile(Settings):
     """Statements that the report tests."""
     controls: Several[Annotated[dict[str, Any], Field(min_length=1)]] = []
     """Runs that are not meant to learn, by their values of axes. Claims on other runs that did not get no verdict."""
+    report: Report = Report()
+    """How the report and its figures look."""
     resources: Resources = Resources()
     """What jobs ask for."""
     plugins: dict[Label, str] = {}
