@@ -28,10 +28,6 @@ class NextToken(HfModel):
     def feature(self, state: State) -> Tensor:
         return state.hidden
 
-    def readout(self, state: State) -> Tensor:
-        logits: Tensor = self.network.lm_head(self.network.get_submodule(self.final_norms[0])(state.hidden))
-        return logits
-
     def own_output(self, inputs: Inputs) -> Tensor:
         logits: Tensor = self.network(inputs["tokens"], use_cache=False).logits
         return logits
@@ -64,10 +60,6 @@ class LastToken(HfModel):
     def feature(self, state: State) -> Tensor:
         return state.last()
 
-    def readout(self, state: State) -> Tensor:
-        logits: Tensor = self.network.score(self.network.get_submodule(self.final_norms[0])(state.last()))
-        return logits
-
     def own_output(self, inputs: Inputs) -> Tensor:
         # One text at a time: in a batch the library finds the last token by the padding's id, which may not exist.
         texts = (tokens[mask][None] for tokens, mask in zip(inputs["tokens"], inputs["mask"], strict=True))
@@ -93,9 +85,12 @@ def text_context(inputs: Inputs) -> dict[str, Tensor]:
     return {key: inputs[key] for key in ("mask", "content") if key in inputs}
 
 
-def build_decoder(body: type, blueprint: Blueprint) -> Network:
-    """`body` has the embedding and the blocks, and gets the head that the task needs."""
-    config = configured(blueprint)
-    tokenizer = load_tokenizer(blueprint, config.max_position_embeddings, config.vocab_size)
-    head = NextToken if blueprint.shape.traits.predicts_next_token else LastToken
-    return load_network(type(body.__name__, (body, head), {}), blueprint, config, tokenizer=tokenizer)
+class Decoder(HfModel):
+    """A family has the embedding and the blocks, and gets the head that the task needs."""
+
+    @classmethod
+    def build(cls, blueprint: Blueprint) -> Network:
+        config = configured(blueprint)
+        tokenizer = load_tokenizer(blueprint, config.max_position_embeddings, config.vocab_size)
+        head = NextToken if blueprint.shape.traits.predicts_next_token else LastToken
+        return load_network(type(cls.__name__, (cls, head), {}), blueprint, config, tokenizer=tokenizer)

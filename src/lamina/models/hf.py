@@ -31,10 +31,20 @@ class HfModel(LayeredModel):
     """`network` is replaced when weights are loaded, so a subclass keeps no reference to its parts."""
 
     auto_class: str
+    blocks_at: str
+    """The name of the list of blocks within `body`."""
 
     @property
     def body(self) -> Any:
         return self.network.base_model
+
+    @property
+    def blocks(self) -> Sequence[torch.nn.Module]:
+        return list(self.body.get_submodule(self.blocks_at))
+
+    def feature(self, state: State) -> torch.Tensor:
+        """The class token."""
+        return state.hidden[:, 0]
 
     def weight_names(self) -> set[str]:
         return {*self.network.state_dict(), *self.body.state_dict()}
@@ -80,9 +90,6 @@ class HfImageModel(HfModel):
     def build(cls, blueprint: Blueprint) -> Network:
         config = configured(blueprint)
         return load_network(cls, blueprint, config, load_preprocess(blueprint, config))
-
-    def feature(self, state: State) -> torch.Tensor:
-        return state.hidden[:, 0]
 
     def own_output(self, inputs: Inputs) -> torch.Tensor:
         logits: torch.Tensor = self.network(inputs["pixels"]).logits

@@ -118,9 +118,8 @@ class LayeredModel(nn.Module, ABC):
     def train(self, mode: bool = True) -> Self:
         """A frozen BatchNorm keeps its statistics too."""
         super().train(mode)
-        for norm in batch_norms(self):
-            if norm.weight is not None and not norm.weight.requires_grad:
-                norm.eval()
+        for norm in frozen_norms(self):
+            norm.eval()
         return self
 
     @abstractmethod
@@ -138,9 +137,15 @@ class LayeredModel(nn.Module, ABC):
         `[rows, width]`, or `[rows, tokens, width]` where each token makes a prediction of its own.
         """
 
-    @abstractmethod
     def readout(self, state: State) -> Tensor:
         """Logits: pooling, the final norm and the head."""
+        with self.classifiers_of(state.layer):
+            return self._through((*self.final_norms, *self.head), self.feature(state))
+
+    def _through(self, modules: Sequence[str], hidden: Tensor) -> Tensor:
+        for name in modules:
+            hidden = self.network.get_submodule(name)(hidden)
+        return hidden
 
     @abstractmethod
     def own_output(self, inputs: Inputs) -> Tensor:
@@ -155,9 +160,7 @@ class LayeredModel(nn.Module, ABC):
     def pool(self, state: State, pooling: str) -> Tensor:
         """`pooling` is as in `run.cache`."""
         if pooling == "readout" and self.own_pooling is not None:
-            for name in self.final_norms:
-                state = state.holding(self.network.get_submodule(name)(state.hidden))
-            return cast(Tensor, self.own_pooling(state))
+            return cast(Tensor, self.own_pooling(state.holding(self._through(self.final_norms, state.hidden))))
         poolings: dict[str, Callable[[State], Tensor]] = {
             "readout": self.feature,
             "mean": self.mean,
@@ -264,6 +267,10 @@ def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
     return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
+def frozen_norms(model: nn.Module) -> list[nn.Module]:
+    return [norm for norm in batch_norms(model) if norm.weight is not None and not norm.weight.requires_grad]
+
+
 def _at_layer_zero(embed: Callable[..., State]) -> Callable[..., Any]:
     return lambda model, inputs: replace(embed(model, inputs), layer=0)
 
@@ -274,8 +281,6 @@ def _at_its_layer(block: Callable[..., State]) -> Callable[..., Any]:
 
 def _with_own_classifier(readout: Callable[..., Tensor]) -> Callable[..., Any]:
     def read(model: LayeredModel, state: State) -> Tensor:
-        if not model.inner_classifiers:
-            return readout(model, state)
         with model.classifiers_of(state.layer):
             return readout(model, state)
 

@@ -1,7 +1,6 @@
 """What the families of timm share: creating a model, and the preprocessing that its weights were published with."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from lamina.errors import InputError
@@ -49,33 +48,10 @@ def as_network(model: LayeredModel, blueprint: Blueprint, size: tuple[int, int],
     preprocess, about = ImagePreprocess(size, channels), model.network.pretrained_cfg
     outputs: list[str] = []
     if blueprint.settings.published:
-        mean, std = (about[key] if len(about[key]) == channels else _average(about[key]) for key in ("mean", "std"))
+        mean, std = (one if len(one) == channels else (sum(one) / len(one),) for one in (about["mean"], about["std"]))
         crop, squash = about.get("crop_pct", 0.875), about.get("crop_mode") == "squash"
         preprocess = ImagePreprocess(size, channels, mean, std, crop, about["interpolation"], squash)
-        outputs = _outputs(about)
+        count = about.get("num_classes", 0)
+        outputs = imagenet_classes() if count == 1000 else unnamed(count)
     trained = blueprint.fetch and bool(outputs)
     return Network(model, preprocess.overridden(blueprint.settings.preprocess), blueprint.shape, trained, None, outputs)
-
-
-def save_for_timm(network: Any, folder: Path, images: ImagePreprocess, outputs: Sequence[str], **args: Any) -> None:
-    """For `timm.create_model("local-dir:FOLDER", pretrained=True)`. `args` are those changed since it was created."""
-    from timm.models._hub import save_for_hf
-
-    data = {
-        "input_size": (images.channels, *images.size),
-        "mean": tuple(images.mean),
-        "std": tuple(images.std),
-        "interpolation": images.interpolation,
-        "crop_pct": images.crop or 1.0,
-        "crop_mode": "squash" if images.squash else "center",
-    }
-    save_for_hf(network, folder, {"label_names": list(outputs)}, args, safe_serialization=True, data_config=data)
-
-
-def _outputs(about: Mapping[str, Any]) -> list[str]:
-    count = about.get("num_classes", 0)
-    return imagenet_classes() if count == 1000 else unnamed(count)
-
-
-def _average(values: tuple[float, ...]) -> tuple[float]:
-    return (sum(values) / len(values),)

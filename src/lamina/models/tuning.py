@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lamina.errors import InputError
 from lamina.models.adapters import add_adapters
-from lamina.models.layered import LayeredModel, batch_norms
+from lamina.models.layered import LayeredModel, frozen_norms
 from lamina.models.network import Network
 from lamina.models.state_dicts import is_under
 
@@ -59,12 +59,7 @@ def readout_weights(model: LayeredModel) -> list[nn.Parameter]:
 
 def changing(model: nn.Module) -> dict[str, Tensor]:
     """All of a model that training changes."""
-    fixed = {
-        buffer
-        for norm in batch_norms(model)
-        if norm.weight is not None and not norm.weight.requires_grad
-        for buffer in norm.buffers()
-    }
+    fixed = {buffer for norm in frozen_norms(model) for buffer in norm.buffers()}
     buffers = {name: buffer for name, buffer in model.named_buffers() if buffer not in fixed}
     return {name: p for name, p in model.named_parameters() if p.requires_grad} | buffers
 

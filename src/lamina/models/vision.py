@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from lamina.errors import InputError
 from lamina.models.layered import Inputs, LayeredModel, State
@@ -43,3 +43,10 @@ def check_width(width: object) -> float:
     if isinstance(width, bool) or not isinstance(width, int | float) or width < 1 / 32:
         raise InputError(f"`args.width` multiplies the channels, and must be at least 1/32, not {width!r}")
     return width
+
+
+def convolution(before: int, after: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    """As in a ResNet."""
+    layer = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
+    nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    return layer

@@ -4,12 +4,11 @@ On image-text pairs the readout is the unit vector in the space that the towers 
 zero-shot logits, against a prompt for each class.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from lamina.errors import InputError
@@ -24,12 +23,16 @@ _PROMPTS_AT_ONCE = 128
 
 class Tower(HfModel):
     auto_class = "AutoModel"
+    projection: str
 
     @property
     def scale(self) -> Tensor:
         """What turns a cosine into a logit."""
         scale: Tensor = self.network.logit_scale.exp()
         return scale
+
+    def readout(self, state: State) -> Tensor:
+        return normalize(self.network.get_submodule(self.projection)(super().readout(state)), dim=-1)
 
     def whole_image(self, inputs: Inputs) -> Tensor:
         output = self.network.get_image_features(inputs["pixels"], interpolate_pos_encoding=True)
@@ -41,12 +44,10 @@ class Tower(HfModel):
 
 
 class ImageTower(Tower):
+    blocks_at = "vision_model.encoder.layers"
     final_norms = ("vision_model.post_layernorm",)
+    projection = "visual_projection"
     prefix_tokens = 1
-
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        return list(self.network.vision_model.encoder.layers)
 
     @property
     def blocks_config(self) -> Any:
@@ -60,23 +61,14 @@ class ImageTower(Tower):
     def block(self, layer: int, state: State) -> State:
         return state.holding(self.blocks[layer - 1](state.hidden, None))
 
-    def feature(self, state: State) -> Tensor:
-        return state.hidden[:, 0]
-
-    def readout(self, state: State) -> Tensor:
-        net = self.network
-        return normalize(net.visual_projection(net.vision_model.post_layernorm(self.feature(state))), dim=-1)
-
     def own_output(self, inputs: Inputs) -> Tensor:
         return self.whole_image(inputs)
 
 
 class TextTower(Tower):
+    blocks_at = "text_model.encoder.layers"
     final_norms = ("text_model.final_layer_norm",)
-
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        return list(self.network.text_model.encoder.layers)
+    projection = "text_projection"
 
     def embed(self, inputs: Inputs) -> State:
         tower, tokens = self.network.text_model, inputs["tokens"]
@@ -91,10 +83,6 @@ class TextTower(Tower):
 
     def feature(self, state: State) -> Tensor:
         return state.at(state.context["end"])
-
-    def readout(self, state: State) -> Tensor:
-        net = self.network
-        return normalize(net.text_projection(net.text_model.final_layer_norm(self.feature(state))), dim=-1)
 
     def own_output(self, inputs: Inputs) -> Tensor:
         return self.whole_text(inputs)

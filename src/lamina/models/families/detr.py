@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lamina.errors import DivergedError, InputError
 from lamina.models.hf import HfModel, ProcessedImages, configured, load_network, load_processor
@@ -19,14 +19,11 @@ class Detr(HfModel):
     """
 
     auto_class = "AutoModelForObjectDetection"
+    blocks_at = "decoder.layers"
     head = ("class_labels_classifier", "bbox_predictor")
     classifiers = ("class_labels_classifier",)
     extra_outputs = 1
     final_norms = ("model.decoder.layernorm",)
-
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        return list(self.body.decoder.layers)
 
     @property
     def queries(self) -> int:

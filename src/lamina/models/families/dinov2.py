@@ -1,16 +1,16 @@
 """transformers' DINOv2, with or without registers. Its head reads the class token and the mean of the patches."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lamina.models.hf import HfImageModel
 from lamina.models.layered import Inputs, State
 
 
 class Dinov2(HfImageModel):
+    blocks_at = "encoder.layer"
     head = classifiers = ("classifier",)
     adapter_sites = ("attention.o_proj", "mlp")
 
@@ -18,10 +18,6 @@ class Dinov2(HfImageModel):
         super().__init__(network)
         self.final_norms = [f"{network.base_model_prefix}.layernorm"]
         self.prefix_tokens = 1 + getattr(network.config, "num_register_tokens", 0)
-
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        return list(self.body.encoder.layer)
 
     def embed(self, inputs: Inputs) -> State:
         return State(self.body.embeddings(inputs["pixels"]))

@@ -1,25 +1,17 @@
 """DistilBERT."""
 
-from collections.abc import Sequence
-
-from torch import Tensor, nn
+from torch import Tensor
 
 from lamina.models.encoder import TextEncoder
-from lamina.models.layered import Inputs, State
+from lamina.models.layered import State
 
 
 class DistilBert(TextEncoder):
+    blocks_at = "transformer.layer"
     head = ("pre_classifier", "classifier")
     classifiers = ("classifier",)
     other_heads = ("vocab_transform", "vocab_layer_norm", "vocab_projector")
     adapter_sites = ("attention.out_lin", "ffn.lin2")
-
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        return list(self.body.transformer.layer)
-
-    def arguments(self, inputs: Inputs) -> dict[str, Tensor]:
-        return {"input_ids": inputs["tokens"]}
 
     def readout(self, state: State) -> Tensor:
         net = self.network

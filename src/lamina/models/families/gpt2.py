@@ -1,23 +1,15 @@
 """GPT-2 and DistilGPT2."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
-
-from lamina.models.decoder import build_decoder, places_of, text_context
-from lamina.models.hf import HfModel
+from lamina.models.decoder import Decoder, places_of, text_context
 from lamina.models.layered import Inputs, State
-from lamina.models.network import Blueprint, Network
 
 
-class Gpt2(HfModel):
+class Gpt2(Decoder):
+    blocks_at = "h"
     final_norms = ("transformer.ln_f",)
     adapter_sites = ("attn.c_proj", "mlp.c_proj")
-
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        return list(self.body.h)
 
     def embed(self, inputs: Inputs) -> State:
         body = self.body
@@ -27,5 +19,4 @@ class Gpt2(HfModel):
         return state.holding(self.blocks[layer - 1](state.hidden, **caching))
 
 
-def build(blueprint: Blueprint) -> Network:
-    return build_decoder(Gpt2, blueprint)
+build = Gpt2.build

@@ -31,10 +31,6 @@ class Mlp(ImageModel):
     def feature(self, state: State) -> Tensor:
         return state.hidden
 
-    def readout(self, state: State) -> Tensor:
-        logits: Tensor = self.network.head(self.network.norm(state.hidden))
-        return logits
-
 
 def perceptron(inputs: int, outputs: int, *, depth: int = 6, width: int = 256, skip: bool = True) -> nn.Module:
     if depth < 1 or width < 1 or not isinstance(skip, bool):

@@ -21,10 +21,6 @@ class Myrtle(Cnn):
     def feature(self, state: State) -> Tensor:
         return state.hidden.amax(dim=(2, 3))
 
-    def readout(self, state: State) -> Tensor:
-        logits: Tensor = self.network.head(self.feature(state))
-        return logits
-
 
 def myrtle(channels: int, outputs: int, *, width: float = 1) -> nn.Module:
     widths = [round(64 * check_width(width)) * 2**stage for stage in range(4)]

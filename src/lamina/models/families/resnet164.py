@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lamina.errors import InputError
 from lamina.models.layered import State
 from lamina.models.network import Blueprint, Network, from_scratch
-from lamina.models.vision import Cnn, check_width
+from lamina.models.vision import Cnn, check_width, convolution
 
 EXPANSION = 4
 
@@ -24,13 +24,13 @@ class Bottleneck(nn.Module):
         after = EXPANSION * inner
         self.activation = _activation(before)
         self.residual = nn.Sequential(
-            _convolution(before, inner, 1),
+            convolution(before, inner, 1),
             _activation(inner),
-            _convolution(inner, inner, 3, stride),
+            convolution(inner, inner, 3, stride),
             _activation(inner),
-            _convolution(inner, after, 1),
+            convolution(inner, after, 1),
         )
-        self.projection = _convolution(before, after, 1, stride) if (before, stride) != (after, 1) else None
+        self.projection = convolution(before, after, 1, stride) if (before, stride) != (after, 1) else None
 
     def forward(self, hidden: Tensor) -> Tensor:
         active = self.activation(hidden)
@@ -57,7 +57,7 @@ def resnet(channels: int, outputs: int, *, blocks: int = 18, width: float = 1) -
             stack.append(Bottleneck(before, stem * 2**stage, stride=2 if stage and not place else 1))
             before = EXPANSION * stem * 2**stage
     parts: dict[str, nn.Module] = {
-        "embed": _convolution(channels, stem, 3),
+        "embed": convolution(channels, stem, 3),
         "blocks": stack,
         "norm": nn.BatchNorm2d(before),
         "pool": nn.Sequential(nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
@@ -68,12 +68,6 @@ def resnet(channels: int, outputs: int, *, blocks: int = 18, width: float = 1) -
 
 def _activation(channels: int) -> nn.Module:
     return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
-
-
-def _convolution(before: int, after: int, kernel: int, stride: int = 1) -> nn.Conv2d:
-    convolution = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
-    nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
-    return convolution
 
 
 def build(blueprint: Blueprint) -> Network:

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lamina.models.encoder import TextEncoder
-from lamina.models.layered import Inputs, State
+from lamina.models.layered import State
 
 
 class Roberta(TextEncoder):
@@ -12,9 +12,6 @@ class Roberta(TextEncoder):
     other_heads = ("lm_head", "pooler")
     # Positions count from just after the padding token's id.
     unused_positions = 2
-
-    def arguments(self, inputs: Inputs) -> dict[str, Tensor]:
-        return {"input_ids": inputs["tokens"]}
 
     def readout(self, state: State) -> Tensor:
         logits: Tensor = self.network.classifier(state.hidden)

@@ -14,7 +14,7 @@ from lamina.errors import InputError
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.timm_library import TimmModel, as_network, create, input_size
-from lamina.models.vision import Cnn, check_width
+from lamina.models.vision import Cnn, check_width, convolution
 
 SMALL_IMAGE = 64
 """From scratch, images of up to this side get the CIFAR stem."""
@@ -47,7 +47,7 @@ def build(blueprint: Blueprint) -> Network:
         raise InputError("published weights fit neither another `stem` nor another `width`; set `pretrained: false`")
     network = create(blueprint, args) if width == 1 else _widened(blueprint, args, width)
     if stem == "cifar":
-        network.conv1, network.maxpool = _convolution(network, 3, stride=1), nn.Identity()
+        network.conv1, network.maxpool = convolution(network.in_chans, network.bn1.num_features, 3), nn.Identity()
     height, side = size or network.pretrained_cfg["input_size"][1:]
     return as_network(TimmResNet(network), blueprint, (height, side), network.in_chans)
 
@@ -61,11 +61,5 @@ def _widened(blueprint: Blueprint, args: dict[str, Any], width: float) -> Any:
         return create(blueprint, args)
     # timm lets only a deep stem have another width, so one is asked for and then swapped for the plain kind.
     network = create(blueprint, args | {"stem_type": "deep"})
-    network.conv1 = _convolution(network, 7, stride=2)
+    network.conv1 = convolution(network.in_chans, network.bn1.num_features, 7, stride=2)
     return network
-
-
-def _convolution(network: Any, kernel: int, stride: int) -> nn.Conv2d:
-    convolution = nn.Conv2d(network.in_chans, network.bn1.num_features, kernel, stride, kernel // 2, bias=False)
-    nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
-    return convolution

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
-from lamina.models.timm_library import TimmModel, as_network, create, input_size, save_for_timm
+from lamina.models.timm_library import TimmModel, as_network, create, input_size
 
 
 class TimmViT(TimmModel):
@@ -37,7 +37,19 @@ class TimmViT(TimmModel):
         return logits
 
     def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
-        save_for_timm(self.network, folder, preprocess, outputs, depth=self.depth)
+        """For `timm.create_model("local-dir:FOLDER", pretrained=True)`."""
+        from timm.models._hub import save_for_hf
+
+        data = {
+            "input_size": (preprocess.channels, *preprocess.size),
+            "mean": tuple(preprocess.mean),
+            "std": tuple(preprocess.std),
+            "interpolation": preprocess.interpolation,
+            "crop_pct": preprocess.crop or 1.0,
+            "crop_mode": "squash" if preprocess.squash else "center",
+        }
+        labels, args = {"label_names": list(outputs)}, {"depth": self.depth}
+        save_for_hf(self.network, folder, labels, args, safe_serialization=True, data_config=data)
 
 
 def build(blueprint: Blueprint) -> Network:
