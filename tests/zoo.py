@@ -5,7 +5,8 @@ import re
 
 import torch
 
-from lamina.models.build import Shape, build_network
+from lamina.models.build import build_network
+from lamina.models.network import Shape
 from lamina.study.schema.model import Model
 
 WORDS = [*re.findall(r"\S+", "a the cat dog bird sat ran on under mat tree good bad very photo of ."), "<|endoftext|>"]

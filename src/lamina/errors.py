@@ -1,7 +1,8 @@
 """The error for input that the user can mend, and the wording that its messages share."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -17,8 +18,16 @@ def suggest(name: object, known: Iterable[object]) -> str:
     return f"choose from: {', '.join(names[:20])}{more}" if names else "none is defined"
 
 
+def a_few(names: Sequence[str], most: int = 10, between: str = ", ") -> str:
+    return between.join([*names[:most], "..."] if len(names) > most else names)
+
+
 class Notice(UserWarning):
     """Something that a reader of the results should know. A step keeps those it raises, and the report lists them."""
+
+
+def notify(text: str) -> None:
+    warnings.warn(text, Notice, stacklevel=2)
 
 
 class DivergedError(ArithmeticError):

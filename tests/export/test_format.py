@@ -16,7 +16,8 @@ import lamina
 from lamina.analyses.exits.rules import Policy
 from lamina.errors import InputError
 from lamina.export.format import Export, write_export
-from lamina.models.build import Shape, build_network
+from lamina.models.build import build_network
+from lamina.models.network import Shape
 from lamina.study.schema.model import Model
 from tests.lab import TINY_VIT
 from tests.zoo import CLASSES, scramble

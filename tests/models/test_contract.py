@@ -8,8 +8,9 @@ import torch
 from torch.testing import assert_close
 
 from lamina.errors import InputError
-from lamina.models.build import Shape, build_network, load_trained, save_trained
+from lamina.models.build import build_network, load_trained, save_trained
 from lamina.models.layered import check_layering
+from lamina.models.network import Shape
 from lamina.study.architectures import FAMILIES
 from lamina.study.schema.model import Model
 from tests.lab import TINY_VIT

@@ -14,7 +14,8 @@ from torch.testing import assert_close
 import lamina
 from lamina.errors import InputError
 from lamina.export.run import export_run
-from lamina.models.build import Origin, Shape, build_network
+from lamina.models.build import build_network
+from lamina.models.network import Origin, Shape
 from lamina.study.load import load_study
 from lamina.study.plan.runs import plan_runs
 from lamina.study.schema.model import Model

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from lamina.errors import InputError, Notice
-from lamina.models.build import Shape, build_network
-from lamina.models.classes import by_name
-from lamina.models.imagenet import imagenet_classes
+from lamina.models.build import build_network
+from lamina.models.classes import by_name, imagenet_classes
+from lamina.models.network import Shape
 from lamina.study.schema.model import Model
 from tests.lab import TINY_VIT
 from tests.zoo import CLASSES, scramble

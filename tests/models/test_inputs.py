@@ -11,8 +11,9 @@ from torch.testing import assert_close
 
 from lamina.errors import InputError
 from lamina.models import tokens
-from lamina.models.build import Shape, build_network
+from lamina.models.build import build_network
 from lamina.models.layered import State
+from lamina.models.network import Shape
 from lamina.models.preprocess import ImagePreprocess
 from lamina.study.architectures import timm_families
 from lamina.study.schema.model import Model

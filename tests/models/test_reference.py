@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 import torch
 
-from lamina.models.build import Origin, Shape, build_network
+from lamina.models.build import build_network
+from lamina.models.network import Origin, Shape
 from lamina.study.schema.model import Model
 from tests.lab import SHARED, needs_shared
 

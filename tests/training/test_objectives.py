@@ -8,7 +8,8 @@ import torch
 from torch.nn.functional import cosine_similarity, cross_entropy, mse_loss, one_hot
 from torch.testing import assert_close
 
-from lamina.models.build import Shape, build_network
+from lamina.models.build import build_network
+from lamina.models.network import Shape
 from lamina.registry import TASKS
 from lamina.study.schema.model import Model
 from lamina.study.schema.train import Train

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 
 import lamina
 from lamina.errors import InputError
-from lamina.models.build import Shape, build_network, load_trained, save_trained
+from lamina.models.build import build_network, load_trained, save_trained
+from lamina.models.network import Shape
 from lamina.models.tuning import Tuning
 from lamina.registry import TASKS
 from lamina.study.schema.model import Model

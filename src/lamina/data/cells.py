@@ -4,14 +4,13 @@ import functools
 import math
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from lamina.data.source import Place
 from lamina.data.spool import Spool
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.registry import tasks_with
 from lamina.study.schema.data import MISSING, PERHAPS_MISSING, UNLABELLED
 
@@ -154,7 +153,7 @@ def _check_marks(counts: Counter[str], known: Collection[str], where: Callable[[
             )
         if name in PERHAPS_MISSING:
             problem = f"'{name}' is read as a class; if it marks a missing label, remove its rows"
-            warnings.warn(f"{where(name)}: {problem}", Notice, 1)
+            notify(f"{where(name)}: {problem}")
 
 
 def _check_spellings(counts: Counter[str], known: Collection[str], where: Callable[[str], str]) -> None:

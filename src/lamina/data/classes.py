@@ -7,7 +7,7 @@ import numpy as np
 from lamina.data.cells import one_spelling
 from lamina.data.prepared import Summary
 from lamina.data.source import Indices
-from lamina.errors import InputError, suggest
+from lamina.errors import InputError, a_few, suggest
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -44,7 +44,3 @@ def check_trainable(about: Summary) -> None:
             f"every training row has the class '{present[0]}', so there is nothing to learn; add rows of another "
             "class, or check `label`, `split` and `limit`"
         )
-
-
-def a_few(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")

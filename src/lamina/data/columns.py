@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -13,7 +12,7 @@ from lamina.data.cells import is_number, tidy
 from lamina.data.named_files import are_file_names
 from lamina.data.source import plain_name
 from lamina.data.table import Table
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import InputError, notify, suggest
 from lamina.registry import tasks_with
 from lamina.study.schema.prepare import Reading
 from lamina.traits import Traits
@@ -159,7 +158,7 @@ def _only(table: Table, role: str, found: Sequence[int], options: Sequence[int])
 
 
 def _tell(table: Table, choice: str, key: str) -> None:
-    warnings.warn(f"{table.name}: {choice}; set `{key}` to confirm or change that", Notice, 1)
+    notify(f"{table.name}: {choice}; set `{key}` to confirm or change that")
 
 
 def _menu(table: Table, indices: Sequence[int]) -> str:

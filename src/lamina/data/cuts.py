@@ -3,7 +3,6 @@
 These arrays are all that `prepare` holds for every row, so they are kept narrow, and freed early.
 """
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from lamina.data.copies import Numbers, joined
 from lamina.data.source import Indices
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.study.schema.data import DEFAULT_VALIDATION_ROWS, DEFAULT_VALIDATION_SHARE
 from lamina.study.schema.prepare import CUT_ORDER, Size
 
@@ -156,7 +155,7 @@ def _refusal(name: str, count: int, rows: int, groups: int | None, *, copies: bo
 
 def _tell_size(name: str, got: int, count: int, cause: str) -> None:
     if abs(got - count) > max(1, count / 4):
-        warnings.warn(f"{cause} give the {name} split {got} rows, where `split` asks {count}", Notice, 1)
+        notify(f"{cause} give the {name} split {got} rows, where `split` asks {count}")
 
 
 def _commonest(labels: NDArray[Any], groups: Numbers) -> NDArray[Any]:

@@ -1,7 +1,6 @@
 """From a reader's rows to the prepared form of one split."""
 
 import functools
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lamina.data.classes import a_few, coarsen, in_order
+from lamina.data.classes import coarsen, in_order
 from lamina.data.copies import group_numbers, originals_of
 from lamina.data.cuts import cut_rows, first_rows, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
 from lamina.data.source import Indices, SourceRows, check_same_columns
 from lamina.data.write import Progress, Values, write_rows
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import InputError, a_few, notify, suggest
 from lamina.registry import INPUTS
 from lamina.store.records import write_record
 from lamina.study.schema.prepare import Prepare
@@ -121,7 +120,7 @@ def _class_counts(values: Values, rows: Indices | slice, classes: int) -> Indice
 
 def _tell_lost(cause: str, classes: Sequence[str], before: Indices, after: Indices) -> None:
     if lost := [classes[index] for index in np.flatnonzero((before > 0) & (after == 0)).tolist()]:
-        warnings.warn(f"{cause} without {len(lost)} of its classes: {a_few(lost)}", Notice, 1)
+        notify(f"{cause} without {len(lost)} of its classes: {a_few(lost)}")
 
 
 def _tell_untrained(source: SourceRows, training: SourceRows) -> None:
@@ -129,5 +128,5 @@ def _tell_untrained(source: SourceRows, training: SourceRows) -> None:
     seen = set(training.values["label"])
     for row, name in enumerate(source.values["label"]):
         if name not in seen:
-            warnings.warn(f"{source.place(row)}: the class '{name}' has no row in the training data", Notice, 1)
+            notify(f"{source.place(row)}: the class '{name}' has no row in the training data")
             return

@@ -1,7 +1,6 @@
 """From a table to the rows that a task needs."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from lamina.data.named_files import find_files
 from lamina.data.source import SourceRows
 from lamina.data.spool import Spool
 from lamina.data.table import Table
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.study.schema.prepare import Reading
 
 
@@ -69,4 +68,4 @@ def _check_filled(table: Table, columns: list[Sequence[str]]) -> None:
                 raise InputError(f"{table.place(row)}: the text is missing; fill it in, or remove the row")
             halves, first = halves + 1, first if halves else row
     if halves:
-        warnings.warn(f"{table.place(first)}: one text of the pair is empty ({halves} such rows)", Notice, 1)
+        notify(f"{table.place(first)}: one text of the pair is empty ({halves} such rows)")

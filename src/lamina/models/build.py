@@ -1,6 +1,7 @@
 """Making a layered model from a study's settings, and storing its weights."""
 
 import warnings
+import zlib
 from collections.abc import Callable, Container
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,21 +11,20 @@ import torch
 from safetensors.torch import load_file, load_model, save_file, save_model
 
 from lamina.errors import InputError, Notice
-from lamina.models.checkpoints import load_checkpoint
-from lamina.models.head import fit_head, output_count, resize_head
+from lamina.models.head import fit_head, output_count, outputs_for, resize_head
 from lamina.models.hf import read_config
 from lamina.models.layered import LayeredModel, check_layering
 from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.models.peft_adapters import merge_adapter, split_wrapped
 from lamina.models.sentences import tell_body_alone, with_sentence_readout
-from lamina.models.tuning import Tuning, changing, checksum, reshape
+from lamina.models.state_dicts import StateDict, is_under
+from lamina.models.tuning import Tuning, changing, reshape
 from lamina.models.weight_files import read_folder, read_tensors
+from lamina.models.weight_names import cure_for, find_model, settled
 from lamina.store.records import read_record, write_record
 from lamina.study.architectures import FAMILIES, hf_family, timm_family
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES, Place
 from lamina.study.schema.model import Model
-
-__all__ = ["Network", "Origin", "Shape"]
 
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
 TUNED_FILE, ADAPTERS_FILE = "tuned.safetensors", "adapters.safetensors"
@@ -56,7 +56,7 @@ def build_network(
         raise InputError(f"{path} holds an adapter without its base; name the adapter's folder under `adapter`")
     network = _construct(blueprint, seed)
     if path and weights:
-        network = load_checkpoint(network, blueprint, weights, path)
+        network = _with_checkpoint(network, blueprint, weights, path)
     if settings.adapter and not random:
         place = blueprint.places[0]
         network = merge_adapter(network, blueprint, place, wrapped or read_folder(place, ADAPTER_FILES))
@@ -68,6 +68,25 @@ def build_network(
     elif settings.hf and blueprint.fetch and trains:
         tell_body_alone(blueprint.places[-1])
     return _checked(network, blueprint)
+
+
+def _with_checkpoint(network: Network, blueprint: Blueprint, tensors: StateDict, path: Path) -> Network:
+    """Every weight must be there, except that the head may be absent as a whole."""
+    model, outputs = network.model, network.outputs
+    found = find_model(tensors, model, blueprint.settings.weights_key, path)
+    weights = found.weights
+    if model.classifiers and (last := weights.get(f"{model.classifiers[0]}.weight")) is not None:
+        outputs = outputs_for(network, last)
+    mismatch = model.load_weights(weights)
+    deciding = [name for name in model.network.state_dict() if is_under(name, model.classifiers or model.head)]
+    headless = any(name in mismatch.missing for name in deciding) and not any(name in weights for name in deciding)
+    unfilled = [name for name in mismatch.missing if headless and is_under(name, model.head)]
+    if mismatch := settled(mismatch.without(unfilled), found, model, blueprint, headless=headless):
+        raise InputError(
+            f"{path} does not fit the model. Of the weights, {mismatch}. "
+            f"Name the architecture, and give the `args`, that the checkpoint was made with{cure_for(mismatch)}"
+        )
+    return replace(network, has_trained_head=not headless, outputs=outputs, unfilled=unfilled, own_head=True)
 
 
 def build_empty(settings: Model, shape: Shape, seed: int | None, origin: Origin) -> Network:
@@ -123,10 +142,8 @@ def load_trained(
         load_model(model.network, folder / WEIGHTS_FILE, strict=True)
     else:
         tuned = load_file(folder / TUNED_FILE)
-        if (
-            model.network.load_state_dict(tuned, strict=False).unexpected_keys
-            or _checksum_without(model, tuned) != frozen
-        ):
+        _, unknown = model.network.load_state_dict(tuned, strict=False)
+        if unknown or _checksum_without(model, tuned) != frozen:
             raise InputError(
                 f"{folder} was tuned from other weights than '{blueprint.name}' now has; `--refresh train`"
             )
@@ -136,7 +153,9 @@ def load_trained(
 
 
 def _checksum_without(model: LayeredModel, tuned: Container[str]) -> int:
-    return checksum([parameter for name, parameter in model.network.named_parameters() if name not in tuned])
+    """Blind to the weights' names and order, which a library may change."""
+    frozen = (parameter for name, parameter in model.network.named_parameters() if name not in tuned)
+    return sum(zlib.crc32(parameter.detach().cpu().contiguous().numpy().data) for parameter in frozen)
 
 
 def load_saved(settings: Model, shape: Shape, outputs: list[str], folder: Path) -> Network:

@@ -1,11 +1,13 @@
-"""Finding the data's classes among the outputs of a trained head."""
+"""The names of a head's outputs, such as ImageNet's, and finding the data's classes among them."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 
 from lamina.errors import InputError
-from lamina.models.imagenet import lemmas
 
 _SYNSET = re.compile(r"(n\d{8})(?:[ _-]+(.*))?", flags=re.DOTALL)
 _NEARLY_ALL = 0.95
@@ -84,3 +86,30 @@ def _keys(name: str) -> list[tuple[int, str]]:
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", name).strip().casefold()
+
+
+@functools.cache
+def lemmas() -> dict[str, str]:
+    """From WordNet ids such as `n01440764` to names such as `tench, Tinca tinca`."""
+    return dict(line.split("\t", 1) for line in _lines("imagenet_synset_to_lemma.txt"))
+
+
+@functools.cache
+def imagenet_classes() -> list[str]:
+    """The 1,000 classes in their usual order, each as its id and its names."""
+    return [f"{synset} {lemmas()[synset]}" for synset in _lines("imagenet_synsets.txt")]
+
+
+def with_synsets(names: list[str]) -> list[str]:
+    """If these are ImageNet's classes, the same with their ids, by which folders and many files call them."""
+    if len(names) != 1000:
+        return names
+    pairs = zip(names, imagenet_classes(), strict=True)
+    agree = sum(name.split(",")[0].lower() in full.lower() for name, full in pairs)
+    return imagenet_classes() if agree >= 990 else names
+
+
+def _lines(name: str) -> list[str]:
+    """Of a list that timm ships. It is read as a file because importing timm is slow."""
+    timm = Path(str(getattr(find_spec("timm"), "origin", None))).parent
+    return (timm / "data" / "_info" / name).read_text(encoding="utf-8").strip().splitlines()

@@ -4,14 +4,13 @@ A trained head's outputs are reordered so that the data's classes come first. A 
 model, and a prediction beyond the data's classes is simply wrong.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import nn
 
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, a_few, notify
 from lamina.models.classes import by_index, by_name, in_order, is_synonym, two_classes, unnamed
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
@@ -62,7 +61,7 @@ def fit_head(network: Network, blueprint: Blueprint) -> Network:
         except _NoMatchError:
             if not blueprint.trains or settings.head != "by-name":
                 raise
-            warnings.warn("the model's head is for other classes, so training starts from a new one", Notice, 1)
+            notify("the model's head is for other classes, so training starts from a new one")
     if network.has_trained_head or output_count(model) != len(wanted):
         resize_head(model, wanted)
     model.name_outputs(wanted)
@@ -125,7 +124,7 @@ def _places(network: Network, head: str | list[str], numbered_folders: bool) -> 
             places = by_index(classes, len(outputs)) if numbered else list(range(len(classes)))
             pairs = [f"{name} = {outputs[place or 0]}" for name, place in zip(classes, places, strict=True)]
             problem = f"no names match, so the data's classes are taken as the head's outputs in order ({_few(pairs)})"
-            warnings.warn(f"{problem}; if that is wrong, list the outputs under the model's `head`", Notice, 1)
+            notify(f"{problem}; if that is wrong, list the outputs under the model's `head`")
     if lost := [name for name, place in zip(classes, places, strict=True) if place is None]:
         raise _NoMatchError(
             f"{len(lost)} of the data's {len(classes)} classes ({_few(lost)}) match no single one of the model's "
@@ -140,20 +139,18 @@ def _tell_matches(matches: Sequence[tuple[str, int]], outputs: Sequence[str], *,
     if own_head:
         pairs = _few([f"{name} = output {place}" for name, place in matches], _SHOWN)
         problem = f"the weights hold no class names, so their outputs are taken to be the published head's ({pairs})"
-        warnings.warn(f"{problem}; {cure}", Notice, 1)
+        notify(f"{problem}; {cure}")
     # Lists that agree place by place leave no doubt.
     if [place for _, place in matches] == list(range(len(outputs))):
         return
     if loose := [f"{name} = {outputs[place]}" for name, place in matches if is_synonym(name, outputs[place])]:
         problem = f"some classes match only one of an output's several names ({_few(loose, _SHOWN)})"
-        warnings.warn(f"{problem}; if that is wrong, rename the class, as by its WordNet id", Notice, 1)
+        notify(f"{problem}; if that is wrong, rename the class, as by its WordNet id")
 
 
 def _refuse_numbered(classes: Sequence[str]) -> None:
     if all(map(str.isdecimal, classes)) and sorted(classes) != sorted(classes, key=int):
-        text, numbers = (
-            _few(in_order(classes, order), 5).replace(";", ",") for order in ("text-order", "numeric-order")
-        )
+        text, numbers = a_few(sorted(classes), 5), a_few(sorted(classes, key=int), 5)
         raise InputError(
             "the classes are numbered folders, and the weights do not say in which order they were trained. Under the "
             f"model, set `head: text-order` if it was {text}, as torchvision's ImageFolder sorts them, or "
@@ -175,4 +172,5 @@ def reordered(network: Network, places: list[int]) -> Network:
 
 
 def _few(names: Sequence[str], most: int = 4) -> str:
-    return "; ".join(names[:most]) + "; ..." * (len(names) > most)
+    """ImageNet's names hold commas."""
+    return a_few(names, most, "; ")

@@ -1,5 +1,6 @@
 """What the families of transformers share: loading a model, its tokenizer and its image processor."""
 
+import contextlib
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import torch
 from PIL import Image
 
 from lamina.errors import InputError, suggest
-from lamina.models.imagenet import with_synsets
+from lamina.models.classes import with_synsets
 from lamina.models.layered import Inputs, LayeredModel, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.peft_adapters import split_wrapped
@@ -106,9 +107,8 @@ def configured(blueprint: Blueprint, args: Mapping[str, Any] | None = None) -> A
     images = getattr(config, "vision_config", config)
     if not blueprint.settings.published and hasattr(images, "num_channels") and shape.channels:
         images.num_channels = shape.channels
-        if hasattr(images, "image_size") and (
-            size := blueprint.settings.preprocess.height_and_width or shape.image_size
-        ):
+        size = blueprint.settings.preprocess.height_and_width or shape.image_size
+        if size and hasattr(images, "image_size"):
             images.image_size = size[0] if size[0] == size[1] else list(size)
     # Back to the default, SDPA, whose masks are those that blocks are called with.
     config._attn_implementation = None
@@ -133,12 +133,11 @@ def load_network(
         outputs = with_synsets(output_names(config.to_dict()))
     elif kind.classifiers:
         _name_outputs(config, blueprint.shape.outputs)
+    # A model that loading will replace gets no memory or random numbers.
+    with torch.device("meta") if blueprint.fetch else contextlib.nullcontext():
+        model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
     if not blueprint.fetch:
-        model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
         return Network(model, preprocess, blueprint.shape, False, tokenizer, outputs)
-    # With no memory or random numbers spent on it, since loading replaces it.
-    with torch.device("meta"):
-        model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
     unfilled = _load_published(model, blueprint, own_head=own_head)
     trained = not unfilled and (own_head or not kind.classifiers)
     if not own_head:
@@ -172,14 +171,9 @@ def _load_published(model: HfModel, blueprint: Blueprint, *, own_head: bool) -> 
             cure = "name its file under `weights` too, or set `head: new` for geometry and probes"
             raise InputError(f"'{place}' holds a head ({given[0]}) that its config.json does not describe; {cure}")
         tell_unused(given)
-    lacking = Mismatch(
-        missing=[name for name in mismatch.missing if name not in unfilled],
-        unexpected=mismatch.unexpected,
-        misshapen=[name for name in mismatch.misshapen if name not in unfilled],
-    )
     # Another task's head is of no use here, whatever its shape.
     user = replace(blueprint, trains=blueprint.trains or other_task)
-    lacking = settled(lacking, found, model, user, headless=bool(unfilled) or not own_head)
+    lacking = settled(mismatch.without(unfilled), found, model, user, headless=bool(unfilled) or not own_head)
     if cure := cure_for(lacking):
         raise InputError(f"'{place}' holds weights that its config.json has no place for: {lacking}{cure}")
     if lacking:

@@ -1,14 +1,13 @@
 """A sentence-transformers model's own readout: its pooling and later modules, and how it prepares a text."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.models.layered import State
 from lamina.models.network import Blueprint, Network
 from lamina.models.tokens import Encoded, Tokenizer
@@ -83,23 +82,21 @@ def tell_body_alone(place: Place) -> None:
     """For a model that gets a classifier, which reads what it does in transformers."""
     modules = place.settings("modules.json") or []
     if left := [module["path"] for module in modules if module["type"].endswith(("Dense", "LayerNorm"))]:
-        warnings.warn(f"the classifier reads the transformer itself, so {', '.join(left)} is not used", Notice, 1)
+        notify(f"the classifier reads the transformer itself, so {', '.join(left)} is not used")
 
 
 def _module(kind: str, place: Place, blueprint: Blueprint) -> nn.Module:
     from sentence_transformers.sentence_transformer import modules
 
+    if kind in ("Dense", "LayerNorm"):
+        if blueprint.settings.weights:
+            cure = "save the tuned model with sentence-transformers, and name that folder under `hf`"
+            raise InputError(f"`weights` replaces the transformer's, and not those of '{place}'; {cure}")
+        read_folder(place)
     try:
-        if kind in ("Dense", "LayerNorm"):
-            if blueprint.settings.weights:
-                cure = "save the tuned model with sentence-transformers, and name that folder under `hf`"
-                raise InputError(f"`weights` replaces the transformer's, and not those of '{place}'; {cure}")
-            read_folder(place)
         # Normalize has no files, and git keeps no empty folder.
         bare = kind == "Normalize" and not place.has("config.json")
         module: nn.Module = modules.Normalize() if bare else getattr(modules, kind).load(place.name, **place.options)
-    except InputError:
-        raise
     except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"cannot load the {kind} module in '{place}' ({error}); copy or save it again") from error
     if not blueprint.fetch:

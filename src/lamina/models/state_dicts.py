@@ -1,9 +1,11 @@
 """Loading weights by name, with an account of all that does not fit."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from torch import Tensor, nn
+
+from lamina.errors import a_few
 
 StateDict = Mapping[str, Tensor]
 
@@ -19,13 +21,12 @@ class Mismatch:
     def __bool__(self) -> bool:
         return bool(self.missing or self.unexpected or self.misshapen)
 
+    def without(self, names: Sequence[str]) -> "Mismatch":
+        return Mismatch(*([name for name in kind if name not in names] for kind in astuple(self)))
+
     def __str__(self) -> str:
         kinds = {"missing": self.missing, "unknown to the model": self.unexpected, "of another shape": self.misshapen}
-        return "; ".join(
-            f"{len(names)} {kind} ({', '.join(sorted(names)[:3])}{', ...' * (len(names) > 3)})"
-            for kind, names in kinds.items()
-            if names
-        )
+        return "; ".join(f"{len(names)} {kind} ({a_few(sorted(names), 3)})" for kind, names in kinds.items() if names)
 
 
 def is_under(name: str, modules: Iterable[str]) -> bool:

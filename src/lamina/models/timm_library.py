@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamina.errors import InputError
-from lamina.models.classes import unnamed
-from lamina.models.imagenet import imagenet_classes
+from lamina.models.classes import imagenet_classes, unnamed
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
 from lamina.models.preprocess import ImagePreprocess

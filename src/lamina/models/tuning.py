@@ -1,13 +1,12 @@
 """Training only a part of a network, and storing only that part."""
 
-import zlib
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import gelu
 
 from lamina.errors import InputError
-from lamina.models.adapters import add_adapters
 from lamina.models.layered import LayeredModel, frozen_norms
 from lamina.models.network import Network
 from lamina.models.state_dicts import is_under
@@ -28,6 +27,25 @@ class Tuning:
         return range(self.bottom, self.top + 1)
 
 
+class Adapter(nn.Module):
+    """x + W_up gelu(W_down x) (Houlsby et al. 2019). `up` starts at zero, so at first it changes nothing."""
+
+    def __init__(self, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        update: Tensor = self.up(gelu(self.down(hidden)))
+        return hidden + update
+
+    def follow(self, site: nn.Module, given: object, output: Tensor) -> Tensor:
+        """A forward hook. It is a method so that a deep copy of the model calls the copy's own adapter."""
+        adapted: Tensor = self(output)
+        return adapted
+
+
 def reshape(network: Network, tuning: Tuning) -> None:
     """Drop blocks and add adapters, in place."""
     model = network.model
@@ -35,26 +53,31 @@ def reshape(network: Network, tuning: Tuning) -> None:
         if not model.shared_readout:
             raise InputError("the model's head fits only its last layer; end `train.layers` with `last`")
         model.cut_args = model.cut(tuning.head)
-    if tuning.adapters:
-        with torch.no_grad():
-            width = model.embed(network.example()).hidden.shape[-1]
-        add_adapters(model, tuning.layers, width, tuning.adapters)
+    if not tuning.adapters:
+        return
+    if not model.adapter_sites:
+        raise InputError("the model names no `adapter_sites`; add them to its family, or remove `train.adapters`")
+    with torch.no_grad():
+        width = model.embed(network.example()).hidden.shape[-1]
+    # Through hooks, so that the library's model keeps its weights' names, and its own forward pass has them too.
+    for layer in tuning.layers:
+        adapters = [Adapter(width, tuning.adapters) for _ in model.adapter_sites]
+        model.adapters[str(layer)] = nn.ModuleList(adapters)
+        for site, adapter in zip(model.adapter_sites, adapters, strict=True):
+            model.blocks[layer - 1].get_submodule(site).register_forward_hook(adapter.follow)
 
 
 def freeze(model: LayeredModel, tuning: Tuning) -> None:
     """Autograd records nothing until it meets a weight that trains, so there is no backward pass below `bottom`."""
-    blocks = [model.blocks[layer - 1] for layer in tuning.layers]
-    parts = [part for block in blocks for part in block.modules() if not tuning.adapters or _is_norm(part)]
-    tuned = {*readout_weights(model), *(p for part in parts for p in part.parameters(recurse=False))}
-    for parameter in model.network.parameters():
-        parameter.requires_grad_(parameter.requires_grad and parameter in tuned)
-
-
-def readout_weights(model: LayeredModel) -> list[nn.Parameter]:
-    """Those of the head and the final norms, without any that is tied to the embedding."""
     named = list(model.network.named_parameters(remove_duplicate=False))
-    elsewhere = {parameter for name, parameter in named if not is_under(name, (*model.head, *model.final_norms))}
-    return [parameter for _, parameter in named if parameter not in elsewhere]
+    # A head that is tied to the embedding stays frozen with it.
+    body = {parameter for name, parameter in named if not is_under(name, (*model.head, *model.final_norms))}
+    parts = [part for layer in tuning.layers for part in model.blocks[layer - 1].modules()]
+    if tuning.adapters:  # Each library has its own classes for norms.
+        parts = [part for part in parts if "Norm" in type(part).__name__]
+    frozen = body - {parameter for part in parts for parameter in part.parameters(recurse=False)}
+    for parameter in frozen:
+        parameter.requires_grad_(False)
 
 
 def changing(model: nn.Module) -> dict[str, Tensor]:
@@ -73,13 +96,3 @@ def copy_changing(model: nn.Module) -> dict[str, Tensor]:
 def load_changing(model: nn.Module, values: dict[str, Tensor]) -> None:
     for name, tensor in changing(model).items():
         tensor.copy_(values[name])
-
-
-def checksum(tensors: list[Tensor]) -> int:
-    """Blind to their names and order, which a library may change."""
-    return sum(zlib.crc32(tensor.detach().cpu().contiguous().numpy().data) for tensor in tensors)
-
-
-def _is_norm(module: nn.Module) -> bool:
-    """Each library has its own classes for them."""
-    return "Norm" in type(module).__name__

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import warnings
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, a_few, notify
 from lamina.study.places import ADAPTER_FILES, WEIGHT_FILES, Place, damaged
 
 WRAPPERS = ("state_dict", "model_state_dict", "model", "module", "net")
@@ -84,14 +83,13 @@ def read_folder(place: Place, names: tuple[str, ...] = WEIGHT_FILES) -> dict[str
     # An adapter and its base may share a folder.
     files -= {*ADAPTER_FILES} if names == WEIGHT_FILES else {*filter(re.compile("model|pytorch_model").match, files)}
     if unread := sorted(name for name in files - read if not _NOT_WEIGHTS.search(name)):
-        warnings.warn(f"the model's {path.name} is read, and not the {', '.join(unread)} beside it", Notice, 1)
+        notify(f"the model's {path.name} is read, and not the {', '.join(unread)} beside it")
     return tensors
 
 
 def tell_unused(names: Iterable[str]) -> None:
     if groups := sorted({".".join(name.split(".")[:2]) for name in names}):
-        listed = ", ".join(groups[:8]) + ", ..." * (len(groups) > 8)
-        warnings.warn(f"weights that have no part in these results are not used: {listed}", Notice, 1)
+        notify(f"weights that have no part in these results are not used: {a_few(groups, 8)}")
 
 
 def _with_shards(place: Place, path: Path) -> tuple[dict[str, Tensor], set[str]]:

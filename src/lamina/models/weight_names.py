@@ -1,14 +1,13 @@
 """Finding one model among a checkpoint's tensors, and accounting for the rest."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import InputError, notify, suggest
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
@@ -63,7 +62,7 @@ def find_model(tensors: StateDict, model: LayeredModel, key: str | None, source:
     if others and not key:
         names = ", ".join(f"'{other.removesuffix('.')}'" for other in others)
         used = f"'{prefix.removesuffix('.')}' is" if prefix else "plain weights are"
-        warnings.warn(f"the checkpoint's {used} used, and not its {names}; `weights_key` chooses", Notice, 1)
+        notify(f"the checkpoint's {used} used, and not its {names}; `weights_key` chooses")
     weights, outside = {}, {}
     # A head may lie beside its backbone, and the nearest is that backbone's.
     for name in sorted(tensors, key=lambda name: -len(_shared(name, prefix))):
@@ -106,9 +105,8 @@ def _chosen(copies: list[str], source: object) -> str:
 
     def rank(prefix: str) -> tuple[bool, int]:
         first = prefix.partition(".")[0]
-        return bool(_AVERAGED.search(prefix)), WRAPPERS.index(first) if first in WRAPPERS else len(WRAPPERS) * bool(
-            first
-        )
+        place = WRAPPERS.index(first) if first in WRAPPERS else len(WRAPPERS) if first else 0
+        return bool(_AVERAGED.search(prefix)), place
 
     best = [copy for copy in copies if rank(copy) == min(map(rank, copies))]
     if len(best) > 1:
@@ -142,7 +140,6 @@ def settled(mismatch: Mismatch, found: Found, model: LayeredModel, blueprint: Bl
     own = {re.sub(r"\d+", "0", name) for name in model.weight_names()}
     heads = [re.sub(r"\.\d+$", "", name) for name in model.head]
     widths = {len(blueprint.shape.outputs), *([1] if len(blueprint.shape.outputs) == 2 else [])}
-
     ignored = settings.ignore_weights or ()
 
     def is_harmless(name: str) -> bool:
@@ -154,7 +151,7 @@ def settled(mismatch: Mismatch, found: Found, model: LayeredModel, blueprint: Bl
             return blueprint.fetch and bool(settings.args) and re.sub(r"\d+", "0", name) in own
         if _FOR_TRAINING.search(name) or _AVERAGED.search(name):
             return True
-        if name in found.outside and name in tensors and not tensors[name].ndim:
+        if name in found.outside and not tensors[name].ndim:
             return True
         if not (_HEADS.search(name) or is_under(name, heads)):
             return False

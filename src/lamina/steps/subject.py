@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from lamina.data.prepared import PreparedSplit
-from lamina.models.build import Network, Origin, Shape, build_network, load_trained
+from lamina.models.build import build_network, load_trained
+from lamina.models.network import Network, Origin, Shape
 from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.device import device_of
 from lamina.steps.job import Job

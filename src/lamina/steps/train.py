@@ -4,7 +4,8 @@ from typing import Any
 
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import DivergedError
-from lamina.models.build import Network, save_trained
+from lamina.models.build import save_trained
+from lamina.models.network import Network
 from lamina.models.tuning import Tuning, load_changing
 from lamina.registry import TASKS
 from lamina.steps.device import device_of

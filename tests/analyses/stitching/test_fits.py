@@ -19,8 +19,9 @@ from lamina.analyses.stitching.settings import FITS, StitchOptions
 from lamina.analyses.stitching.stitchers import Fitted
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import Notice
-from lamina.models.build import Shape, build_network
+from lamina.models.build import build_network
 from lamina.models.layered import State
+from lamina.models.network import Shape
 from lamina.models.preprocess import ImagePreprocess
 from lamina.registry import TASKS
 from lamina.steps.runner import run_step

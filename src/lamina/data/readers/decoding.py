@@ -3,12 +3,11 @@
 import codecs
 import gzip
 import re
-import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.text import encoding_of
 
 LONGEST_ROW = 20_000_000
@@ -118,7 +117,7 @@ class TextFile:
         number, shown = next((n, one) for n, one in enumerate(text.split("\n"), line) if not one.isascii())
         word = next((word for word in shown.split() if not word.isascii()), shown)[:40]
         problem = f"the file is read as {self._encoding}, which gives '{word}'; if that is wrong, set `encoding`"
-        warnings.warn(f"{self.path}, line {number}: {problem}", Notice, 1)
+        notify(f"{self.path}, line {number}: {problem}")
 
 
 def _unpacked(path: Path, size: int) -> Iterator[bytes]:

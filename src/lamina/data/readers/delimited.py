@@ -1,7 +1,6 @@
 """Rows of cells under a header, as in CSV, TSV and a spreadsheet."""
 
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from lamina.data.readers.records import Record, Records, split_records
 from lamina.data.source import Place
 from lamina.data.spool import Spool, in_chunks
 from lamina.data.table import MOST_COLUMNS, Table, column_of
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.study.schema.prepare import Reading
 
 _SAMPLE_CHUNKS = 4
@@ -34,7 +33,7 @@ def table_of_records(path: Path, records: Records, reading: Reading, at: Place) 
         line, top = sample[header]
         if header:
             title = f"'{' '.join(sample[0][1]).strip()[:60]}'"
-            warnings.warn(f"{at(line)} is the header, and what is above it is passed over: {title}", Notice, 1)
+            notify(f"{at(line)} is the header, and what is above it is passed over: {title}")
         names, repeated = [cell.strip() or None for cell in top], list[int]()
 
         def below() -> Iterator[Record]:
@@ -43,7 +42,7 @@ def table_of_records(path: Path, records: Records, reading: Reading, at: Place) 
                     yield record
                 elif not repeated:
                     repeated.append(record[0])
-                    warnings.warn(f"{at(record[0])} repeats the header, and is passed over", Notice, 1)
+                    notify(f"{at(record[0])} repeats the header, and is passed over")
 
         body = Records(below)
         while len(names) > 1 and not names[-1] and 2 * body.filled[len(names) - 1] <= body.count:

@@ -3,7 +3,6 @@
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from lamina.data.readers.decoding import read_text
 from lamina.data.readers.parquet import read_parquet
 from lamina.data.source import SourceRows
 from lamina.data.table import Column, Table, column_of
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.registry import INPUTS
 from lamina.store.digests import files_under, is_litter, natural_order
 from lamina.study.schema.prepare import Reading
@@ -176,7 +175,7 @@ def plain_suffix(path: Path) -> str:
 def _tell_unread(folder: Path, files: Sequence[Path], read: Sequence[Path]) -> None:
     if others := sorted(set(files) - set(read)):
         problem = f"files of another kind are not read, such as {others[0]} ({len(others)} in all)"
-        warnings.warn(f"{folder}: {problem}", Notice, 1)
+        notify(f"{folder}: {problem}")
 
 
 def _refuse_several_splits(folder: Path, names: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Whether a table starts with its columns' names, and in which row."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ from lamina.data.cells import is_number, tidy
 from lamina.data.columns import USUAL_NAMES
 from lamina.data.readers.records import Record, Records
 from lamina.data.source import Place, plain_name
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.registry import is_input_file
 from lamina.study.schema.prepare import Reading
 
@@ -45,7 +44,7 @@ def find_header(records: Sequence[Record], reading: Reading, at: Place) -> int |
     sentences = sum(any(len(cell.split()) > 3 for cell in one) for one in body)
     if plausible and (typed or sentences > max(1, len(body) / 2)):
         problem = f"is read as the header ({', '.join(first)[:200]}); set `header` to confirm or change that"
-        warnings.warn(f"{at(records[row][0])} {problem}", Notice, 1)
+        notify(f"{at(records[row][0])} {problem}")
         return row
     raise InputError(
         f"{at(records[row][0])}: cannot tell whether this is a header or a row ({', '.join(first)[:200]}); "

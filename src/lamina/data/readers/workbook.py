@@ -16,7 +16,7 @@ from lamina.data.readers.delimited import table_of_records
 from lamina.data.readers.records import Record, Records
 from lamina.data.spool import Spool
 from lamina.data.table import Table
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import InputError, notify, suggest
 from lamina.study.schema.prepare import Reading
 
 LARGEST_WORKBOOK = 2 * 10**9
@@ -83,7 +83,7 @@ def _choose_sheet(path: Path, book: Any, wanted: str | None) -> str:
     if len(tables) != 1:
         raise InputError(f"{path} has several sheets with a table; set `sheet` to one of: {', '.join(tables)}")
     if len(used) > 1:
-        warnings.warn(f"{path}: only the sheet '{tables[0]}' is read; set `sheet` to confirm or change that", Notice, 1)
+        notify(f"{path}: only the sheet '{tables[0]}' is read; set `sheet` to confirm or change that")
     return tables[0]
 
 
