@@ -10,8 +10,7 @@ import numpy as np
 
 from lamina.data.cells import is_number, tidy
 from lamina.data.named_files import are_file_names
-from lamina.data.source import plain_name
-from lamina.data.table import Table
+from lamina.data.source import Table, plain_name
 from lamina.errors import InputError, notify, suggest
 from lamina.registry import tasks_with
 from lamina.study.schema.prepare import Reading
@@ -57,7 +56,7 @@ def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) 
         chosen[kind.name] = _media(table, reading, pinned)
     if "label" in roles and "label" not in chosen:
         nested = [i for i, column in enumerate(table.columns) if column.nested]
-        for names in _label_names(task):
+        for names in (["label"], _SCORES if task.label == "number" else _LABELS):
             if len(named := _named(table, free() + nested, names)) == 1:
                 chosen["label"] = named[0]
                 break
@@ -69,12 +68,7 @@ def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) 
 
 
 def is_label_by_name(table: Table, index: int, task: Traits) -> bool:
-    return any(_named(table, [index], names) for names in _label_names(task))
-
-
-def _label_names(task: Traits) -> tuple[Sequence[str], ...]:
-    """The surest first."""
-    return ("label",), _SCORES if task.label == "number" else _LABELS
+    return plain_name(table.columns[index].name) in ("label", *(_SCORES if task.label == "number" else _LABELS))
 
 
 def describe(table: Table, index: int) -> str:

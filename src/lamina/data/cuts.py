@@ -42,7 +42,8 @@ def cut_rows(
     if groups is not None:
         return np.flatnonzero(_cut_groups(labels, counts, split, groups, originals))
     order = np.arange(rows, dtype=np.int32)[::-1] if isinstance(strata, int) else _stratified(labels)
-    places = _inverse(order)
+    places = np.empty(rows, np.int32)
+    places[order] = np.arange(rows, dtype=np.int32)
     del order
     if originals is not None:
         _gather_copies(places, labels, originals)
@@ -79,12 +80,6 @@ def _shares(labels: NDArray[Any]) -> NDArray[np.float64]:
             shares[by_class[start + ranks]] = (ranks + 0.5) / count
         start += count
     return shares
-
-
-def _inverse(order: NDArray[Any]) -> Numbers:
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    return places
 
 
 def _gather_copies(places: Numbers, labels: NDArray[Any], originals: Numbers) -> None:

@@ -60,7 +60,7 @@ def _finder(
                     "write the name with its suffix, or remove one of the two"
                     if other.parent == found[0].parent
                     else f"under `files`, list each file with its own folder of {kind.noun} after it, as in "
-                    "[a.csv, a_images, b.csv, b_images]"
+                    f"[a.csv, a_{kind.noun}, b.csv, b_{kind.noun}]"
                 )
                 raise InputError(f"{place(row)}: the {kind.name} '{name(row)}' may be {found[0]} or {other}; {cure}")
             if found:
@@ -73,7 +73,7 @@ def _finder(
         if loose := next((file for file in files if not _is_within(file, roots)), None):
             return InputError(
                 f"{place(row)}: a change to {loose} would go unnoticed; list its folder after this file under "
-                "`files`, as in [labels.csv, images]"
+                f"`files`, as in [labels.csv, {kind.noun}]"
             )
         folders = " or ".join(map(str, searches[-1][1])) or "a listed folder"
         return InputError(

@@ -1,7 +1,7 @@
 """From a reader's rows to the prepared form of one split."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,15 @@ def prepare_split(
     reading, task = settings.reading, settings.reading.traits
     inputs, running = INPUTS.load(reading.kind.name), task.predicts_next_token
     check_same_columns(training, source)
-    classes = _classes_of(training) if task.has_classes else []
+    classes = list(training.classes or in_order(training.values["label"])) if task.has_classes else []
+    index = {name: position for position, name in enumerate(classes)}
+
+    def index_of(row: int, name: str) -> int:
+        if name not in index:
+            problem = f"the label '{name}' is not in the training data, so correct or remove the row"
+            raise InputError(f"{source.place(row)}: {problem}; {suggest(name, index)}")
+        return index[name]
+
     values: dict[str, Any] = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
     originals = None
     if settings.cuts and not source.reads_on:
@@ -36,7 +44,8 @@ def prepare_split(
     groups = group_numbers(source.values["group"]) if "group" in source.values else None
     strata: NDArray[Any] = np.zeros(source.count, dtype=np.int8)
     if task.has_row_classes:
-        strata = values["label"] = _label_indices(source, classes)
+        indices = (index_of(row, name) for row, name in enumerate(source.values["label"]))
+        strata = values["label"] = np.fromiter(indices, np.min_scalar_type(len(classes)), source.count)
         if settings.coarse:
             classes, homes = coarsen(classes, settings.coarse)
             values |= {"fine_label": strata, "label": homes.astype(strata.dtype)[strata]}
@@ -44,7 +53,10 @@ def prepare_split(
         values["label"] = source.values["label"]
         strata = quantile_strata(np.fromiter(values["label"], np.float64, source.count))
     elif task.has_objects:
-        values["objects"] = _indexed_objects(source, classes)
+        values["objects"] = [
+            [found | {"label": index_of(row, found["label"])} for found in objects]
+            for row, objects in enumerate(source.values["objects"])
+        ]
     if "label" in values and groups is not None:
         values["group"] = groups
 
@@ -56,13 +68,11 @@ def prepare_split(
         raise InputError(
             f"{source.place(rows[0])}: the {settings.split} split is all blank; cut more rows with `split`"
         )
-    counts = _class_counts(values, rows, len(classes))
-    _tell_lost(
-        f"`limit` leaves the {settings.split} split", classes, _class_counts(values, whole, len(classes)), counts
-    )
+    counts, unlimited = (_class_counts(values, some, len(classes)) for some in (rows, whole))
+    _tell_lost(f"`limit` leaves the {settings.split} split", classes, unlimited, counts)
     if settings.split == "train" and settings.cuts:
         everything = _class_counts(values, slice(None), len(classes))
-        _tell_lost("`split` leaves the train split", classes, everything, _class_counts(values, whole, len(classes)))
+        _tell_lost("`split` leaves the train split", classes, everything, unlimited)
     if training is not source and task.has_row_classes and training.classes:
         _tell_untrained(source, training)
 
@@ -80,33 +90,6 @@ def prepare_split(
     )
     write_record(folder / SUMMARY_FILE, asdict(summary) | ({"rows_id": settings.rows_id} if settings.rows_id else {}))
     return summary
-
-
-def _classes_of(source: SourceRows) -> list[str]:
-    return list(source.classes) if source.classes else in_order(source.values["label"])
-
-
-def _label_indices(source: SourceRows, classes: Sequence[str]) -> NDArray[Any]:
-    index = {name: position for position, name in enumerate(classes)}
-    indices = (_index_of(name, index, source, row) for row, name in enumerate(source.values["label"]))
-    return np.fromiter(indices, np.min_scalar_type(len(classes)), source.count)
-
-
-def _indexed_objects(source: SourceRows, classes: Sequence[str]) -> list[list[dict[str, Any]]]:
-    index = {name: position for position, name in enumerate(classes)}
-    return [
-        [found | {"label": _index_of(found["label"], index, source, row)} for found in objects]
-        for row, objects in enumerate(source.values["objects"])
-    ]
-
-
-def _index_of(name: str, index: Mapping[str, int], source: SourceRows, row: int) -> int:
-    if name not in index:
-        raise InputError(
-            f"{source.place(row)}: the label '{name}' is not in the training data, so correct or remove the row; "
-            f"{suggest(name, index)}"
-        )
-    return index[name]
 
 
 def _class_counts(values: Values, rows: Indices | slice, classes: int) -> Indices:

@@ -8,9 +8,8 @@ from typing import Any
 from lamina.data import cells
 from lamina.data.columns import choose_columns, describe, is_label_by_name
 from lamina.data.named_files import find_files
-from lamina.data.source import SourceRows
+from lamina.data.source import SourceRows, Table
 from lamina.data.spool import Spool
-from lamina.data.table import Table
 from lamina.errors import InputError, notify
 from lamina.study.schema.prepare import Reading
 

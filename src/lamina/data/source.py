@@ -1,4 +1,4 @@
-"""A source's rows as a task needs them: columns, and files such as images on demand."""
+"""A source's rows, as a reader finds them and as a task needs them: columns, and files such as images on demand."""
 
 import itertools
 import re
@@ -23,6 +23,42 @@ Media = Callable[[Indices], Iterator[Stored]]
 """The inputs that no cell holds, such as images, of some rows, which are given in rising order."""
 Place = Callable[[int], str]
 """A row's file and number, for messages."""
+
+
+MOST_COLUMNS = 16_384
+
+
+@dataclass(frozen=True)
+class Column:
+    """Plain values, or media such as images, or neither if it holds something that no task reads."""
+
+    name: str | None
+    values: Callable[[], Sequence[Any]] | None = None
+    """Called only if needed, since a wide file's other columns may be large."""
+    media: Media | None = None
+    classes: Sequence[str] | None = None
+    """If the values are indices, the names that they stand for."""
+    nested: Callable[[], Sequence[Any]] | None = None
+    """In place of `values`, if some cells are lists or objects. Only a label is read from such a column."""
+    fault: str | None = None
+    """Why it is refused if it gets a role."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """What most readers give: one file's columns, before any has a role."""
+
+    name: str
+    """The file, for messages."""
+    count: int
+    columns: Sequence[Column]
+    place: Place
+    path: Path | None = None
+    """The file, beside which the images that it names are looked for."""
+
+
+def column_of(name: str | None, values: Sequence[Any], classes: Sequence[str] | None = None) -> Column:
+    return Column(name, lambda: values, classes=classes)
 
 
 @dataclass(frozen=True)

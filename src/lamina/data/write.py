@@ -10,6 +10,16 @@ from numpy.typing import NDArray
 from lamina.data.source import Indices
 
 _OBJECT = pa.struct({"bbox": pa.list_(pa.float64()), "label": pa.int64(), "area": pa.float64(), "iscrowd": pa.int64()})
+_TYPES = {
+    "sample_id": pa.int64(),
+    "label": pa.int64(),
+    "digest": pa.uint64(),
+    "text": pa.large_string(),
+    "text_pair": pa.large_string(),
+    "objects": pa.list_(_OBJECT),
+    "group": pa.int64(),
+    "fine_label": pa.int64(),
+}
 
 Progress = Callable[[int, int], None]
 Values = Mapping[str, Sequence[Any] | NDArray[Any]]
@@ -20,26 +30,13 @@ def write_rows(
     path: Path, values: Values, rows: Indices, progress: Progress, fill: Fill, size: int, column: str | None = None
 ) -> None:
     """To each chunk of `size` rows, `fill` adds the `digest`, and any `column` of bytes that the input is stored in."""
-    schema = _schema(values, column)
+    fields = {name: kind for name, kind in _TYPES.items() if name in ("sample_id", "digest", *values)}
+    if "label" in values and isinstance(values["label"][0], float):
+        fields["label"] = pa.float64()
+    schema = pa.schema(fields | ({column: pa.large_binary()} if column else {}))
     with pa.ipc.new_file(str(path), schema) as writer:
         for start in range(0, len(rows), size):
             chosen = rows[start : start + size].tolist()
             batch = {"sample_id": chosen} | {role: [cells[row] for row in chosen] for role, cells in values.items()}
             writer.write_batch(pa.RecordBatch.from_pydict(batch | fill(batch), schema=schema))
             progress(start + len(chosen), len(rows))
-
-
-def _schema(values: Values, column: str | None) -> Any:
-    fields = {"sample_id": pa.int64()}
-    if "label" in values:
-        fields["label"] = pa.float64() if isinstance(values["label"][0], float) else pa.int64()
-    fields["digest"] = pa.uint64()
-    kinds = {
-        "text": pa.large_string(),
-        "text_pair": pa.large_string(),
-        "objects": pa.list_(_OBJECT),
-        "group": pa.int64(),
-        "fine_label": pa.int64(),
-    }
-    fields |= {role: kind for role, kind in kinds.items() if role in values}
-    return pa.schema(fields | ({column: pa.large_binary()} if column else {}))

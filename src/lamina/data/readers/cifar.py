@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lamina.data.readers.decoding import read_text
-from lamina.data.table import Column, Table, column_of
+from lamina.data.source import Column, Table, column_of
 from lamina.errors import InputError
 
 _PIXELS = 3 * 32 * 32

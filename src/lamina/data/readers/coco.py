@@ -51,9 +51,8 @@ def read_coco(path: Path, coco: dict[str, Any], reading: Reading, pinned: Sequen
         if blank := [row for row, text in enumerate(values["text"]) if not text.strip()]:
             raise InputError(f"{place(blank[0])}: the caption is missing; add one, or remove the image")
     else:
-        categories = dict(
-            sorted(zip(*_fields(path, coco.get("categories") or [], "categories", "id", "name"), strict=True))
-        )
+        listed = _fields(path, coco.get("categories") or [], "categories", "id", "name")
+        categories = dict(sorted(zip(*listed, strict=True)))
         if not (classes := distinct_names([str(name) for name in categories.values()])):
             raise InputError(f"{path} has no `categories`; list each class's id and name there")
         by_id = dict(zip(categories, classes, strict=True))
@@ -63,9 +62,8 @@ def read_coco(path: Path, coco: dict[str, Any], reading: Reading, pinned: Sequen
         sizes = [(image.get("height"), image.get("width")) for image in coco["images"]]
         values["size"] = [size if all(size) else None for size in sizes]
     if reading.group is not None:
-        values["group"] = [
-            one_spelling(group) for group in _fields(path, coco["images"], "images", str(reading.group))[0]
-        ]
+        [groups] = _fields(path, coco["images"], "images", str(reading.group))
+        values["group"] = list(map(one_spelling, groups))
     columns = {"text": "'caption'"} if captions else {}
     return SourceRows(len(ids), place, values, classes, find_files(reading.kind, names, path, pinned, place), columns)
 

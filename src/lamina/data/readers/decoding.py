@@ -15,14 +15,9 @@ LONGEST_ROW = 20_000_000
 
 _BLOCK = 2**18
 _NOT_TEXT = {
-    (b"PK\x03\x04",): "a zip archive, or a spreadsheet other than .xlsx; unpack it, or save it as .xlsx or CSV",
-    (b"\xd0\xcf\x11\xe0",): "an .xls workbook, or one with a password; save it as .xlsx without one, or as CSV",
-    (
-        b"\x80\x02",
-        b"\x80\x03",
-        b"\x80\x04",
-        b"\x80\x05",
-    ): "a pickle, which is never loaded; for CIFAR, use the binary version",
+    rb"PK\x03\x04": "a zip archive, or a spreadsheet other than .xlsx; unpack it, or save it as .xlsx or CSV",
+    rb"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password; save it as .xlsx without one, or as CSV",
+    rb"\x80[\x02-\x05]": "a pickle, which is never loaded; for CIFAR, use the binary version",
 }
 _BREAK = re.compile(r"\r(?<!\r\r)\r*+\n")
 """A file that was converted twice has two carriage returns."""
@@ -51,8 +46,8 @@ class TextFile:
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         head = read_bytes(path, 4)
-        for starts, problem in _NOT_TEXT.items():
-            if head.startswith(starts):
+        for start, problem in _NOT_TEXT.items():
+            if re.match(start, head):
                 raise InputError(f"{path} is {problem}")
         if (found := encoding or encoding_of(_unpacked(path, _BLOCK))) is None:
             raise InputError(f"{path} is not text, or any known format; write a `reader`, or set `encoding`")

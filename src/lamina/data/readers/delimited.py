@@ -7,9 +7,8 @@ from pathlib import Path
 from lamina.data.readers.decoding import TextFile
 from lamina.data.readers.header import find_header
 from lamina.data.readers.records import Record, Records, split_records
-from lamina.data.source import Place
+from lamina.data.source import MOST_COLUMNS, Place, Table, column_of
 from lamina.data.spool import Spool, in_chunks
-from lamina.data.table import MOST_COLUMNS, Table, column_of
 from lamina.errors import InputError, notify
 from lamina.study.schema.prepare import Reading
 

@@ -17,8 +17,7 @@ from lamina.data.readers.plugin import read_with
 from lamina.data.readers.records import find_delimiter
 from lamina.data.readers.workbook import read_workbook
 from lamina.data.select import select_rows
-from lamina.data.source import SourceRows, concatenate
-from lamina.data.table import Table
+from lamina.data.source import SourceRows, Table, concatenate
 from lamina.errors import InputError
 from lamina.registry import INPUTS, READERS, tasks_with
 from lamina.study.schema.prepare import Reading

@@ -11,8 +11,7 @@ from PIL import Image
 
 from lamina.data.readers.decoding import read_text
 from lamina.data.readers.parquet import read_parquet
-from lamina.data.source import SourceRows
-from lamina.data.table import Column, Table, column_of
+from lamina.data.source import Column, SourceRows, Table, column_of
 from lamina.errors import InputError, notify
 from lamina.registry import INPUTS
 from lamina.store.digests import files_under, is_litter, natural_order
@@ -38,6 +37,7 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
         if 2 * sum(path.suffix.lower() in other.suffixes for path in files) > len(files):
             raise InputError(f"{folder} holds {other.noun}, and the task is {reading.task}; change `task`")
     own = [path for path in files if path.suffix.lower() in kind.suffixes]
+    members = [path for path in own if path.parent != folder]
     if shards := [path for path in files if path.suffix.lower() == ".parquet" and path.name.lower() not in _INDEXES]:
         _refuse_displaced(folder, files, shards, reading)
         _tell_unread(folder, files, shards)
@@ -47,10 +47,8 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
             return _class_folders(folder, own, files, reading)
         _refuse_unindexed(indexes, own)
         files = indexes
-    elif reading.traits.has_row_classes and 2 * len(own := [path for path in own if path.parent != folder]) > len(
-        files
-    ):
-        return _class_folders(folder, own, files, reading)
+    elif reading.traits.has_row_classes and 2 * len(members) > len(files):
+        return _class_folders(folder, members, files, reading)
     if not files:
         raise InputError(f"{folder} holds no data; check the path")
     _refuse_several_splits(folder, [path.relative_to(folder).as_posix() for path in files])
@@ -105,7 +103,9 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
     if not reading.kind.in_cells:
         content = Column(reading.kind.name, media=lambda rows: (members[row] for row in rows.tolist()))
     else:
-        content = column_of("text", [read_text(path, reading.encoding).removesuffix("\n") for path in members])
+        content = column_of(
+            reading.kind.name, [read_text(path, reading.encoding).removesuffix("\n") for path in members]
+        )
     classes = sorted(names, key=int) if all(name.isdecimal() for name in names) else names
     index = {name: position for position, name in enumerate(classes)}
     label = column_of("label", [index[name] for name in labels], classes)

@@ -38,7 +38,7 @@ def find_header(records: Sequence[Record], reading: Reading, at: Place) -> int |
     if not plausible and not _stands_apart(first, below):
         return None
     typed = any(
-        tidy(cell) and cells and (all(map(is_number, cells)) or all(map(_is_file, cells)))
+        tidy(cell) and cells and (all(map(is_number, cells)) or all(map(is_input_file, cells)))
         for cell, cells in zip(first, below, strict=True)
     )
     sentences = sum(any(len(cell.split()) > 3 for cell in one) for one in body)
@@ -61,7 +61,7 @@ def _could_be_header(records: Sequence[Record], row: int) -> bool:
         return True
     return not any(
         is_number(cell)
-        or _is_file(cell)
+        or is_input_file(cell.strip())
         or (len(cell.split()) > 4 and not usual)
         or sum(cells[index : index + 1] == [cell] for cells in below) > (len(below) / 100 if usual else 0)
         for index, cell in enumerate(top)
@@ -72,30 +72,21 @@ def _could_be_header(records: Sequence[Record], row: int) -> bool:
 def _numbers_the_columns(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """As pandas does for columns without names, perhaps after an index."""
     names = list(first if first[0] else first[1:])
-    return names == [str(i) for i in range(len(names))] and any(
-        cells and not any(map(is_number, cells)) for cells in below
-    )
+    has_words = any(cells and not any(map(is_number, cells)) for cells in below)
+    return has_words and names == [str(i) for i in range(len(names))]
 
 
 def _stands_apart(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a cell is a word that its column never repeats, though nearly all the column's other values recur."""
-    if any(is_number(cell) or _is_file(cell) for cell in first):
+    if any(is_number(cell) or is_input_file(cell.strip()) for cell in first):
         return False
     for cell, cells in zip(first, below, strict=True):
         counts = Counter(cells)
-        if (
-            tidy(cell)
-            and len(cells) > 3
-            and cell.strip() not in counts
-            and 20 * list(counts.values()).count(1) < len(cells)
-        ):
+        singles = list(counts.values()).count(1)
+        if tidy(cell) and len(cells) > 3 and cell.strip() not in counts and 20 * singles < len(cells):
             return True
     return False
 
 
 def _filled(record: Record) -> list[str]:
     return [cell for cell in record[1] if cell.strip()]
-
-
-def _is_file(cell: str) -> bool:
-    return is_input_file(cell.strip())

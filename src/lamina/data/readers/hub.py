@@ -9,8 +9,7 @@ from lamina.data.readers.decoding import TextFile
 from lamina.data.readers.delimited import read_delimited
 from lamina.data.readers.files import join_parts
 from lamina.data.readers.parquet import arrow_columns, distinct_names, read_parquet
-from lamina.data.source import SourceRows
-from lamina.data.table import Table
+from lamina.data.source import SourceRows, Table
 from lamina.errors import InputError
 from lamina.study.plan.hub_data import open_builder
 from lamina.study.schema.prepare import Reading
@@ -23,14 +22,9 @@ def read_hub(
     # The cache of `datasets` knows a local file by its time, and could be stale.
     builder = open_builder(location, commit, subset, cache=None if commit else scratch)
     name, pinned = f"{location}, split {part}", [] if commit else [Path(location)]
-    tables = _own_tables(builder, part, reading, pinned, name) if builder.name in ("parquet", "csv") else None
-    features = builder.info.features or {}
-    return join_parts(
-        (_with_classes(table, features) for table in tables or [_built_table(builder, part, name)]),
-        reading,
-        pinned,
-        name,
-    )
+    own, features = builder.name in ("parquet", "csv"), builder.info.features or {}
+    tables = _own_tables(builder, part, reading, pinned, name) if own else [_built_table(builder, part, name)]
+    return join_parts((_with_classes(table, features) for table in tables), reading, pinned, name)
 
 
 def _own_tables(builder: Any, part: str, reading: Reading, pinned: list[Path], name: str) -> Iterator[Table]:
@@ -66,10 +60,6 @@ def _built_table(builder: Any, part: str, name: str) -> Table:
 
 def _with_classes(table: Table, features: dict[str, Any]) -> Table:
     """The data set's card may name classes that its files only number."""
-    columns = [
-        replace(
-            column, classes=column.classes or distinct_names(getattr(features.get(column.name or ""), "names", None))
-        )
-        for column in table.columns
-    ]
+    named = {name: distinct_names(getattr(feature, "names", None)) for name, feature in features.items()}
+    columns = [replace(column, classes=column.classes or named.get(column.name or "")) for column in table.columns]
     return replace(table, columns=columns)

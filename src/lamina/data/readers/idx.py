@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lamina.data.readers.decoding import read_bytes
-from lamina.data.source import Indices, Pixels
-from lamina.data.table import Column, Table, column_of
+from lamina.data.source import Column, Indices, Pixels, Table, column_of
 from lamina.errors import InputError
 
 _IMAGES, _LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
@@ -49,7 +48,6 @@ def _array(path: Path) -> Pixels:
     content = read_bytes(path)
     start = 4 + 4 * content[3]
     shape = struct.unpack(f">{content[3]}I", content[4:start].ljust(start - 4, b"\0"))
-    if len(content) != start + math.prod(shape):
-        promised = start + math.prod(shape)
+    if len(content) != (promised := start + math.prod(shape)):
         raise InputError(f"{path} has {len(content)} bytes, and its header promises {promised}; download it again")
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lamina.data.readers.decoding import LONGEST_ROW, TextFile, too_long
-from lamina.data.source import Place
+from lamina.data.source import MOST_COLUMNS, Column, Place, Table
 from lamina.data.spool import Spool, in_chunks
-from lamina.data.table import MOST_COLUMNS, Column, Table
 from lamina.errors import InputError
 
 LONGEST_WRAPPER, LONGEST_COCO = 200_000_000, 1_000_000_000
@@ -92,9 +91,9 @@ def table_of_objects(path: Path, chunks: Iterable[list[Any]], place: Place) -> T
             if not isinstance(found, Mapping):
                 raise InputError(f'{place(row)}: a row must be an object, like {{"text": "...", "label": "..."}}')
         for key in dict.fromkeys(itertools.chain(columns, *chunk)):
-            if key not in columns and len(columns) == MOST_COLUMNS:
-                raise InputError(f"{path} is over the limit of {MOST_COLUMNS:,} keys; give each row the same few")
             if key not in columns:
+                if len(columns) == MOST_COLUMNS:
+                    raise InputError(f"{path} is over the limit of {MOST_COLUMNS:,} keys; give each row the same few")
                 columns[key] = Spool(itertools.repeat(None, count))
             cells = [found.get(key) for found in chunk]
             if any(issubclass(kind, list | tuple | dict | bytes) for kind in set(map(type, cells))):

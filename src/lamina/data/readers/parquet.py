@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lamina.data.named_files import find_files
-from lamina.data.source import Indices, Stored
+from lamina.data.source import Column, Indices, Stored, Table
 from lamina.data.spool import Spool
-from lamina.data.table import Column, Table
 from lamina.errors import InputError
 from lamina.traits import InputKind
 

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 
 from lamina.data.readers.decoding import TextFile
-from lamina.data.source import SourceRows
+from lamina.data.source import SourceRows, Table, column_of
 from lamina.data.spool import Spool, in_chunks
-from lamina.data.table import Table, column_of
 from lamina.study.schema.prepare import Reading
 
 _TREC = re.compile(r"([A-Z]+):(\w+)\s+(.*)")

@@ -11,9 +11,8 @@ from PIL import Image
 
 from lamina.data.images import DEEP_TYPES, read_samples
 from lamina.data.readers.json_rows import table_of_objects
-from lamina.data.source import Indices, Stored
+from lamina.data.source import Column, Indices, Stored, Table
 from lamina.data.spool import in_chunks
-from lamina.data.table import Column, Table
 from lamina.errors import InputError
 
 Reader = Callable[[Path], Iterable[Mapping[str, Any]]]

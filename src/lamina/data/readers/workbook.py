@@ -14,8 +14,8 @@ from typing import Any
 
 from lamina.data.readers.delimited import table_of_records
 from lamina.data.readers.records import Record, Records
+from lamina.data.source import Table
 from lamina.data.spool import Spool
-from lamina.data.table import Table
 from lamina.errors import InputError, notify, suggest
 from lamina.study.schema.prepare import Reading
 

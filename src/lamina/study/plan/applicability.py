@@ -43,10 +43,7 @@ def _of_task(config: Config) -> Iterator[_Problem]:
             what = f"'{value}' applies" if key == "objective" else "applies"
             yield ("train", key), f"{what} to {', '.join(able)}, and {data}; remove it"
     if "accumulate" in given and task.batch_loss:
-        yield (
-            ("train", "accumulate"),
-            f"would change {task.batch_loss}, which is no mean over rows; remove it",
-        )
+        yield ("train", "accumulate"), f"would change {task.batch_loss}, which is no mean over rows; remove it"
     if train and train.selects and not task.has_row_classes:
         yield ("train", "layers"), f"`best` needs classes, and {data}; give numbers"
 

@@ -34,18 +34,14 @@ def check_shifted(config: Config, rows: Portion, portions: Portions) -> None:
 def chose_weights(rows: Portion, config: Config | None, portions: Portions) -> Config | None:
     """The training, if any, whose `keep: best` may have looked at these rows."""
     choosers = (one for one in trainings(config) if one.run.train and one.run.train.keep == "best")
-    return next((one for one in choosers if _meets(rows, portions(one).get("validation"))), None)
+    return next((one for one in choosers if rows.may_overlap(portions(one).get("validation"))), None)
 
 
 def _use_of(rows: Portion, config: Config | None, portions: Portions, split: str) -> str | None:
     for training in trainings(config):
-        if _meets(rows, portions(training)["train"]):
+        if rows.may_overlap(portions(training)["train"]):
             return f"learns from the training rows of '{training.dataset_name}'"
     # Choosing is what validation rows are for.
     if split != "validation" and (chooser := chose_weights(rows, config, portions)):
         return f"keeps the weights that do best on the validation rows of '{chooser.dataset_name}'"
     return None
-
-
-def _meets(rows: Portion, other: Portion | None) -> bool:
-    return other is not None and rows.may_overlap(other)

@@ -10,7 +10,7 @@ from lamina.study.architectures import FAMILIES, Family, hf_family, timm_family
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES
-from lamina.study.plan.hf_source import HfSource, Pinned, foreign_modules, pin_adapter, pin_hf
+from lamina.study.plan.hf_source import HfSource, foreign_modules, pin_adapter, pin_hf
 from lamina.study.sources import Sources
 from lamina.study.timm_catalogue import find_published
 
@@ -18,29 +18,17 @@ from lamina.study.timm_catalogue import find_published
 @dataclass(frozen=True)
 class PinnedModel:
     words: str
-    identity: dict[str, Any]
+    identity: dict[str, Any] = field(default_factory=dict)
     """The model's settings, with a digest in place of each path."""
-    commit: str | None
-    family: Family | None
+    commit: str | None = None
+    family: Family | None = None
     """None for a plug-in, and for a source that a preview cannot reach."""
-    has_trained_head: bool | None
+    has_trained_head: bool | None = None
     """None if only loading it can tell."""
-    reading: dict[str, Any]
+    reading: dict[str, Any] = field(default_factory=dict)
     """What else decides how its files are read, as fields of `Origin`. Empty for most models."""
     labels: tuple[str, ...] = ()
     """The classes that its configuration names."""
-
-
-@dataclass(frozen=True)
-class _Source:
-    words: str
-    changes: dict[str, str]
-    commit: str | None = None
-    family: str | None = None
-    has_head: bool | None = None
-    reading: dict[str, Any] = field(default_factory=dict)
-    adapter: Pinned | None = None
-    labels: tuple[str, ...] = ()
 
 
 def pin_model(config: Config, sources: Sources) -> PinnedModel:
@@ -51,16 +39,16 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
         raise config.model_error("family", "needs `timm`, the name of an architecture")
     if named and named.model_types and not model.hf:
         raise config.model_error("family", "needs `hf`: a Hub id, or a folder")
-    if model.timm:
-        source = _timm(config, model.timm, sources)
-    elif model.hf:
-        source = _hf(config, model.hf, sources, False if wrapped and not model.adapter else model.adapter)
+    if model.hf:
+        wanted = False if not model.adapter and (wrapped or not model.published) else model.adapter
+        found = pin_hf(config, model.hf, sources, wanted=wanted)
+        source, adapter = _hf(config, found, sources), found.adapter
     else:
-        source = _Source(str(model.family).partition("@")[0], {})
-    identity = model.identity() | source.changes
-    has_head = source.has_head if model.published or PLUGIN.fullmatch(model.family or "") else False
-    reading = source.reading | wrapped
-    if adapter := (source.adapter if model.hf else model.adapter and pin_adapter(config, model.adapter, sources)):
+        source = _timm(config, model.timm, sources) if model.timm else PinnedModel(str(model.family).partition("@")[0])
+        adapter = pin_adapter(config, model.adapter, sources) if model.adapter else None
+    identity, reading = model.identity() | source.identity, source.reading | wrapped
+    has_head = source.has_trained_head if model.published or PLUGIN.fullmatch(model.family or "") else False
+    if adapter:
         identity["adapter"], has_head = adapter.name, has_head or None
         reading |= {"adapter_commit": adapter.commit} if adapter.commit else {}
     if model.weights:
@@ -68,9 +56,9 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
         identity["weights"], has_head = [sources.pin_files(config.document, where, model.weights)], None
     if (model.weights or adapter) and _has_numbered_folders(config, sources):
         reading["numbered_folders"] = True
-    family = FAMILIES.entries.get(model.family or source.family or "")
+    family = named if model.family else source.family
     has_head = False if model.head == "new" else has_head
-    return PinnedModel(source.words, identity, source.commit, family, has_head, reading, source.labels)
+    return replace(source, identity=identity, family=family, has_trained_head=has_head, reading=reading)
 
 
 def _adapter_files(config: Config, sources: Sources) -> tuple[Config, dict[str, str]]:
@@ -97,45 +85,38 @@ def _has_numbered_folders(config: Config, sources: Sources) -> bool:
     return False
 
 
-def _timm(config: Config, name: str, sources: Sources) -> _Source:
-    model = config.model
+def _timm(config: Config, name: str, sources: Sources) -> PinnedModel:
+    model, where = config.model, ("models", config.model_name, "timm")
     if not model.pretrained:
-        return _Source(name, {}, family=model.family or timm_family(name))
+        return PinnedModel(name, family=None if model.family else FAMILIES.entries[timm_family(name)])
     if model.family and model.family not in FAMILIES.entries:
-        return _own_timm(config, name, sources)
+        if model.weights:
+            return PinnedModel(name)
+        if "." not in name:
+            problem = "with a family of your own, add the tag of the weights, as in resnet18.a1_in1k"
+            raise config.model_error("timm", problem)
+        return PinnedModel(name, commit=pin_hub(sources, config.document, where, f"timm/{name}", "model"))
     try:
-        family, published = timm_family(name), find_published(name)
+        family, published = FAMILIES.entries[timm_family(name)], find_published(name)
     except InputError as error:
         raise config.model_error("timm", str(error)) from None
     # With the user's weights, the ids of timm's QuickGELU variants hold the name as it was written.
     name = published.name if published and not (model.weights and "quickgelu" in name) else name
     if model.weights:
-        return _Source(name, {"timm": name}, family=family)
+        return PinnedModel(name, {"timm": name}, family=family)
     if not published or not published.repository:
         raise config.model_error("timm", f"'{name}' has no weights on the Hub; give `weights`, or `pretrained: false`")
-    commit = pin_hub(sources, config.document, ("models", config.model_name, "timm"), published.repository, "model")
-    return _Source(name, {"timm": name}, commit, family, published.has_head)
+    commit = pin_hub(sources, config.document, where, published.repository, "model")
+    return PinnedModel(name, {"timm": name}, commit, family, published.has_head)
 
 
-def _own_timm(config: Config, name: str, sources: Sources) -> _Source:
-    if config.model.weights:
-        return _Source(name, {})
-    if "." not in name:
-        raise config.model_error(
-            "timm", "with a family of your own, add the tag of the weights, as in resnet18.a1_in1k"
-        )
-    where = ("models", config.model_name, "timm")
-    return _Source(name, {}, pin_hub(sources, config.document, where, f"timm/{name}", "model"))
-
-
-def _hf(config: Config, name: str, sources: Sources, wanted: str | bool | None) -> _Source:
+def _hf(config: Config, found: HfSource, sources: Sources) -> PinnedModel:
     model, task = config.model, config.dataset.traits
-    found = pin_hf(config, name, sources, wanted=wanted if model.published or wanted else False)
     base, about = found.base, found.base.about.get("config")
     words = base.name.rpartition("/")[2] if base.commit else str(about["model_type"]) if about else "folder"
     configs = (one.about.get("config") or {} for one in (base, found.adapter) if one)
     labels = tuple(name for settings in configs for name in settings.get("labels", ()))
-    source = _Source(words, {"hf": base.name}, base.commit, adapter=found.adapter, labels=labels)
+    source = PinnedModel(words, {"hf": base.name}, base.commit, labels=labels)
     if about is None:
         return source
     has_head = any(saved.endswith(task.saved_as) for saved in about["architectures"]) if task.saved_as else None
@@ -146,11 +127,11 @@ def _hf(config: Config, name: str, sources: Sources, wanted: str | bool | None) 
     if model.family:
         return replace(source, reading=reading)
     try:
-        family = hf_family(about["model_type"])
+        family = FAMILIES.entries[hf_family(about["model_type"])]
     except InputError as error:
         raise config.model_error("hf", str(error)) from None
     reading |= _of_sentences(config, found) if has_head is False else {}
-    return replace(source, family=family, has_head=has_head, reading=reading)
+    return replace(source, family=family, has_trained_head=has_head, reading=reading)
 
 
 def _of_head(config: Config, about: dict[str, Any], sources: Sources) -> dict[str, Any]:
@@ -162,9 +143,9 @@ def _of_head(config: Config, about: dict[str, Any], sources: Sources) -> dict[st
         "named_by_label2id": about.get("named_by_label2id") and by_name,
     }
     reading: dict[str, Any] = {"head": found} if (found := [name for name, holds in traits.items() if holds]) else {}
-    return reading | (
-        {"numbered_folders": True} if about.get("unnamed") and _has_numbered_folders(config, sources) else {}
-    )
+    if about.get("unnamed") and _has_numbered_folders(config, sources):
+        reading["numbered_folders"] = True
+    return reading
 
 
 def _check_labels(config: Config, about: dict[str, Any]) -> None:

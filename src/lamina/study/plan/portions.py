@@ -33,8 +33,8 @@ class Portion:
         """What is cut off the front, and what is left."""
         return replace(self, size=size), replace(self, before=(*self.before, size))
 
-    def may_overlap(self, other: "Portion") -> bool:
-        if not self.holders & other.holders:
+    def may_overlap(self, other: "Portion | None") -> bool:
+        if other is None or not self.holders & other.holders:
             return False
         sheets = {(one.sheet or "").strip().casefold() for one in (self, other)}
         if len(sheets - {""}) == 2 and len(self.holders | other.holders) == 1:
