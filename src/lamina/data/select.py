@@ -13,6 +13,8 @@ from lamina.data.spool import Spool
 from lamina.errors import InputError, notify
 from lamina.study.schema.prepare import Reading
 
+_SUM = re.compile(r"(grand )?total:?|sum:?|mean:?|average:?", re.IGNORECASE)
+
 
 def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> SourceRows:
     """`pinned` are the files and folders in the source's digest."""
@@ -42,8 +44,9 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
         texts["text"] = Spool(text if text.endswith("\n") else f"{text}\n" for text in texts["text"])
     elif texts:
         _check_filled(table, list(texts.values()))
-    if task.label == "number":
-        _check_last_row(table, [column[-1].strip() for column in texts.values()])
+    # A spreadsheet's sum would pass for one more score.
+    if task.label == "number" and _SUM.fullmatch(last := "".join(column[-1].strip() for column in texts.values())):
+        raise InputError(f"{table.place(table.count - 1)}: '{last}' looks like a sum of the rows above; remove the row")
     if "group" in raw:
         values["group"] = groups = Spool(map(cells.one_spelling, raw["group"]))
         if "" in groups:
@@ -51,12 +54,6 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     columns = {role: describe(table, index) for role, index in chosen.items()}
     guessed = "label" in chosen and reading.label is None and not is_label_by_name(table, chosen["label"], task)
     return SourceRows(table.count, table.place, {**values, **texts}, classes, media, columns, guessed)
-
-
-def _check_last_row(table: Table, texts: list[str]) -> None:
-    """A spreadsheet's sum would pass for one more score."""
-    if re.fullmatch(r"(grand )?total:?|sum:?|mean:?|average:?", text := "".join(texts), re.IGNORECASE):
-        raise InputError(f"{table.place(table.count - 1)}: '{text}' looks like a sum of the rows above; remove the row")
 
 
 def _check_filled(table: Table, columns: list[Sequence[str]]) -> None:

@@ -58,6 +58,16 @@ class State:
         return replace(self, hidden=hidden)
 
 
+def _with_own_classifier(readout: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def read(model: "LayeredModel", state: State) -> Tensor:
+        if not model.inner_classifiers:
+            return readout(model, state)
+        with model.classifiers_of(state.layer):
+            return readout(model, state)
+
+    return read
+
+
 class LayeredModel(nn.Module, ABC):
     """`embed`, then blocks 1 to L, then a readout that can follow any block. Layer l is the output of block l."""
 
@@ -137,10 +147,10 @@ class LayeredModel(nn.Module, ABC):
         `[rows, width]`, or `[rows, tokens, width]` where each token makes a prediction of its own.
         """
 
+    @_with_own_classifier
     def readout(self, state: State) -> Tensor:
         """Logits: pooling, the final norm and the head."""
-        with self.classifiers_of(state.layer):
-            return self._through((*self.final_norms, *self.head), self.feature(state))
+        return self._through((*self.final_norms, *self.head), self.feature(state))
 
     def _through(self, modules: Sequence[str], hidden: Tensor) -> Tensor:
         for name in modules:
@@ -277,14 +287,6 @@ def _at_layer_zero(embed: Callable[..., State]) -> Callable[..., Any]:
 
 def _at_its_layer(block: Callable[..., State]) -> Callable[..., Any]:
     return lambda model, layer, *given, **named: replace(block(model, layer, *given, **named), layer=layer)
-
-
-def _with_own_classifier(readout: Callable[..., Tensor]) -> Callable[..., Any]:
-    def read(model: LayeredModel, state: State) -> Tensor:
-        with model.classifiers_of(state.layer):
-            return readout(model, state)
-
-    return read
 
 
 @torch.no_grad()
