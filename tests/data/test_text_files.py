@@ -107,7 +107,7 @@ def test_spaces_around_a_text_are_kept(bench):
 
 def test_a_whole_number_is_one_class_however_it_is_written_and_classes_sort_by_value(bench):
     rows = [("some words in here", label) for label in ("10", "2", "2.0", " 2", "2.000e+00", "-1")]
-    summary = bench.read(bench.file("a.csv", table(rows)), **TASK).summary
+    summary = bench.read(bench.file("a.csv", table(rows)), also_classes=[-1], **TASK).summary
     assert (summary.classes, summary.class_counts) == (["-1", "2", "10"], [1, 4, 1])
 
 
