@@ -49,7 +49,7 @@ class Bench:
             needs={step.key: Need() for step in steps.values()},
             locations=self._sources.locations,
             plugins={plugin.code.digest: plugin.code for plugin in self._study.plugins},
-            code={step.key: StepCode("", []) for step in steps.values()},
+            code={step.key: StepCode("", [], []) for step in steps.values()},
         )
         frozen = FrozenPlan("test", self.folder, results, plan, dict.fromkeys(plan.steps, Status("todo")))
         for key in plan.steps:
