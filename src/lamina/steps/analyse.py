@@ -147,5 +147,5 @@ def _write(job: Job, out: Output) -> None:
                 {"split": split, "layer": layer, "metric": name, "value": v} | cells.get((split, name, layer), {})
                 for name, v in values.items()
             ]
-    for name, rows in (out.tables | {"layers": layers}).items():
+    for name, rows in [("layers", layers), *out.tables.items()]:
         job.write(name, rows)

@@ -25,7 +25,7 @@ from lamina.study.plan.requests import Need
 from lamina.study.plugins import PluginLoader
 from lamina.study.schema.base import S
 from lamina.study.state import as_read_by
-from lamina.study.step import Kind, Step
+from lamina.study.step import TABLES, Kind, Step
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Job:
 
     def write(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add rows to one of the study's tables. They hold no run ids or labels, since studies share the step."""
+        if table not in TABLES and not any(table in analysis.tables for analysis in self.analyses()):
+            raise InputError(f"the step writes to '{table}', which is not among its analysis's `tables`; add it")
         write_rows(self.out, table, rows)
 
     def has(self, role: str) -> bool:
@@ -112,7 +114,7 @@ class Job:
                 self.journal.notice(str(message))
 
         plugins = PluginLoader(self.frozen.plan.plugins)
-        with warnings.catch_warnings(), contextlib.closing(plugins), loading_plugins(plugins.load):
+        with warnings.catch_warnings(), plugins, loading_plugins(plugins.load):
             warnings.simplefilter("always", Notice)
             warnings.showwarning = show
             with reporting_to(self.journal.progress):

@@ -60,12 +60,19 @@ class Outlines:
     def of(self, file: Path, module: str) -> Piece:
         source, package = file.read_bytes(), module.split(".")[: None if file.name == "__init__.py" else -1]
         key = f"{'.'.join(package)} {hashlib.sha256(source).hexdigest()}"
-        self._used[key] = _known[key] = _known.get(key) or self._stored.get(key) or _piece(ast.parse(source), package)
+        self._used[key] = _known[key] = _known.get(key) or self._stored.get(key) or _module(source, package)
         return self._used[key]
 
     def save(self) -> None:
         if self._used.keys() - self._stored.keys():
             write_atomically(self._path, _PIECES.dump_json(self._used))
+
+
+def _module(source: bytes, package: list[str]) -> Piece:
+    try:
+        return _piece(ast.parse(source), package)
+    except (SyntaxError, ValueError):  # A user's module that is compiled, or broken: importing it will say so.
+        return Piece("")
 
 
 def _piece(tree: ast.AST, package: list[str]) -> Piece:
@@ -79,7 +86,7 @@ def _piece(tree: ast.AST, package: list[str]) -> Piece:
             case ast.Assign([ast.Name(name)], call) | ast.AnnAssign(ast.Name(name), _, call) if table := _table(call):
                 piece.entries += _entries(name, table, package)
                 table.keys, table.values = [], []
-            case ast.Attribute(ast.Name(name), "load"):
+            case ast.Attribute(ast.Name(name) | ast.Attribute(_, name), "load"):
                 piece.opens.add(name)
             case ast.Call(function, arguments) if getattr(function, "id", None) not in _ONLY_CHECK:
                 piece.opens.update(argument.id for argument in arguments if isinstance(argument, ast.Name))
@@ -107,7 +114,7 @@ def _entries(registry: str, table: ast.Dict, package: list[str]) -> Iterator[Ent
     """A record's traits count wherever it is named, and each of its references only where that can run."""
     for key, value in zip(filter(None, table.keys), table.values, strict=True):
         gated = {registry: value}
-        if isinstance(value, ast.Call):
+        if isinstance(value, ast.Call) and value.args:
             gated = {registry: value.args.pop(0), "": value}
             gated |= {_METHODS[word.arg]: word.value for word in value.keywords if word.arg in _METHODS}
             value.keywords = [word for word in value.keywords if word.arg not in _METHODS]

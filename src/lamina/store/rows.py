@@ -14,7 +14,9 @@ VERSION_KEY = "lamina.version"
 
 
 def write_rows(folder: Path, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    """After any that are there."""
     if rows:
+        rows = [*(earlier.to_pylist() if (earlier := read_rows(folder, table)) else ()), *rows]
         columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row)}
         pq.write_table(pa.table(columns, metadata={VERSION_KEY: str(FORMAT)}), folder / f"{table}.parquet")
 

@@ -13,7 +13,7 @@ from lamina.errors import InputError
 from lamina.registry import ANALYSES, resolve
 from lamina.study.analysis import Analysis
 from lamina.study.document import Document
-from lamina.study.plugins import Plugin, PluginLoader
+from lamina.study.plugins import Code, Plugin, PluginLoader
 from lamina.study.schema.base import S, Settings, Several
 from lamina.study.schema.claims import Claim, Condition, Figure
 from lamina.study.schema.resources import Override, Request, Resources
@@ -21,14 +21,17 @@ from lamina.study.schema.study import Analyses, StudyFile
 from lamina.study.step import KINDS, TABLES
 
 ENTRY_POINTS = "lamina.analyses"
+_RESERVED = ("all", "fetch", "track", "publish", "figure", "outdated", "overrides", "where")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Installed:
     name: str
     reference: str
     """By which a job loads the record: `module:name`, or a plug-in's name in settings."""
     record: Analysis
+    code: Code | None = None
+    """A plug-in's files."""
 
     @property
     def is_built_in(self) -> bool:
@@ -58,10 +61,11 @@ def _keys(analyses: Sequence[Installed]) -> dict[str, Any]:
 
 
 def _load(name: str, plugins: Sequence[Plugin]) -> Installed | None:
+    plugin = next((plugin for plugin in plugins if plugin.label == name), None)
     try:
-        if plugin := next((plugin for plugin in plugins if plugin.label == name), None):
-            loader = PluginLoader({plugin.code.digest: plugin.code})
-            reference, record = plugin.name, loader.load(plugin.code.digest, plugin.function)
+        if plugin:
+            with PluginLoader({plugin.code.digest: plugin.code}) as loader:
+                reference, record = plugin.name, loader.load(plugin.code.digest, plugin.function)
         elif point := next(iter(entry_points(group=ENTRY_POINTS, name=name)), None):
             reference, record = f"{point.module}:{point.attr}", point.load()
         else:
@@ -70,14 +74,15 @@ def _load(name: str, plugins: Sequence[Plugin]) -> Installed | None:
         raise InputError(f"its code cannot be imported: {type(error).__name__}: {error}") from None
     if not isinstance(record, Analysis):
         raise InputError(f"should name a `lamina.analyses.Analysis`, and is a {type(record).__name__}")
-    return Installed(name, reference, record)
+    return Installed(name, reference, record, plugin.code if plugin else None)
 
 
 def _check_names(new: Installed, others: Sequence[Installed]) -> None:
     """Those of steps and tables become names of rules and files."""
+    if twin := next((other for other in others if other.reference == new.reference), None):
+        raise InputError(f"is the same analysis as '{twin.name}', and a study takes each once; remove one")
     records = [other.record for other in others]
-    steps = {*KINDS, *(name for one in records for name in one.steps)}
-    steps |= {"all", "fetch", "track", "publish", "figure", "overrides", "outdated"}
+    steps = {*KINDS, *_RESERVED, *(name for one in records for name in one.steps)}
     tables = {*TABLES, *(name for one in records for name in one.tables)}
     for noun, own, taken in (("step", new.record.steps, steps), ("table", new.record.tables, tables)):
         for name in own:
@@ -87,17 +92,10 @@ def _check_names(new: Installed, others: Sequence[Installed]) -> None:
         raise InputError(f"another analysis has the key '{min(taken_keys)}'; rename it")
 
 
-def study_schema(analyses: Sequence[Installed] | None = None) -> type[StudyFile]:
-    """`StudyFile` with the keys that these analyses bring, or else the built-in ones."""
-    return _built_in_schema() if analyses is None or analyses == built_in() else _schema(analyses)
-
-
 @functools.cache
-def _built_in_schema() -> type[StudyFile]:
-    return _schema(built_in())
-
-
-def _schema(analyses: Sequence[Installed]) -> type[StudyFile]:
+def study_schema(analyses: tuple[Installed, ...] = ()) -> type[StudyFile]:
+    """`StudyFile` with the keys that these analyses bring, or else the built-in ones."""
+    analyses = analyses or built_in()
     records = [one.record for one in analyses]
     keys = {
         key: (kind | None, Field(None, description=next(_about(kind), ""))) for key, kind in _keys(analyses).items()
@@ -121,10 +119,8 @@ def _extended(base: type[S], fields: Mapping[str, Any], **retyped: Any) -> type[
     fields = dict(fields)
     for name, kind in retyped.items():
         old = base.model_fields[name]
-        fields[name] = (
-            kind,
-            Field(kind() if isinstance(old.default, Settings) else old.default, description=old.description),
-        )
+        default = kind() if isinstance(old.default, Settings) else old.default
+        fields[name] = kind, Field(default, description=old.description)
     return create_model(base.__name__, __base__=base, __doc__=base.__doc__, **fields)
 
 

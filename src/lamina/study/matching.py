@@ -5,6 +5,7 @@ from typing import Any
 
 from lamina.errors import InputError, suggest
 from lamina.study.configs import Levels
+from lamina.study.document import Document, KeyPath
 from lamina.study.grid import Level, is_level
 
 
@@ -26,6 +27,10 @@ def check_conditions(
         for value in wanted if isinstance(wanted, list) and wanted else [wanted]:
             if not any(is_level(value, level) for level in known):
                 raise refuse(axis, f"no run has the value {value!r}; {suggest(value, known)}")
+
+
+def check_written(document: Document, where: KeyPath, conditions: Mapping[str, Any], runs: Sequence[Levels]) -> None:
+    check_conditions(conditions, runs, lambda axis, problem: document.error((*where, axis), problem))
 
 
 def _allows(wanted: Any, level: Level) -> bool:

@@ -1,4 +1,4 @@
-"""A user's own functions: found and pinned when the study is loaded, and run only inside jobs."""
+"""A user's own functions: found and pinned when the study is loaded, and, but for analyses, run only inside jobs."""
 
 import ast
 import contextlib
@@ -6,7 +6,7 @@ import hashlib
 import importlib.util
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,25 +50,20 @@ def find_plugins(document: Document) -> list[Plugin]:
     return [_find(document, label, text) for label, text in section.items()] if isinstance(section, dict) else []
 
 
-def module_name(digest: str) -> str:
-    return f"lamina_plugin_{digest}"
-
-
-class PluginLoader:
+class PluginLoader(contextlib.ExitStack):
     """Runs plug-ins in a job, and makes sure that what ran is what the step's id holds."""
 
     def __init__(self, codes: Mapping[str, Code]) -> None:
+        super().__init__()
         self._codes = codes
         self._modules: dict[str, types.ModuleType] = {}
-        self._path = list(sys.path)
 
     def load(self, digest: str, function: str) -> Any:
         if digest not in self._modules:
             path = Path(next(iter(self._codes[digest].files)))
             source = _checked_source(self._codes[digest])
-            _forget(self._codes[digest])
-            sys.path.append(str(path.parent))
-            name = module_name(digest)
+            self.enter_context(importable([self._codes[digest]]))
+            name = f"lamina_plugin_{digest}"
             module = self._modules[digest] = sys.modules[name] = types.ModuleType(name)
             module.__file__ = str(path)
             exec(compile(source, path, "exec"), module.__dict__)
@@ -84,17 +79,28 @@ class PluginLoader:
                     problem = f"{next(iter(code.files))} imports {path}, where lamina would miss an edit"
                     raise InputError(f"{problem}; put that beside the plug-in, or its folder on PYTHONPATH")
 
-    def close(self) -> None:
-        sys.path[:] = self._path
+
+@contextlib.contextmanager
+def importable(codes: Sequence[Code]) -> Iterator[None]:
+    """The modules beside these plug-ins are found only within this, since another study's may have the same names."""
+    before = list(sys.path)
+    _forget(codes)
+    sys.path += [str(Path(next(iter(code.files))).parent) for code in codes]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+        _forget(codes)
 
 
-def _forget(code: Code) -> None:
+def _forget(codes: Sequence[Code]) -> None:
     """This process may have imported the user's modules before an edit, or others of the same names."""
-    for name in code.imports:
-        if (path := loaded_from(name)) and is_own(path):
-            del sys.modules[name]
+    loaded = {name: loaded_from(name) for code in codes for name in code.imports}
+    packages = {name.partition(".")[0] for name, path in loaded.items() if path and is_own(path)}
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]
     # Python trusts its bytecode for as long as the source keeps its size, and its time to the second.
-    for file in code.files:
+    for file in (file for code in codes for file in code.files):
         with contextlib.suppress(OSError):
             Path(importlib.util.cache_from_source(file)).unlink()
 

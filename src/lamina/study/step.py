@@ -1,7 +1,7 @@
 """Steps, their kinds, and how an id is made."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from lamina.registry import Code
 from lamina.store.records import digest_of
-from lamina.study.schema.base import S, Settings, Spec
+from lamina.study.schema.base import S, Settings
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ class Step:
     inputs: dict[str, str]
     """For each role, the key of the step that fills it."""
     uses: Annotated[frozenset[str], Field(exclude=True)] = field(default=frozenset(), compare=False)
-    """As in `Spec.uses`, also of its inputs. Only the planner knows them."""
+    """As in `Settings.uses`, also of its inputs. Only the planner knows them."""
+    sources: Annotated[Sequence[Any], Field(exclude=True)] = field(default=(), compare=False, repr=False)
+    """The steps in `inputs`. Likewise."""
 
     @property
     def key(self) -> str:
@@ -106,7 +108,5 @@ def make_step(
     specs = [spec] if isinstance(spec, Settings) else list(spec)
     settings = {key: value for one in specs for key, value in one.identity().items()} | more
     keys = {role: step.key for role, step in inputs.items()}
-    uses = frozenset[str]().union(
-        *(one.uses() for one in specs if isinstance(one, Spec)), *(step.uses for step in inputs.values())
-    )
-    return Step(kind, make_id(words, [kind, settings, keys]), settings, keys, uses)
+    uses = frozenset[str]().union(*(one.uses() for one in specs), *(step.uses for step in inputs.values()))
+    return Step(kind, make_id(words, [kind, settings, keys]), settings, keys, uses, tuple(inputs.values()))

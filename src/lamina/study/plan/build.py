@@ -1,6 +1,6 @@
 """Putting the stages of one or more studies together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from lamina.study.plan.look import plan_look
 from lamina.study.plan.parts import Part, Planning, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
-from lamina.study.plugins import Code
+from lamina.study.plugins import Code, importable
 from lamina.study.report_specs import AxisRow, PartRow, ReportSpec, RunRow, TablesSpec
 from lamina.study.sources import Sources
 from lamina.study.step import KINDS, TABLES, Kind, Step, make_step
@@ -88,12 +88,14 @@ class Plan:
 def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = False) -> Plan:
     """With `preview`, a source that is absent gets a provisional id, where a real run refuses it."""
     sources = Sources(results, provisional=preview)
-    plan = Plan(locations=sources.locations, hub_models=sources.hub_models, notices=sources.notices)
+    plan = Plan(locations=sources.locations, hub_models=sources.hub_models)
     working: _Working = {}
     for study in studies:
         if any(other.name == study.file.name for other in plan.studies):
             raise InputError(f"{study.document.path}: another study is also named '{study.file.name}'; rename one")
-        plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources, working))
+        with importable([one.code for one in study.analyses if one.code]):
+            plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources, working))
+    plan.notices = list(dict.fromkeys(sources.notices))
     outlines = Outlines(results)
     plan.code = find_code(plan.steps, working, plan.plugins, outlines)
     plan.kinds |= {last: plan.kinds.pop(last) for last in ("tables", "report")}
@@ -106,17 +108,20 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
 def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Sources, working: _Working) -> StudyPlan:
     check_overrides(study)
     plan.plugins |= {plugin.code.digest: plugin.code for plugin in study.plugins}
-    plannings = [Planning(study, runs, sources, one) for one in study.analyses]
+    plannings = [planning for one in study.analyses if (planning := Planning(study, runs, sources, one)).is_active]
     parts = [part for run in runs for part in _first_steps(run)]
     parts += [_shared_part(run, plannings, working) for run in runs]
+    parts += [part for planning in plannings for part in planning.analysis.record.plan(planning)]
+    parts = list(_with_inputs(_distinct(parts), set()))
     for planning in plannings:
-        one = planning.analysis
-        plan.kinds |= {
-            name: kind if one.is_built_in else replace(kind, entry="") for name, kind in one.record.steps.items()
-        }
-        parts += (own := _distinct(one.record.plan(planning)))
-        working |= {part.step.key: [one] for part in own if _is_own(part.step, planning)}
-    parts = _distinct(parts)
+        one, kinds = planning.analysis, planning.analysis.record.steps
+        plan.kinds |= {name: kind if one.is_built_in else replace(kind, entry="") for name, kind in kinds.items()}
+        for step in (part.step for part in parts if part.step.kind in kinds):
+            if not one.is_built_in and "analysis" not in step.settings:
+                raise planning.error(
+                    "must make its steps with `planning.step`, so that an edit to its code reruns them"
+                )
+            working[step.key] = [one]
     owned: dict[str, list[Part]] = {run.id: [] for run in runs}
     for part in parts:
         plan.add(part.step, need_of(study, part.owner, plan.kinds[part.step.kind].asks_as or part.step.kind))
@@ -127,7 +132,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
     tables, report = _last_steps(study, runs, parts, plannings)
     for step in (tables, report):
         plan.add(step, Need())
-        working[step.key] = list(study.analyses)
+        working[step.key] = [planning.analysis for planning in plannings]
     prepared = [part.step.key for part in parts if part.step.kind == "prepare"]
     return StudyPlan(
         study.file.name,
@@ -140,19 +145,17 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
     )
 
 
-def _is_own(step: Step, planning: Planning) -> bool:
-    """Whether it is of one of the analysis's own kinds, and not a cache or the like that it needs."""
-    if step.kind not in (*KINDS, *planning.analysis.record.steps):
-        raise planning.error(f"plans a step of the kind '{step.kind}', which is not among its `steps`; add it")
-    if step.kind not in KINDS and not planning.analysis.is_built_in and "analysis" not in step.settings:
-        raise planning.error("must make its steps with `planning.step`, so that an edit to its code reruns them")
-    return step.kind not in KINDS
-
-
 def _shared_part(run: PlannedRun, plannings: Sequence[Planning], working: _Working) -> Part:
     """One job does all the small analyses of a run. Its inputs are the run's caches, by split, and what they add."""
     shares = [(p.analysis, share) for p in plannings if (share := p.analysis.record.share(p, run))]
-    further = {role: step for _, share in shares for role, step in share.inputs.items()}
+    further: dict[str, Step] = {}
+    for one, share in shares:
+        if taken := share.inputs.keys() & {*further, *run.splits}:
+            problem = (
+                f"cannot call its input '{min(taken)}', since a split or another analysis has that name; rename it"
+            )
+            raise plannings[0].error(problem, one.name)
+        further |= share.inputs
     specs = [share.spec for one, share in shares if one.is_built_in]
     plugins = {one.reference: share.spec.identity() for one, share in shares if not one.is_built_in}
     step = make_step("analyse", run.subject.words, specs, run.caches | further, **plugins)
@@ -165,12 +168,12 @@ def _last_steps(
     study: Study, runs: Sequence[PlannedRun], parts: Sequence[Part], plannings: Sequence[Planning]
 ) -> tuple[Step, Step]:
     """The tables and the report, whose ids hold the study's labels."""
-    columns = TABLES | {name: own for one in study.analyses for name, own in one.record.tables.items()}
+    columns = TABLES | {name: own for p in plannings for name, own in p.analysis.record.tables.items()}
     metrics = {name: metric for p in plannings for name, metric in p.analysis.record.metrics(p).items()}
     controls = find_controls(study, runs)
     spec = TablesSpec(
         plugins={plugin.name: plugin.label for plugin in study.plugins},
-        analyses=[one.reference for one in study.analyses],
+        analyses=[planning.analysis.reference for planning in plannings],
         columns={name: {key: kind.__name__ for key, kind in own.items()} for name, own in columns.items() if own},
         runs=[_describe(run, is_control=run.id in controls) for run in runs],
         parts=[PartRow(step=part.step.key, owner=part.owner.id, labels=part.labels) for part in parts],
@@ -197,6 +200,15 @@ def _distinct(parts: Iterable[Part]) -> list[Part]:
     """Each part after what it needs, and once."""
     complete = (one for part in parts for one in (*(run_part(step, part.owner) for step in part.needs), part))
     return list({digest_of([part.step.key, part.labels]): part for part in complete}.values())
+
+
+def _with_inputs(parts: Iterable[Part], planned: set[str]) -> Iterator[Part]:
+    """Each part after its inputs. Those that are no part yet are run, and add nothing to the tables."""
+    for part in parts:
+        missing = (Part(step, part.owner, {}) for step in part.step.sources if step.key not in planned)
+        yield from _with_inputs(missing, planned)
+        planned.add(part.step.key)
+        yield part
 
 
 def _describe(run: PlannedRun, *, is_control: bool) -> RunRow:

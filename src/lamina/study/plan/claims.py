@@ -10,7 +10,7 @@ from lamina.study.configs import Levels
 from lamina.study.document import KeyPath
 from lamina.study.grid import RUN_FIGURES
 from lamina.study.load import Study
-from lamina.study.matching import check_conditions, satisfies
+from lamina.study.matching import check_conditions, check_written, satisfies
 from lamina.study.plan.parts import Part, Planning
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.report_specs import Replicate, Side, Test
@@ -19,6 +19,8 @@ from lamina.study.schema.claims import Condition, Figure
 from lamina.study.titles import title_of
 
 _FIGURE = "figure."
+_SELECTABLE = {"dataset", "model", "seed"}
+"""These can be selected like axes, whichever axis sets them."""
 
 Subject = tuple[PlannedRun, ...]
 """What has a figure: one run, or one for each role of a `Source`."""
@@ -70,12 +72,8 @@ def plan_claims(plannings: Sequence[Planning], parts: Sequence[Part], metrics: C
 def find_controls(study: Study, runs: Sequence[PlannedRun]) -> set[str]:
     """The ids of the runs that are not meant to learn."""
     for position, conditions in enumerate(study.file.controls):
-
-        def refuse(axis: str, problem: str, position: int = position) -> InputError:
-            return study.document.error(("controls", position, axis), problem)
-
         if "grid" not in {where[0] for where in study.document.overridden}:
-            check_conditions(conditions, study.levels, refuse)
+            check_written(study.document, ("controls", position), conditions, study.levels)
     return {
         run.id
         for run in runs
@@ -136,7 +134,7 @@ class _Planner:
             return self._error(*keys, problem=problem)
 
         figure = validate(type(self.claim.figure), self.claim.figure.model_dump() | changes, refuse, {})
-        columns = sorted([*RUN_FIGURES, *(name for one in self.study.analyses for name in one.record.columns)])
+        columns = sorted([*RUN_FIGURES, *(name for p in self.plannings for name in p.analysis.record.columns)])
         if figure.column and figure.column not in columns:
             raise refuse(("column",), f"not a figure in the runs table; {suggest(figure.column, columns)}")
         source = self._source(figure, refuse) if figure.metric else None
@@ -153,9 +151,11 @@ class _Planner:
             if any(part.step.kind in record.steps for part in self.parts) or not planning.analysis.is_built_in:
                 by_layer = {name: own for name, own in record.tables.items() if own.keys() >= {"run", "layer"}}
                 sources += [Source(name, [key for key in own if own[key] is float]) for name, own in by_layer.items()]
-        known = {name: source for source in sources for name in source.metrics} | dict.fromkeys(
-            () if further else self.metrics
-        )
+        layers = () if further else self.metrics
+        known = {name: source for source in sources for name in source.metrics} | dict.fromkeys(layers)
+        tables = [source.table for source in sources if figure.metric in source.metrics]
+        if len(tables := tables + ["layers"] * (figure.metric in layers)) > 1:
+            raise refuse(("metric",), f"is in the tables {' and '.join(tables)}; rename it in your own analysis")
         if figure.metric not in known:
             problem = "not a metric that this study computes; correct it, or ask for it under `analyses`"
             raise refuse(("metric",), f"{problem}; {suggest(figure.metric, known)}")
@@ -238,7 +238,7 @@ class _Planner:
             f"{role}{axis.name}"
             for role in roles
             for axis in self.study.axes
-            if not any(name in fixed or f"{role}{name}" in fixed for name in (axis.name, *_chosen_by(axis.keys)))
+            if not any(name in fixed or f"{role}{name}" in fixed for name in (axis.name, *axis.keys & _SELECTABLE))
         ]
 
     def _replicates(self, own: _Settings, other: _Settings | None, free: Sequence[str]) -> list[Replicate]:
@@ -262,11 +262,6 @@ class _Planner:
             cure = "narrow the claim with `where`, or test them apart with `each`"
             raise self._error(problem=f"'{one}' and '{another}' would be averaged, but their seeds differ; {cure}")
         return [Replicate(seeds=list(seeds), subjects=members) for seeds, members in sorted(by_seeds.items())]
-
-
-def _chosen_by(keys: set[str]) -> set[str]:
-    """These three can be selected like axes, whichever axis sets them."""
-    return keys & {"dataset", "model", "seed"}
 
 
 def _with_roles(roles: Sequence[str], cell: Sequence[Levels]) -> Levels:

@@ -1,6 +1,8 @@
 """The code that each step runs, and its fingerprint. It is worked out once for a plan."""
 
-import importlib.util
+import functools
+import importlib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,6 @@ from lamina.store.fingerprint import Fingerprints
 from lamina.store.outlines import Outlines
 from lamina.study.analyses import Installed
 from lamina.study.plugins import Code as PluginCode
-from lamina.study.plugins import module_name
 from lamina.study.step import KINDS, Step
 
 
@@ -44,22 +45,37 @@ def find_code(
     plugins: Mapping[str, PluginCode],
     outlines: Outlines,
 ) -> dict[str, StepCode]:
-    """A study's own plug-ins are in ids. They are followed here for what they use of lamina."""
-    others = {module_name(digest): Path(next(iter(code.files))) for digest, code in plugins.items()}
-    for reference in {one.reference for analyses in working.values() for one in analyses if not one.is_built_in}:
-        if not PLUGIN.fullmatch(reference) and (
-            spec := importlib.util.find_spec(reference.split(":")[0].split(".")[0])
-        ):
-            others[spec.name] = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-    fingerprints, found = Fingerprints(outlines, others), {}
+    """A study's own plug-ins are in ids. All their files are followed here for what they use of lamina."""
+    files = {
+        digest: {f"{digest}_{place}": Path(file) for place, file in enumerate(code.files)}
+        for digest, code in plugins.items()
+    }
+
+    @functools.cache
+    def following(*packages: str) -> Fingerprints:
+        """Only those that work in a step, so that its fingerprint is the same in any study."""
+        roots = {name: path for own in files.values() for name, path in own.items()}
+        return Fingerprints(outlines, roots | {package: _place_of(package) for package in packages})
+
+    found = {}
     for key, step in steps.items():
         words, analyses = words_of(step), working.get(key, [])
-        own = [module_name(plugin["digest"]) for plugin in map(PLUGIN.fullmatch, words) if plugin]
+        references = [one.reference for one in analyses]
+        installed = [one.reference for one in analyses if not (one.is_built_in or one.code)]
+        named = filter(None, map(PLUGIN.fullmatch, [*words, *references]))
+        own = [name for plugin in named for name in files.get(plugin["digest"], ())]
+        fingerprints = following(*(re.split("[.:]", reference)[0] for reference in installed))
         entries = list(entries_of(step, analyses))
-        fingerprint, _ = fingerprints.of([*entries, *own], words)
+        fingerprint, _ = fingerprints.of([*entries, *installed, *own], words)
         modules = [entry.partition(":")[0] for entry in entries if entry.startswith("lamina.")]
-        found[key] = StepCode(fingerprint, [one.reference for one in analyses], modules)
+        found[key] = StepCode(fingerprint, references, modules)
     return found
+
+
+def _place_of(package: str) -> Path:
+    """Its folder, or the file of a lone module."""
+    module = importlib.import_module(package)
+    return Path(next(iter(getattr(module, "__path__", [])), None) or str(module.__file__))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -26,11 +26,21 @@ class Planning:
         """Those under the analysis's own key. None if the study does not ask for it."""
         return self.asked(self.analysis.name)
 
+    @property
+    def is_active(self) -> bool:
+        """A built-in analysis may have work in any study. Another has none once it is switched off."""
+        keys = self.analysis.record.keys(self.analysis.name)
+        return self.analysis.is_built_in or any(self.asked(key) is not None for key in keys)
+
     def asked(self, key: str) -> Any:
         return getattr(self.study.file.analyses, key)
 
     def step(self, kind: str, words: str, spec: Settings, inputs: Mapping[str, Step]) -> Step:
         """`words` start its id, and must follow from its spec and inputs. A plug-in's code enters the id too."""
+        if kind not in self.analysis.record.steps:
+            raise self.error(f"plans a step of the kind '{kind}', which is not among its `steps`; add it")
+        if "analysis" in type(spec).model_fields:
+            raise self.error("has a setting called `analysis`, a name that lamina keeps for itself; rename it")
         own = {} if self.analysis.is_built_in else {"analysis": self.analysis.reference}
         return make_step(kind, words, spec, inputs, **own)
 
@@ -39,8 +49,7 @@ class Planning:
         return self.study.document.error(("analyses", *(keys or [self.analysis.name])), problem)
 
     def warn(self, problem: str, *keys: str | int) -> None:
-        if (notice := f"{self.error(problem, *keys)}.") not in self.sources.notices:
-            self.sources.notices.append(notice)
+        self.sources.notices.append(f"{self.error(problem, *keys)}.")
 
     def able(self, why_not: Callable[[PlannedRun], str | None], key: str | None = None) -> list[PlannedRun]:
         """An analysis that fits no run is refused. One that fits some leaves the others out, and says so."""

@@ -101,6 +101,11 @@ class Settings(BaseModel):
         """
         return self.model_dump(mode="json", exclude=self.unused(), exclude_defaults=True)
 
+    def uses(self) -> set[str]:
+        """Names of tasks and families whose code a step runs, and that its stored settings do not hold."""
+        values = (item for _, value in self for item in _as_list(value))
+        return {name for value in values if isinstance(value, Settings) for name in value.uses()}
+
 
 class Spec(Settings):
     """What one step depends on, beside its inputs. The planner makes it, and the job parses it back."""
@@ -111,10 +116,6 @@ class Spec(Settings):
         return {
             name: _stored(value) for name, value in self if value != fields[name].default and not fields[name].exclude
         }
-
-    def uses(self) -> set[str]:
-        """Names of tasks and families whose code it runs, and that its settings do not hold."""
-        return {name for _, value in self if isinstance(value, Spec) for name in value.uses()}
 
 
 class AsGiven(Settings):
