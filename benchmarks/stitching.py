@@ -15,8 +15,7 @@ from PIL import Image
 
 from benchmarks.harness import Figure, interleaved, peak_memory
 from lamina.analyses.stitching.evaluation import evaluate
-from lamina.analyses.stitching.fitting import Fitting
-from lamina.analyses.stitching.least_squares import fit_least_squares
+from lamina.analyses.stitching.least_squares import Fitting, fit_least_squares
 from lamina.analyses.stitching.pair import Cut, Pair
 from lamina.analyses.stitching.rows import PairedRows
 from lamina.analyses.stitching.settings import StitchOptions

@@ -73,9 +73,8 @@ def _column(name: str, values: NDArray[Any]) -> tuple[Any, Any]:
     array = pa.array(values.ravel())
     if values.ndim > 1:
         array = pa.FixedSizeListArray.from_arrays(array, values[0].size)
-    return pa.field(
-        name, array.type, metadata={_SHAPE: json.dumps(values.shape[1:])} if values.ndim > 2 else None
-    ), array
+    shape = {_SHAPE: json.dumps(values.shape[1:])} if values.ndim > 2 else None
+    return pa.field(name, array.type, metadata=shape), array
 
 
 def _values(field: Any, column: Any) -> NDArray[Any]:

@@ -102,15 +102,8 @@ def read_export(folder: Path) -> Export:
         if images := record["preprocess"]:
             network = replace(network, preprocess=ImagePreprocess(**images | {"size": tuple(images["size"])}))
         policy = Policy(**record["exit"]) if record["exit"] else None
-        return Export(
-            network,
-            settings,
-            record["max_length"],
-            record["pairs"],
-            policy,
-            record["source"],
-            record.get("pixel_range"),
-        )
+        max_length, pairs, source = record["max_length"], record["pairs"], record["source"]
+        return Export(network, settings, max_length, pairs, policy, source, record.get("pixel_range"))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, SafetensorError) as error:

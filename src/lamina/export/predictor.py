@@ -128,10 +128,8 @@ class Predictor:
 
     def _images(self, items: Sequence[Any], size: int) -> Iterator[tuple[NDArray[np.int64], Inputs]]:
         for rows in _batches(np.arange(len(items)), size):
-            yield (
-                rows,
-                preprocess_of(self._network)([_pixels(items[row], row, self._export.pixel_range) for row in rows]),
-            )
+            images = [_pixels(items[row], row, self._export.pixel_range) for row in rows]
+            yield rows, preprocess_of(self._network)(images)
 
     def _texts(self, items: Sequence[Any], size: int) -> Iterator[tuple[NDArray[np.int64], Inputs]]:
         tokenizer, pairs = tokenizer_of(self._network), self._export.pairs

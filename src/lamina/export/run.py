@@ -11,7 +11,6 @@ import torch
 
 import lamina
 from lamina.analyses.exits.calibration import calibrate, why_unpromised
-from lamina.analyses.exits.rules import Policy
 from lamina.analyses.exits.scored import Scored, read_independent, read_scored
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
@@ -41,7 +40,8 @@ def export_run(frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Pro
     depth, policy = how if isinstance(how, int) else None, None
     if isinstance(how, Promise):
         rows = _validation_rows(frozen, run, read_independent)
-        policy = _policy(rows, how)
+        if (policy := calibrate(rows, how.rule, how.risk, how.delta)) is None:
+            raise InputError(f"--risk {how.risk:g}: {why_unpromised(len(rows), how.rule, how.risk, how.delta)}")
         source |= {"risk_bound": how.risk, "delta": how.delta, "calibration_rows": len(rows)}
     with _job(frozen, next(iter(run.caches.values()))) as job:
         split = PreparedSplit(job.input("rows"))
@@ -62,12 +62,6 @@ def effective_depth(frozen: FrozenPlan, run: PlannedRun, tolerance: float) -> in
     """On the validation rows. The one in the `runs` table describes the reported rows, and so cannot be a choice."""
     rows = _validation_rows(frozen, run, read_scored)
     return relative_depth((rows.scores["prediction"] == rows.labels).mean(axis=1), tolerance)
-
-
-def _policy(rows: Scored, promise: Promise) -> Policy:
-    if policy := calibrate(rows, promise.rule, promise.risk, promise.delta):
-        return policy
-    raise InputError(f"--risk {promise.risk:g}: {why_unpromised(len(rows), promise.rule, promise.risk, promise.delta)}")
 
 
 def _validation_rows(frozen: FrozenPlan, run: PlannedRun, read: Callable[[Path], Scored]) -> Scored:

@@ -87,11 +87,8 @@ def few_samples(task: Comparison, name: str, measure: Measure, samples: int, sum
         flagged = list(np.logical_or(flagged, chance > CHANCE_CKA))
         level = f"up to {np.nanmax([0, *chance]):.2f}"
     if layers := [layer for layer, flag in zip(task.layers, flagged, strict=True) if flag and layer.varies]:
-        cure = (
-            "cka_debiased, as a study's report does"
-            if measure.reads is Statistic.GRAM_SUMS
-            else "the shuffled baseline"
-        )
+        is_cka = measure.reads is Statistic.GRAM_SUMS
+        cure = "cka_debiased, as a study's report does" if is_cka else "the shuffled baseline"
         warn(
             f"{samples} samples are few for the width (up to {max(layer.width for layer in layers)}) of "
             f"{_names(layers)}: unrelated features would score a {name} of {level}; use more samples, or {cure}"

@@ -85,8 +85,7 @@ def row_order(a: Source, b: Source, name: str) -> Array | None:
             f"a and {name} hold other rows: {len(missing)} sample ids of a, such as {missing[0]}, are not in {name}"
         )
     ranked = np.argsort(theirs.ids)
-    order: Array = ranked[np.searchsorted(theirs.ids, ours.ids, sorter=ranked)]
-    return order
+    return np.asarray(ranked[np.searchsorted(theirs.ids, ours.ids, sorter=ranked)])
 
 
 def _layers(source: Source, suffix: str, order: Array | None = None) -> list[Layer]:

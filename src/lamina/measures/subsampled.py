@@ -47,8 +47,7 @@ def relational(task: Comparison, measure: Measure, rows: Array, options: Options
     widest = max(layer.width for layer in (*task.layers, *task.inputs))
     held = (options.memory - _WORKSPACE_MATRICES * matrix - 16 * len(rows) * widest) // matrix
     values = _each_pair(task, task.pairs(), describe, np.dot, _checked(held, rows, options))
-    symmetric: Array = np.fmax(values, values.T)
-    return symmetric
+    return np.asarray(np.fmax(values, values.T))
 
 
 def own_pair_measure(task: Comparison, name: str, measure: Measure, rows: Array, options: Options) -> Array:

@@ -49,9 +49,8 @@ def run_step(frozen: FrozenPlan, key: str, threads: int = 1) -> int:
 def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
     folder = frozen.results.step(step.key)
     write_record(folder.spec, {"kind": step.kind, "id": step.id, "settings": step.settings, "inputs": step.inputs})
-    journal = Journal.start(
-        folder.journal, frozen.launch, flatten(step.settings) if step.kind not in ("tables", "report") else {}
-    )
+    params = flatten(step.settings) if step.kind not in ("tables", "report") else {}
+    journal = Journal.start(folder.journal, frozen.launch, params)
     with _output_to(folder.log):
         print(f"--- {step.key}, attempt {journal.attempt}")
         try:
@@ -61,10 +60,8 @@ def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
             # First, since the disk may be full.
             shutil.rmtree(folder.staging, ignore_errors=True)
             outcome, message = describe_failure(error, frozen.results.root)
-            print(
-                message if outcome == "refused" else traceback.format_exc() + message * is_disk_fault(message),
-                file=sys.stderr,
-            )
+            told = message if outcome == "refused" else traceback.format_exc() + message * is_disk_fault(message)
+            print(told, file=sys.stderr)
             journal.end(outcome, message)
             return 2 if outcome == "refused" else 1
     finish_swap(folder)
@@ -87,11 +84,7 @@ def _build(job: Job) -> Manifest:
         raise RuntimeError("another launch redid an input while this step was reading it; run again")
     old, outputs = read_manifest(job.folder), describe_outputs(job.out)
     repairs = old.repairs + bool(old.damaged) if old else 0
-    known_as = None
-    if job.kind.by_output:
-        known_as = (
-            old.digest if old and (old.outputs, old.repairs) == (outputs, repairs) else digest_of([outputs, repairs])
-        )
+    same = old.digest if old and (old.outputs, old.repairs) == (outputs, repairs) else None
     return Manifest(
         revision=job.kind.revision,
         code=code,
@@ -103,18 +96,16 @@ def _build(job: Job) -> Manifest:
         environment=_environment(job),
         refresh=refresh,
         repairs=repairs,
-        known_as=known_as,
+        known_as=(same or digest_of([outputs, repairs])) if job.kind.by_output else None,
     )
 
 
 def _check_inputs(job: Job) -> None:
     """Another study may have redone a step beneath one of the inputs, which then no longer agree with each other."""
-    results = job.frozen.results
+    plan, results = job.frozen.plan, job.frozen.results
     manifest_of = functools.cache(lambda key: read_manifest(results.step(key)))
     for key in job.step.inputs.values():
-        status = stored_status(
-            job.frozen.plan, job.frozen.plan.steps[key], results, manifest_of, to_read=job.step.kind != "tables"
-        )
+        status = stored_status(plan, plan.steps[key], results, manifest_of, to_read=job.step.kind != "tables")
         if status.state == "todo":
             raise RuntimeError(f"the input {key} is no longer up to date ({status.why}); run again")
 

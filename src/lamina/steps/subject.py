@@ -1,7 +1,6 @@
 """Loading the network that a step works on. `lamina.study.plan.subjects` is the other end."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,9 @@ def snapshot_folder(training: Path, epoch: int | None) -> Path:
 
 def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -> Network:
     """The trained network in the input `role`, if there is one; or else the model as it comes, shaped to `split`."""
-    device, loader, shape = device_of(job), _loader(job, spec), _shape(split)
+    device, loader, shape = device_of(job), _Loader(job, spec), _shape(split)
     trained = job.step.inputs.get(role)
     if spec.headless:
-        loader = replace(loader, model=loader.model.model_copy(update={"head": "new"}))
         network = replace(loader.adapted(trained, shape, spec.seed or 0), has_trained_head=False)
     elif trained:
         network = for_testing(loader.trained(trained, spec.snapshot), shape.classes)
@@ -39,7 +37,7 @@ def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -
 
 def load_start(job: Job, split: PreparedSplit) -> Network:
     """The network that a `train` step starts from, on the CPU."""
-    return _loader(job, job.spec(TrainSpec)).start_of(job.step, _shape(split))
+    return _Loader(job, job.spec(TrainSpec)).start_of(job.step, _shape(split))
 
 
 def _shape(split: PreparedSplit) -> Shape:
@@ -47,31 +45,23 @@ def _shape(split: PreparedSplit) -> Shape:
     return Shape(data.classes, data.channels or 0, data.image_size, data.task)
 
 
-def _loader(job: Job, spec: SubjectSpec) -> "_Loader":
-    torch.set_num_threads(job.threads)
-    origin = Origin(lambda digest: job.locate(digest)[0], spec.commit, **spec.reading)
-    return _Loader(job, Model.model_validate(spec.model.identity()), origin)
-
-
-@dataclass(frozen=True)
 class _Loader:
     """One model, at any point along a chain of trainings."""
 
-    job: Job
-    model: Model
-    origin: Origin
+    def __init__(self, job: Job, spec: SubjectSpec) -> None:
+        torch.set_num_threads(job.threads)
+        self.steps, self.results = job.frozen.plan.steps, job.frozen.results
+        self.model = Model.model_validate(spec.model.identity() | ({"head": "new"} if spec.headless else {}))
+        self.origin = Origin(lambda digest: job.locate(digest)[0], spec.commit, **spec.reading)
 
     def trained(self, key: str, snapshot: int | None = None) -> Network:
-        step, folder = self.job.frozen.plan.steps[key], self.job.frozen.results.step(key).path
-        return load_trained(
-            self.model, snapshot_folder(folder, snapshot), self.origin, lambda s: self.start_of(step, s)
-        )
+        folder = snapshot_folder(self.results.step(key).path, snapshot)
+        return load_trained(self.model, folder, self.origin, lambda shape: self.start_of(self.steps[key], shape))
 
     def start_of(self, training: Step, shape: Shape) -> Network:
         source, spec = training.inputs.get("start"), training.spec(TrainSpec)
         seed = spec.seed or 0
-        steps = self.job.frozen.plan.steps
-        same_files = not source or _files(steps, steps[source]) == _files(steps, training)
+        same_files = not source or self._files(self.steps[source]) == self._files(training)
         network = self.adapted(source, shape, seed, same_files=same_files)
         if (frozen := spec.train.frozen_layers) is None:
             return network
@@ -85,6 +75,5 @@ class _Loader:
             return build_network(self.model, shape, seed, self.origin, trains=True)
         return for_training(self.trained(source), self.model, shape, seed, self.origin, same_files=same_files)
 
-
-def _files(steps: Mapping[str, Step], training: Step) -> Any:
-    return steps[training.inputs["train"]].settings["source"]
+    def _files(self, training: Step) -> Any:
+        return self.steps[training.inputs["train"]].settings["source"]

@@ -42,7 +42,7 @@ def work(job: Job, team: Team) -> None:
     spec = job.spec(TrainSpec)
     settings, seed = spec.train, spec.seed or 0
     task, network = TASKS.load(split.summary.task), load_start(job, split)
-    best = read_record(job.input("select") / "best.json")["layer"] if "select" in job.step.inputs else None
+    best = read_record(job.input("select") / "best.json")["layer"] if job.has("select") else None
     choice = {"best_layer": best} if best else {}
     try:
         tuning = tuning_of(settings, network.model.depth, best)
@@ -54,9 +54,7 @@ def work(job: Job, team: Team) -> None:
     if tuning:
         prepare(network, tuning, seed)
     network.model.to(device)
-    validation = None
-    if "validation" in job.step.inputs:
-        validation = task.examples(PreparedSplit(job.input("validation")), network)
+    validation = task.examples(PreparedSplit(job.input("validation")), network) if job.has("validation") else None
     examples = chosen(task.examples(split, network), settings)
     reset_peak(device)
     trainer = Trainer(network.model, task, examples, validation, settings, seed, _host(job, team))
@@ -111,7 +109,7 @@ def _extent(network: Network, tuning: Tuning | None) -> dict[str, Any]:
 def _save(job: Job, network: Network, tuning: Tuning | None, progress: Progress) -> None:
     """Frozen weights that were drawn at random are stored too, since another torch may draw others."""
     model = job.spec(TrainSpec).model
-    whole = not tuning or not (model.published or model.weights or "start" in job.step.inputs)
+    whole = not tuning or not (model.published or model.weights or job.has("start"))
     save_trained(network, job.out, tuning, whole=whole)
     for epoch, weights in progress.snapshots.items():
         load_changing(network.model, weights)

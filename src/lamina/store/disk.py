@@ -21,11 +21,8 @@ _LEAD = "the disk with "
 def disk_fault(error: BaseException, where: Path) -> str | None:
     """The cause and the cure, if the disk is to blame. Libraries in Rust and C++ pass on only the system's words."""
     for cause in _causes(error):
-        place = (
-            Path(os.fsdecode(cause.filename))
-            if isinstance(cause, OSError) and isinstance(cause.filename, str | bytes)
-            else where
-        )
+        named = cause.filename if isinstance(cause, OSError) else None
+        place = Path(os.fsdecode(named)) if isinstance(named, str | bytes) else where
         for number, fault in _FAULTS.items():
             if getattr(cause, "errno", None) == number or os.strerror(number) in str(cause):
                 return f"{_LEAD}{place} {fault}"

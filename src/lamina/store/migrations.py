@@ -29,14 +29,10 @@ class FolderNames:
         old = digest_of([_by_size(one) if isinstance(one, list) else one for one in sources])
         if (record := self._store / "folders" / f"{old}.json").exists():
             return old if read_record(record)["content"] == content else content
-        manifests = [
-            spec.with_name("manifest.json")
-            for spec in self._store.glob("prepare/*/spec.json")
-            if old.encode() in spec.read_bytes()
-        ]
-        if max((read_record(path)["revision"] for path in manifests if path.exists()), default=0) not in range(
-            1, _LAST_REVISION_BY_SIZE + 1
-        ):
+        specs = (spec for spec in self._store.glob("prepare/*/spec.json") if old.encode() in spec.read_bytes())
+        manifests = (spec.with_name("manifest.json") for spec in specs)
+        revisions = [read_record(path)["revision"] for path in manifests if path.exists()]
+        if not revisions or max(revisions) > _LAST_REVISION_BY_SIZE:
             return content
         # Two folders can agree in names and sizes, as clean and noisy copies of bitmaps do.
         return old if self._new.setdefault(old, content) == content else content

@@ -93,9 +93,7 @@ def drop_cache(folder: StepFolder) -> bool:
 @contextlib.contextmanager
 def _if_idle(folder: StepFolder) -> Iterator[bool]:
     with contextlib.ExitStack() as held:
-        try:
-            held.enter_context(folder.lock().acquire(blocking=False))
-        except Timeout:
-            yield False
-        else:
-            yield True
+        lock = folder.lock()
+        with contextlib.suppress(Timeout):
+            held.enter_context(lock.acquire(blocking=False))
+        yield lock.is_locked

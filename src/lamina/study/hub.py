@@ -44,7 +44,8 @@ def pin_hub(sources: Sources, document: Document, where: KeyPath, repo_id: str, 
 
 def remembered(sources: Sources, key: list[str], ask: Callable[[], Any] | None) -> Any:
     """What the Hub answered when this store first asked. A preview records nothing, and no `ask` gives None."""
-    path = _record_path(sources, key)
+    words = re.sub(r"[^a-z0-9]+", "-", " ".join(key[:2]).lower())[:80]
+    path = sources.results.store / "hub" / f"{words}-{digest_of(key)[:16]}.json"
     if path.exists():
         return read_record(path)["answer"]
     if ask is None:
@@ -53,11 +54,6 @@ def remembered(sources: Sources, key: list[str], ask: Callable[[], Any] | None) 
     if not sources.provisional:
         write_record(path, {"question": key, "answer": answer})
     return answer
-
-
-def _record_path(sources: Sources, key: list[str]) -> Path:
-    words = re.sub(r"[^a-z0-9]+", "-", " ".join(key[:2]).lower())[:80]
-    return sources.results.store / "hub" / f"{words}-{digest_of(key)[:16]}.json"
 
 
 def _ask_commit(name: str, revision: str | None, repo_type: RepoType) -> str:

@@ -15,11 +15,9 @@ def is_placeholder(name: str, place: int) -> bool:
 def output_names(config: Mapping[str, Any]) -> list[str]:
     """By `id2label`; or by `label2id` if it alone has real names."""
     names, claims = _by_id(config), _by_label(config)
-    if all(is_placeholder(name, place) for place, name in enumerate(names)):
-        only = {place: name for name, place in claims.items()}
-        return (
-            [only[place] for place in range(len(names))] if sorted(claims.values()) == [*range(len(names))] else names
-        )
+    unnamed = all(is_placeholder(name, place) for place, name in enumerate(names))
+    if unnamed and sorted(claims.values()) == [*range(len(names))]:
+        return sorted(claims, key=claims.__getitem__)
     return names
 
 

@@ -28,7 +28,7 @@ class Study:
     document: Document
     file: StudyFile
     plugins: list[Plugin]
-    analyses: Sequence[Installed]
+    analyses: tuple[Installed, ...]
     axes: list[Axis]
     configs: list[Config]
     """One for each cell. Cells that come out the same become one run when the study is planned."""
@@ -99,7 +99,7 @@ def load_study(path: Path, overrides: Sequence[Override] = (), only: Sequence[st
 
 
 def _resolve(
-    document: Document, plugins: Sequence[Plugin], analyses: Sequence[Installed]
+    document: Document, plugins: Sequence[Plugin], analyses: tuple[Installed, ...]
 ) -> tuple[StudyFile, list[Axis], list[Config]]:
     names, schema = {plugin.label: plugin.name for plugin in plugins}, study_schema(analyses)
     values = {"name": document.path.stem} | document.values

@@ -11,8 +11,7 @@ from torch.nn.functional import cross_entropy, interpolate
 
 from lamina.analyses.stitching.alignment import WHOLE, Layout, aligned, views_of
 from lamina.analyses.stitching.evaluation import evaluate
-from lamina.analyses.stitching.fitting import Fitting
-from lamina.analyses.stitching.least_squares import least_squares
+from lamina.analyses.stitching.least_squares import Fitting, least_squares
 from lamina.analyses.stitching.pair import Cut, Pair, all_cuts, matched_cuts, reads_ahead
 from lamina.analyses.stitching.rows import PairedRows
 from lamina.analyses.stitching.settings import FITS, StitchOptions

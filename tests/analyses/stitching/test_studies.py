@@ -9,7 +9,7 @@ from lamina.analyses.stitching import task_loss
 from lamina.analyses.stitching.figures import charts as stitching_charts
 from lamina.analyses.stitching.freezing import freezing_charts
 from lamina.analyses.stitching.moments import Moments
-from lamina.analyses.stitching.unseen import unseen
+from lamina.analyses.stitching.rows import unseen
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
 from lamina.report.tables import load_tables

@@ -50,7 +50,7 @@ def _choice(reported: Scored, options: ExitsSpec) -> Iterator[dict[str, Any]]:
 
 def _calibrated(job: Job, options: ExitsSpec, task: str) -> Iterator[tuple[str, Policy | None, float, int]]:
     """Each rule's policy for each risk bound, with the number of rows behind it."""
-    rows = read_independent(job.input("calibration")) if "calibration" in job.step.inputs else None
+    rows = read_independent(job.input("calibration")) if job.has("calibration") else None
     notices = []
     if rows and traits_of(task).predicts_next_token:
         notices.append(

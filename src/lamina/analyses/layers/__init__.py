@@ -53,12 +53,8 @@ def _metrics(planning: Planning) -> dict[str, Metric]:
     labels = {plugin.name: plugin.label for plugin in planning.study.plugins}
     asked = profile.measures if (profile := planning.asked("profile")) else []
     later = [name + PAST_FIRST for name in ("cosine_to_last", *asked) if name not in labels]
-    names = [
-        *(name for name in _PROFILE if name in asked),
-        *(labels.get(name, name) for name in asked),
-        *later,
-        "cka_to_last",
-    ]
+    known = [name for name in _PROFILE if name in asked]
+    names = [*known, *(labels.get(name, name) for name in asked), *later, "cka_to_last"]
     return TASK_METRICS | _ALWAYS | {name: _PROFILE.get(name) or Metric(f"{name} by layer", name) for name in names}
 
 

@@ -13,11 +13,8 @@ from lamina.study.step import Step
 
 def plan(planning: Planning) -> list[Part]:
     """It has no step of its own."""
-    if (
-        planning.asked("probe")
-        and not planning.study.only
-        and not any(run.config.dataset.traits.has_row_labels for run in planning.runs)
-    ):
+    labelled = any(run.config.dataset.traits.has_row_labels for run in planning.runs)
+    if planning.asked("probe") and not labelled and not planning.study.only:
         raise planning.error(f"needs a label for each row, as in {', '.join(tasks_with(has_row_labels=True))}", "probe")
     return []
 
@@ -27,10 +24,9 @@ def share(planning: Planning, run: PlannedRun) -> Share | None:
     probe: Probe = planning.asked("probe") or Probe()
     family, has_head = run.subject.model.family, run.subject.has_trained_head
     needed = has_head is False or (family is not None and not family.shared_readout)
-    probed = run.config.dataset.traits.has_row_labels and bool(
-        needed or planning.asked("probe") or (selection and selection.probe)
-    )
-    may_be_probed = probed or (has_head is None and run.config.dataset.traits.has_row_labels)
+    labelled = run.config.dataset.traits.has_row_labels
+    probed = labelled and bool(needed or planning.asked("probe") or (selection and selection.probe))
+    may_be_probed = probed or (labelled and has_head is None)
     inputs = _selection_caches(planning, run)
     if may_be_probed and "train" in run.splits:
         inputs["probe"] = _probe_cache(run, probe, selection, inputs.get("selection"))

@@ -81,9 +81,8 @@ def _score_advice(groups: Sequence[Group], tables: Tables, layout: Layout) -> st
 
 def _cached_in_part(group: Group, tables: Tables) -> bool:
     """With `cache.layers`, the best layer may be among those left out."""
-    layers = of_runs(tables["layers"], group.runs).filter(pl.col("metric").is_in(list(CHOOSING_SCORES.entries)))[
-        "layer"
-    ]
+    scores = tables["layers"].filter(pl.col("metric").is_in(list(CHOOSING_SCORES.entries)))
+    layers = of_runs(scores, group.runs)["layer"]
     return layers.n_unique() != layers.max()
 
 

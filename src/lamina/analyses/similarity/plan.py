@@ -23,9 +23,8 @@ def share(planning: Planning, run: PlannedRun) -> Share | None:
     inputs = _tower_caches(run)
     for split in run.caches:
         inputs |= _confounder(run, split, similarity, f"inputs_{split}")
-    return (
-        Share(SimilaritySpec(similarity=similarity and similarity.options()), inputs) if similarity or inputs else None
-    )
+    spec = SimilaritySpec(similarity=similarity and similarity.options())
+    return Share(spec, inputs) if similarity or inputs else None
 
 
 def plan(planning: Planning) -> Iterator[Part]:
@@ -36,11 +35,9 @@ def plan(planning: Planning) -> Iterator[Part]:
     order = {run.id: position for position, run in enumerate(runs)}
     for position, experiment in enumerate(similarity.pairs):
         where = ("analyses", "similarity", "pairs", position)
+        directed = experiment.top or experiment.bottom or experiment.bottom_seed == "next"
         for a, b in find_pairs(study, runs, experiment, where):
-            if (
-                not (experiment.top or experiment.bottom or experiment.bottom_seed == "next")
-                and order[a.id] > order[b.id]
-            ):
+            if not directed and order[a.id] > order[b.id]:
                 continue
             splits = [name for name in a.caches if name in b.caches and same_rows(a.splits[name], b.splits[name])]
             rows = [run.config.run.cache.model_dump(include={"max_rows", "skip_first"}) for run in (a, b)]

@@ -78,13 +78,11 @@ def _measured(
     chance = {}
     if ask.pairs and settings.baseline:
         chance = shuffled_baseline(a, None if b is a else b, by_name(ask.pairs), **ask.options, **engine_options(job))
-    return [
-        row | {"samples": found.samples[name]}
-        for name in ask.pairs
-        for row in _rows(
-            a, b, name + suffix, {"value": found.pairs[name]} | ({"baseline": chance[name]} if chance else {})
-        )
-    ]
+    rows = Rows()
+    for name in ask.pairs:
+        columns = {"value": found.pairs[name]} | ({"baseline": chance[name]} if chance else {})
+        rows += [row | {"samples": found.samples[name]} for row in _rows(a, b, name + suffix, columns)]
+    return rows
 
 
 def _rows(a: FeatureCache, b: FeatureCache, measure: str, columns: Mapping[str, Array]) -> Rows:
@@ -105,9 +103,5 @@ def _inputs(job: Job, role: str, cache: FeatureCache) -> Any:
     split = PreparedSplit(job.input(role))
     place = {sample: row for row, sample in enumerate(split.column("sample_id").tolist())}
     rows = np.array([place[sample] for sample in cache.column("sample_id").tolist()])
-    return np.concatenate(
-        [
-            thumbnails(split.images(part), split.summary.image_size)
-            for part in np.array_split(rows, len(rows) // 256 + 1)
-        ]
-    )
+    parts = np.array_split(rows, len(rows) // 256 + 1)
+    return np.concatenate([thumbnails(split.images(part), split.summary.image_size) for part in parts])

@@ -1,12 +1,18 @@
 """What the task's metrics become when one block is left out, for each block."""
 
 import warnings
+from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
-from lamina.analyses.skipping.scores import scores_without_each_block
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
 from lamina.analyses.skipping.settings import SkipSpec
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, Notice
+from lamina.models.layered import LayeredModel
 from lamina.progress import counted
 from lamina.registry import TASKS
 from lamina.steps.device import device_of
@@ -15,6 +21,8 @@ from lamina.steps.subject import load_subject
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE
 from lamina.tasks.positive import positive_class
+from lamina.tasks.scoring import stack_layers
+from lamina.tasks.task import Batch, Scores, Task
 from lamina.training.rows import as_trained
 
 
@@ -29,18 +37,43 @@ def run(job: Job) -> None:
     groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))
     batches = (batch.to(device) for batch in counted(ahead(examples.batch, groups, job.threads), "", len(groups)))
     classes, name = split.summary.classes, split.summary.split
-    asked, positive = spec.metrics, positive_class(split.summary.task, classes, spec.positive)
-    by_layer, labels = scores_without_each_block(network.model, task, batches)
+    positive = positive_class(split.summary.task, classes, spec.positive)
+    by_layer, labels = _without_each_block(network.model, task, batches)
     if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
         warnings.warn(
             f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped", Notice, 1
         )
     rows = []
     for layer, scores in by_layer.items():
-        found = task.traits.measure(scores, labels, len(classes), asked, positive)
-        metrics = {metric: float(values[0]) for metric, values in found.items()}
-        job.journal.metrics(
-            {f"layers/{name}/{metric}_if_skipped": value for metric, value in metrics.items()}, step=layer
-        )
-        rows += [{"split": name, "layer": layer, "metric": f"{m}_if_skipped", "value": v} for m, v in metrics.items()]
+        found = task.traits.measure(scores, labels, len(classes), spec.metrics, positive)
+        metrics = {f"{metric}_if_skipped": float(values[0]) for metric, values in found.items()}
+        job.journal.metrics({f"layers/{name}/{metric}": value for metric, value in metrics.items()}, step=layer)
+        rows += [{"split": name, "layer": layer, "metric": m, "value": v} for m, v in metrics.items()]
     job.write("layers", rows)
+
+
+@torch.no_grad()
+def _without_each_block(
+    model: LayeredModel, task: Task, batches: Iterable[Batch]
+) -> tuple[dict[int, Scores], NDArray[Any]]:
+    """The last layer's scores when block l passes its input on unchanged, for each l that keeps the shape; and labels.
+
+    The blocks below l run once for all l.
+    """
+    parts: dict[int, list[Scores]] = {}
+    labels = []
+    for batch in batches:
+        labels.append(task.samples(batch)[1])
+        state = model.embed(batch.inputs)
+        for layer in range(1, model.depth + 1):
+            # A copy, since a block may work in place.
+            given = state.hidden.clone()
+            state = model.block(layer, state)
+            if given.shape == state.hidden.shape:
+                last = model.advance(state.holding(given), after=layer)
+                parts.setdefault(layer, []).append(stack_layers([task.score(model, last, batch)]))
+    return {layer: _joined(scores) for layer, scores in parts.items()}, np.concatenate(labels)
+
+
+def _joined(parts: list[Scores]) -> Scores:
+    return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}

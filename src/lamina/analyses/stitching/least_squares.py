@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from lamina.analyses.stitching.fitting import Fitting
 from lamina.analyses.stitching.moments import Moments, Scatter
 from lamina.analyses.stitching.pair import Cut, Pair, PairedBatch
+from lamina.analyses.stitching.rows import PairedRows
+from lamina.analyses.stitching.settings import StitchOptions
 from lamina.analyses.stitching.stitchers import Affine, Fitted, make_stitcher
 from lamina.errors import Notice
 
@@ -16,6 +18,17 @@ from lamina.errors import Notice
 _RELATIVE_VARIANCE_FLOOR = 1e-12
 # The error on new rows grows by about width / (samples - width), which is a third here.
 _SAMPLES_PER_COLUMN = 4
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What every fit is given. A fit is a function from this to `Fitted`."""
+
+    pair: Pair
+    rows: PairedRows
+    """Training rows: a fit has no way to reach others."""
+    options: StitchOptions
+    kernel: int = 1
 
 
 def fit_least_squares(fitting: Fitting) -> Fitted:

@@ -13,7 +13,6 @@ from lamina.study.plan.leakage import chose_weights, trainings
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.plan.splits import portions_of
 from lamina.study.sources import Sources
-from lamina.study.step import Step
 
 
 def obstacles(bottom: PlannedRun, top: PlannedRun, experiment: Stitching, sources: Sources) -> Iterator[str]:
@@ -22,10 +21,6 @@ def obstacles(bottom: PlannedRun, top: PlannedRun, experiment: Stitching, source
     yield from _of_models(bottom, top, experiment)
     yield from _of_tokens(bottom, top, sources)
     yield from _of_rows(bottom, top, sources)
-
-
-def held_out_rows(run: PlannedRun) -> Step:
-    return run.splits.get("test") or run.splits["validation"]
 
 
 def _of_tasks(bottom: PlannedRun, top: PlannedRun) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from lamina.analyses.stitching.obstacles import held_out_rows, obstacles
+from lamina.analyses.stitching.obstacles import obstacles
 from lamina.analyses.stitching.settings import CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions, StitchSpec
 from lamina.store.records import digest_of
 from lamina.study.plan.pairs import find_pairs
@@ -42,7 +42,7 @@ def _parts(
 ) -> Iterator[Part]:
     """Whatever the bottom was trained on, it is given the top's rows, less those that `learners` were trained on."""
     subject = bottom.subject.untrained(RANDOM_BOTTOM_SEED) if control == "random" else bottom.subject
-    rows = {"fit_rows": top.splits["train"], "test_rows": held_out_rows(top)}
+    rows = {"fit_rows": top.splits["train"], "test_rows": top.splits[top.held_out]}
     # An untrained bottom needs only the images' size, so it is the same for any labels.
     own, alike = _own_rows(bottom), same_rows if control == "random" else operator.eq
     if not alike(own, rows["fit_rows"]):
@@ -54,9 +54,8 @@ def _parts(
     labels["tolerance"] = str(experiment.tolerance)
     for fit in experiment.fit:
         descends = fit != CLOSED_FORM
-        options = StitchOptions(
-            **experiment.model_dump(include=StitchOptions.model_fields.keys() - (() if descends else DESCENT_KEYS))
-        )
+        read = StitchOptions.model_fields.keys() - (() if descends else DESCENT_KEYS)
+        options = StitchOptions(**experiment.model_dump(include=read))
         for kernel in experiment.kernel if descends else [None]:
             spec = StitchSpec(
                 bottom=subject.spec,
@@ -86,7 +85,7 @@ def _seen(runs: Sequence[PlannedRun], fit_rows: Step, fitted: RowChoice) -> list
 
 def _own_rows(run: PlannedRun) -> Step:
     """Rows with the classes and the size that the run's network has; if it trains, those that it is trained on."""
-    return run.splits.get("train") or held_out_rows(run)
+    return run.splits.get("train") or run.splits[run.held_out]
 
 
 def _top_rows(experiment: Stitching, top: PlannedRun, *, labels: bool) -> RowChoice:

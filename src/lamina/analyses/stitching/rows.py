@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
@@ -11,14 +12,17 @@ import numpy as np
 import torch
 
 from lamina.analyses.stitching.pair import OTHER_TOKENS, PairedBatch
+from lamina.data.copies import NO_DIGEST
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 from lamina.models.network import Network
 from lamina.progress import counted
+from lamina.study.schema.train import WHOLE, Train
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.task import Task
+from lamina.training.rows import training_rows
 
 
 @dataclass(frozen=True)
@@ -86,3 +90,21 @@ class PairedRows:
         for below, above in ahead(read, batches, self.threads):
             moved = above.to(self.device)
             yield moved if below is above else below.to(self.device), moved
+
+
+def unseen(held_out: PreparedSplit, trained: Iterable[tuple[PreparedSplit, Train]]) -> PreparedSplit:
+    """Rows are told by their content. `trained` has each training split, with the `Train.row_choice` made of it."""
+    digests, seen = held_out.column("digest"), np.zeros(len(held_out), bool)
+    for split, choice in trained:
+        # A language model's `samples` are windows, which cut across lines, so all its lines count.
+        settings = WHOLE if split.summary.traits.predicts_next_token else choice
+        seen |= np.isin(digests, split.column("digest")[training_rows(split.strata(), len(split), settings)])
+    telling = digests != NO_DIGEST
+    if not (seen := seen & telling).any():
+        return held_out
+    rows = f"{seen.sum():,} of the top's {len(held_out):,} {held_out.summary.split} rows"
+    found = f"{rows} are also in the bottom's training split or the top's"
+    if seen.sum() == telling.sum():
+        raise InputError(f"{found}, which leaves none to measure on; give it rows that neither was trained on")
+    warnings.warn(f"{found}, and are left out of the stitching figures", Notice, 1)
+    return held_out.without(np.flatnonzero(seen))

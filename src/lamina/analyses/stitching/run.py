@@ -6,11 +6,10 @@ from dataclasses import asdict
 
 from lamina.analyses.stitching.alignment import WHOLE, views_of
 from lamina.analyses.stitching.evaluation import evaluate
-from lamina.analyses.stitching.fitting import Fitting
+from lamina.analyses.stitching.least_squares import Fitting
 from lamina.analyses.stitching.pair import Pair, all_cuts, matched_cuts, reads_ahead
-from lamina.analyses.stitching.rows import PairedRows
+from lamina.analyses.stitching.rows import PairedRows, unseen
 from lamina.analyses.stitching.settings import FITS, StitchOptions, StitchSpec
-from lamina.analyses.stitching.unseen import unseen
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, Notice
 from lamina.models.network import Network
@@ -27,7 +26,7 @@ def run(job: Job) -> None:
     seen = [(PreparedSplit(job.input(f"seen_{n}")), part) for n, part in enumerate(spec.seen)]
     held_out = unseen(PreparedSplit(job.input("test_rows")), [(training, top_rows), *seen])
     task, device = TASKS.load(training.summary.task), device_of(job)
-    shaping = PreparedSplit(job.input("bottom_rows")) if "bottom_rows" in job.step.inputs else training
+    shaping = PreparedSplit(job.input("bottom_rows")) if job.has("bottom_rows") else training
     bottom = load_subject(job, "bottom", spec.bottom, shaping)
     top = load_subject(job, "top", spec.top, training)
     if not top.has_trained_head:

@@ -7,8 +7,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from lamina.analyses.stitching.fitting import Fitting
-from lamina.analyses.stitching.least_squares import least_squares
+from lamina.analyses.stitching.least_squares import Fitting, least_squares
 from lamina.analyses.stitching.pair import Cut
 from lamina.analyses.stitching.stitchers import Fitted, trainable_copy
 from lamina.models.layered import LayeredModel

@@ -42,5 +42,4 @@ def _unbiased_hsic(batches: Iterable[GramSums]) -> Array:
 
 def _alignment(hsic: Array) -> Array:
     norms = np.sqrt(hsic.diagonal())
-    alignment: Array = hsic / np.outer(norms, norms)
-    return alignment
+    return np.asarray(hsic / np.outer(norms, norms))

@@ -21,5 +21,4 @@ def cosine_raw(rows: RowProducts) -> Array:
 
 def _cosines(products: Array) -> Array:
     norms = np.sqrt(products.diagonal(axis1=1, axis2=2))
-    cosines: Array = products / (norms[:, :, None] * norms[:, None, :])
-    return cosines
+    return np.asarray(products / (norms[:, :, None] * norms[:, None, :]))

@@ -17,15 +17,13 @@ def block_influence(before: Array, after: Array) -> Array:
 @reads(Statistic.STEP, centred=False, undefined_when=_NO_INPUT)
 def angular_distance(before: Array, after: Array) -> Array:
     """arccos(cos(hˡ⁻¹, hˡ)) / π."""
-    distance: Array = np.arccos(_cosine(before, after)) / np.pi
-    return distance
+    return np.asarray(np.arccos(_cosine(before, after)) / np.pi)
 
 
 @reads(Statistic.STEP, centred=False, undefined_when=_NO_INPUT)
 def update_size(before: Array, after: Array) -> Array:
     """‖hˡ - hˡ⁻¹‖ / ‖hˡ⁻¹‖."""
-    size: Array = _norm(after - before) / _norm(before)
-    return size
+    return np.asarray(_norm(after - before) / _norm(before))
 
 
 @reads(
@@ -35,15 +33,12 @@ def line_distance(first: Array, here: Array, last: Array) -> Array:
     """The distance of hˡ from the straight line through h⁰ and hᴸ, over ‖hᴸ - h⁰‖."""
     line, offset = last - first, here - first
     along = np.vecdot(offset, line) / np.vecdot(line, line)
-    distance: Array = _norm(offset - along[:, None] * line) / _norm(line)
-    return distance
+    return np.asarray(_norm(offset - along[:, None] * line) / _norm(line))
 
 
 def _cosine(x: Array, y: Array) -> Array:
-    cosine: Array = np.clip(np.vecdot(x, y) / (_norm(x) * _norm(y)), -1, 1)
-    return cosine
+    return np.asarray(np.clip(np.vecdot(x, y) / (_norm(x) * _norm(y)), -1, 1))
 
 
 def _norm(x: Array) -> Array:
-    norm: Array = np.sqrt(np.vecdot(x, x))
-    return norm
+    return np.asarray(np.sqrt(np.vecdot(x, x)))

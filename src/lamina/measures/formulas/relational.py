@@ -43,8 +43,7 @@ def mutual_knn(layer: Geometry, options: Options) -> Array:
     np.fill_diagonal(squares, np.inf)
     last = np.partition(squares, k - 1)[:, [k - 1]]
     nearer, tied = squares < last, squares == last
-    weights: Array = nearer + tied * ((k - nearer.sum(axis=1)) / tied.sum(axis=1))[:, None]
-    return weights
+    return np.asarray(nearer + tied * ((k - nearer.sum(axis=1)) / tied.sum(axis=1))[:, None])
 
 
 @reads(Statistic.GEOMETRY, least_samples=3, needs_inputs=True, undefined_when=_ALL_EXPLAINED)
@@ -62,8 +61,7 @@ def rsa_deconfounded(layer: Geometry, options: Options) -> Array:
 
 
 def _centred(values: Array) -> Array:
-    centred: Array = values - values.mean()
-    return centred
+    return np.asarray(values - values.mean())
 
 
 def _residual(values: Array, confounder: Array) -> Array:

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
-from lamina.errors import InputError, suggest
+from lamina.errors import suggest
 from lamina.study.configs import Levels
 from lamina.study.document import KeyPath
 from lamina.study.load import Study
-from lamina.study.matching import check_conditions, satisfies
+from lamina.study.matching import check_written, satisfies
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.schema.pairs import Pairs
 
@@ -86,11 +86,7 @@ def _check(study: Study, pairs: Pairs, where: KeyPath) -> None:
     if pairs.vary is not None and pairs.vary not in names:
         raise study.document.error((*where, "vary"), f"'{pairs.vary}' is not an axis; {suggest(pairs.vary, names)}")
     for key in ("where", "bottom", "top"):
-
-        def refuse(axis: str, problem: str, key: str = key) -> InputError:
-            return study.document.error((*where, key, axis), problem)
-
-        check_conditions(getattr(pairs, key), study.levels, refuse)
+        check_written(study.document, (*where, key), getattr(pairs, key), study.levels)
 
 
 def _axes_behind(study: Study, names: set[str]) -> set[str]:

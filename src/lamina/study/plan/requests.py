@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lamina.errors import InputError
 from lamina.study.load import Study
-from lamina.study.matching import check_conditions
+from lamina.study.matching import check_written
 from lamina.study.plan.leakage import trainings
 from lamina.study.plan.runs import PlannedRun
 
@@ -51,18 +50,11 @@ def _check_divisible(study: Study, run: PlannedRun, need: Need) -> None:
         objective = config.run.train.objective if config.run.train else ""
         if loss := config.dataset.traits.batch_loss or (objective == "simclr" and "the contrastive loss"):
             key = "processes" if need.processes else "gpus"
-            problem = (
-                f"`train.{key}` divides each batch, which would change {loss}, in training on '{config.dataset_name}'"
-            )
-            raise study.document.error(
-                ("resources",), f"{problem}; set it to 1, under `overrides` if only for such runs"
-            )
+            problem = f"`train.{key}` divides each batch, which would change {loss}"
+            cure = "set it to 1, under `overrides` if only for such runs"
+            raise study.document.error(("resources",), f"{problem}, in training on '{config.dataset_name}'; {cure}")
 
 
 def check_overrides(study: Study) -> None:
     for position, override in enumerate(study.file.resources.overrides):
-
-        def refuse(axis: str, problem: str, position: int = position) -> InputError:
-            return study.document.error(("resources", "overrides", position, "where", axis), problem)
-
-        check_conditions(override.where, study.levels, refuse)
+        check_written(study.document, ("resources", "overrides", position, "where"), override.where, study.levels)

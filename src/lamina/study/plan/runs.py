@@ -136,8 +136,6 @@ def _merge(runs: list[PlannedRun], axes: list[Axis], notices: list[str]) -> Plan
             levels[axis.name] = None
         elif len(seen) > 1:
             others = ", ".join(sorted(f"'{level}'" for level in seen - {levels[axis.name]}))
-            notice = (
-                f"on the axis '{axis.name}', {others} gives the same run as '{levels[axis.name]}', and is shown as it"
-            )
-            notices += [notice] if notice not in notices else []
+            shown = f"gives the same run as '{levels[axis.name]}', and is shown as it"
+            notices.append(f"on the axis '{axis.name}', {others} {shown}")
     return replace(runs[0], levels=levels, aliases=[run.levels for run in runs[1:]])

@@ -55,10 +55,8 @@ class Subject:
 
 def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -> Subject:
     model, train = pin_model(config, sources), config.run.train
-    pinned, family = (
-        PinnedSettings.model_validate(model.identity),
-        model.family.name if model.family else None,
-    )
+    pinned = PinnedSettings.model_validate(model.identity)
+    family = model.family.name if model.family else None
     spec = SubjectSpec(model=pinned, seed=config.seed, commit=model.commit, reading=model.reading, family=family)
     if train is None:
         return Subject(model.words if config.seed is None else f"{model.words} random s{config.seed}", spec, model)
