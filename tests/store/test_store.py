@@ -7,10 +7,10 @@ import pytest
 from lamina.errors import InputError
 from lamina.store import digests
 from lamina.store.digests import Digests
-from lamina.store.fingerprint import essence
 from lamina.store.journal import Journal, JournalReader
 from lamina.store.layout import Results, StepFolder
 from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_manifest, stage_manifest, start_build
+from lamina.store.outlines import Outlines
 
 
 def build(folder, files):
@@ -99,7 +99,11 @@ def test_a_folder_s_digest_has_its_names_and_not_its_litter(tmp_path):
     assert Digests(Results(tmp_path / "results")).of([tmp_path / "moved"]) != before
 
 
-def test_the_essence_of_code_is_blind_to_wording_but_not_to_values():
+def test_the_essence_of_code_is_blind_to_wording_but_not_to_values(tmp_path):
+    def essence(source):
+        (file := tmp_path / "module.py").write_bytes(source)
+        return Outlines(Results(tmp_path)).of(file, "module").text
+
     plain = essence(b"def f(x):\n    return x + 1\n")
     assert essence(b'def f(\n  x,\n):\n  """Doc."""\n  return (x+1)  # why\n') == plain
     assert essence(b"def f(x):\n    return x + 2\n") != plain
