@@ -52,11 +52,10 @@ class Fingerprints:
                     target = self._outline(file, module)
                     links.add(f"{alias}={target.text}")
                     if file not in files:
-                        files.add(file)
+                        templates = [one for one in file.parent.glob("templates/*") if one.name in target.words]
+                        files.update([file, *templates])
+                        marks.update(map(hash_file, templates))
                         waiting.append(target)
-                        marks.update(
-                            hash_file(one) for one in file.parent.glob("templates/*") if one.name in target.words
-                        )
                 elif module.partition(".")[0] not in self._roots:
                     links.add(f"{alias}={module}.{name}")
             marks.add(digest_of([piece.text, sorted(links)]))

@@ -27,7 +27,7 @@ ANALYSIS = Analysis(
         "timing": dict(run=str, rule=str, threshold=float, rows=int, batch_size=int, seconds_full=float, seconds=float)
         | dict(speedup_layers=float, speedup_measured=float, hardware=str),
     },
-    finish="lamina.analyses.exits.report:finish",
+    finish="lamina.analyses.exits.tables:finish",
     sections={"Early exit": Section("exits", "lamina.analyses.exits.report:charts")},
     findings="lamina.analyses.exits.report:findings",
 )

@@ -19,12 +19,6 @@ _CAPTION = (
 )
 
 
-def finish(tables: Tables) -> Tables:
-    keys = ["run", "rule", "threshold"]
-    measured = tables["timing"].select(*keys, "speedup_measured")
-    return {"exits": tables["exits"].join(measured, on=keys, how="left", maintain_order="left")}
-
-
 def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
     panels = []
     for panel in layout.panels:
