@@ -1,1 +1,1 @@
-from tests.tasks.conftest import study  # noqa: F401
+from tests.tasks.conftest import curves, study  # noqa: F401
