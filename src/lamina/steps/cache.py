@@ -1,11 +1,9 @@
 """One network's features at every layer, on one split."""
 
-import warnings
-
 from lamina.activations.about import write_about
 from lamina.activations.extract import cache_layers, in_units
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import Notice
+from lamina.errors import notify
 from lamina.registry import TASKS
 from lamina.steps.job import Job
 from lamina.steps.subject import load_subject
@@ -22,13 +20,13 @@ def run(job: Job) -> None:
     spec = job.spec(CacheSpec)
     network, only_to_choose = load_subject(job, "subject", spec.subject, split), spec.subject.headless
     if not network.has_trained_head and not only_to_choose:
-        warnings.warn("the model has no trained head, so it gets no accuracy, loss or saturation", Notice, 1)
+        notify("the model has no trained head, so it gets no accuracy, loss or saturation")
 
     def announce(size: int) -> None:
         print(message := f"the {about.split} cache takes {in_units(size)} of disk")
         job.journal.metrics({f"cache_megabytes/{about.split}": size / 1e6})
         if size >= LARGE:
-            warnings.warn(message, Notice, 1)
+            notify(message)
 
     examples = as_trained(task.examples(split, network), spec.trained_on)
     rows = cache_layers(

@@ -1,6 +1,5 @@
 """One run's accuracy against depth under each exit rule, and its calibrated thresholds, from its caches alone."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from lamina.analyses.exits.calibration import calibrate, why_unpromised
 from lamina.analyses.exits.rules import Policy, candidates
 from lamina.analyses.exits.scored import Scored, read_independent, read_scored
 from lamina.analyses.exits.settings import CHOICE_DISAGREEMENT, KEPT_BEST, ExitsSpec
-from lamina.errors import Notice
+from lamina.errors import notify
 from lamina.progress import counted
 from lamina.registry import traits_of
 from lamina.steps.job import Job
@@ -67,4 +66,4 @@ def _calibrated(job: Job, options: ExitsSpec, task: str) -> Iterator[tuple[str, 
                 notices.append(f"no sample leaves early under a risk bound: {why}")
             yield rule, policy, risk, len(rows or ())
     for notice in dict.fromkeys(notices):
-        warnings.warn(notice, Notice, 1)
+        notify(notice)

@@ -1,14 +1,12 @@
 """Stretches of held-out text for a language model to continue."""
 
-import warnings
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from lamina.analyses.generation.settings import Prompts
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.models.network import Network
 from lamina.tasks.language import Windows
 from lamina.tasks.rows import tokenizer_of
@@ -24,7 +22,7 @@ def read_prompts(split: PreparedSplit, network: Network, options: Prompts) -> tu
         problem = f"`prefix` and `length` add up to {size}, and the {name} text has {len(tokens)} tokens"
         raise InputError(f"{problem}; lower one, or raise the data set's `limit`")
     if count < options.prompts:
-        warnings.warn(f"the {name} text is long enough for {count} of the {options.prompts} prompts", Notice, 1)
+        notify(f"the {name} text is long enough for {count} of the {options.prompts} prompts")
     starts = np.arange(count) * (len(tokens) // count)
     stretches = torch.from_numpy(tokens[starts[:, None] + np.arange(size)].astype(np.int64))
     stretches = stretches.to(next(network.model.parameters()).device)

@@ -2,13 +2,12 @@
 
 import functools
 import math
-import warnings
 
 from lamina.analyses.generation.decoding import plain_greedy, speculate
 from lamina.analyses.generation.prompts import read_prompts
 from lamina.analyses.generation.settings import SpeculateSpec
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.models.readout import Readout
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
@@ -36,7 +35,7 @@ def run(job: Job) -> None:
         same = sum(ours.tokens == theirs.tokens for ours, theirs in zip(texts, timed.results[0], strict=True))
         if same < len(texts):
             problem = f"{len(texts) - same} of {len(texts)} texts drafted by layer {layer} differ from plain decoding's"
-            warnings.warn(f"{problem}, which rounding can cause where two tokens all but tie", Notice, 1)
+            notify(f"{problem}, which rounding can cause where two tokens all but tie")
         values = {
             "acceptance": sum(text.accepted for text in texts) / sum(text.drafted for text in texts),
             "identical": same / len(texts),

@@ -1,6 +1,5 @@
 """The readout at each layer, and each layer's geometry."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.analyses.layers.settings import Depth, LayersSpec
 from lamina.analyses.layers.spreads import of_cka, of_summary
-from lamina.errors import Notice
+from lamina.errors import notify
 from lamina.measures import Survey, bootstrap_interval, cosine_tracking, profile, survey
 from lamina.measures.chance import has_learned
 from lamina.measures.depth import effective_depth, relative_depth, saturation
@@ -84,7 +83,7 @@ class Reader(CacheReader):
         for name, values in (metrics := measure(scores, labels)).items():
             if undefined := [str(layer) for layer, value in zip(scored, values, strict=True) if np.isnan(value)]:
                 cause = "the predictions or the labels are all alike"
-                warnings.warn(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}", Notice, 1)
+                notify(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}")
         self.out.curves[view.split] |= as_curves(metrics, scored)
         # A detector's scores are by image, and its features by query.
         folds = folds_of(view.cache)[:: view.cache.samples // len(labels)]

@@ -1,7 +1,5 @@
 """A linear probe on each layer, and then the layer scores, which are set against it."""
 
-import warnings
-
 import numpy as np
 
 from lamina.activations.about import about_cache
@@ -9,7 +7,7 @@ from lamina.activations.parquet import FeatureCache
 from lamina.analyses.selection.scores import score_run
 from lamina.analyses.selection.settings import Probe, SelectionSpec
 from lamina.data.cuts import stratified_order
-from lamina.errors import Notice
+from lamina.errors import notify
 from lamina.measures.classes import deal_folds
 from lamina.measures.probe import FOLDS, cross_validated_probe, probe, probe_scores
 from lamina.measures.resampling import jackknife
@@ -36,7 +34,7 @@ def _probe(job: Job, out: Output, split: str, settings: Probe) -> None:
     apart = split != "train" and job.has("probe")
     fit = FeatureCache(job.input("probe")).blocks() if apart else reported
     if apart and about_cache(job.input("probe"))["classes"] != about_cache(job.input(split))["classes"]:
-        warnings.warn(f"the {split} rows get no probe, since their classes are not the training rows'", Notice, 1)
+        notify(f"the {split} rows get no probe, since their classes are not the training rows'")
         return
     labels = fit.column("label")
     classes = np.zeros(len(labels)) if labels.dtype.kind == "f" else labels
@@ -46,7 +44,7 @@ def _probe(job: Job, out: Output, split: str, settings: Probe) -> None:
         predictions = probe(fit, labels, reported)
     else:
         rows = f"{FOLDS} folds of {len(labels):,} of its rows"
-        warnings.warn(f"the probe on {split} is cross-validated in {rows}", Notice, 1)
+        notify(f"the probe on {split} is cross-validated in {rows}")
         folds = deal_folds(classes, kept_together(job, split, fit), FOLDS, stratified_order)
         reported, predictions = fit, cross_validated_probe(fit, labels, folds)
     truth = reported.column("label")

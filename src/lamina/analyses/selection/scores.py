@@ -1,6 +1,5 @@
 """How well each layer sets the classes apart."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from lamina.activations.classifier import Linear, read_classifiers
 from lamina.activations.parquet import ALSO_NAME, FeatureCache
 from lamina.analyses.selection.settings import Selection
 from lamina.data.cuts import stratified_order
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.measures.resampling import Spread, of_function, of_peak
 from lamina.measures.selection import correlation, preferred, roughness, score_layers
 from lamina.measures.summary import Array
@@ -35,7 +34,7 @@ def score_run(job: Job, out: Output, settings: Selection, rows: ScoredRows, *, a
         cache = job.input(role) if job.has(role) else None
         classifiers = read_classifiers(cache, FeatureCache(cache).blocks().layers) if cache and with_head else None
         if cache is None or (with_head and classifiers is None):
-            warnings.warn(f"the model has no trained linear classifier, so it gets no {' or '.join(scores)}", Notice, 1)
+            notify(f"the model has no trained linear classifier, so it gets no {' or '.join(scores)}")
             continue
         blocks = FeatureCache(cache / ALSO_NAME if also and not with_head else cache).blocks()
         blocks = blocks.where(scored_rows(blocks.column("label"), rows))
@@ -67,7 +66,7 @@ def scored_rows(labels: Array, settings: ScoredRows) -> Array:
             )
         parts = [(rare, taken), (others, min(total - taken, len(others)))]
     if settings.rows and (total := sum(size for _, size in parts)) < settings.rows:
-        warnings.warn(f"`selection.rows` asks for {settings.rows:,} rows, and the cache allows {total:,}", Notice, 1)
+        notify(f"`selection.rows` asks for {settings.rows:,} rows, and the cache allows {total:,}")
     subset, kept = settings.subset if settings.rows else 0, np.zeros(len(labels), bool)
     if subset >= (subsets := min(len(rows) // size for rows, size in parts)):
         raise InputError(
@@ -87,7 +86,7 @@ def _scores(
     names = about["classes"]
     if (present := len(np.unique(labels))) < len(names):
         covered = f"the {present} of {len(names)} classes that have {about['split']} rows"
-        warnings.warn(f"layer scores cover {covered}", Notice, 1)
+        notify(f"layer scores cover {covered}")
     found = score_layers(blocks, labels, scores, classifiers=classifiers, groups=groups, class_names=names)
 
     def of_kept(kept: Array) -> dict[str, Array]:
@@ -102,7 +101,7 @@ def _sum_up(out: Output, name: str, split: str) -> None:
     layers, values, probe = list(curve), list(curve.values()), out.curves[held_out].get("probe", {})
     summary, own, probed = out.summary, out.resampled.get((split, name)), out.resampled.get((held_out, "probe"))
     if chooses and len(layers) < layers[-1]:
-        warnings.warn("no layer is named the best, since `cache.layers` leaves some out", Notice, 1)
+        notify("no layer is named the best, since `cache.layers` leaves some out")
     elif chooses and (best := preferred(name, layers, values)):
         summary[f"{name}_best_layer"] = best
         if own and np.isfinite(own.deviations).all():

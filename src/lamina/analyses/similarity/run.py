@@ -1,6 +1,5 @@
 """Every layer against every layer, of one run or of two, from their caches."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from lamina.activations.parquet import FeatureCache
 from lamina.analyses.similarity.settings import NEED_EQUAL_WIDTHS, CompareSpec, MeasureOptions, SimilaritySpec
 from lamina.data.images import thumbnails
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import Notice
+from lamina.errors import notify
 from lamina.measures import Survey, compare, shuffled_baseline, survey
 from lamina.measures.summary import Array
 from lamina.registry import MEASURES, PLUGIN
@@ -67,7 +66,7 @@ def _ask(job: Job, a: FeatureCache, b: FeatureCache, settings: MeasureOptions, i
     possible = len(set(a.widths)) == 1 and set(a.widths) == set(b.widths)
     names = [name for name in settings.measures if possible or name not in NEED_EQUAL_WIDTHS]
     if names != settings.measures and b is not a:
-        warnings.warn("the sample-wise cosine needs equal widths, so it is left out between these runs", Notice, 1)
+        notify("the sample-wise cosine needs equal widths, so it is left out between these runs")
     options = settings.model_dump(exclude={"measures", "baseline"}) | {"inputs": _inputs(job, inputs_role, a)}
     return Ask(pairs=in_view(with_debiased(names, a.samples), suffix), options=options)
 

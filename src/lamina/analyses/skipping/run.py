@@ -1,6 +1,5 @@
 """What the task's metrics become when one block is left out, for each block."""
 
-import warnings
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from lamina.analyses.skipping.settings import SkipSpec
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.models.layered import LayeredModel
 from lamina.progress import counted
 from lamina.registry import TASKS
@@ -40,9 +39,7 @@ def run(job: Job) -> None:
     positive = positive_class(split.summary.task, classes, spec.positive)
     by_layer, labels = _without_each_block(network.model, task, batches)
     if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
-        warnings.warn(
-            f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped", Notice, 1
-        )
+        notify(f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped")
     rows = []
     for layer, scores in by_layer.items():
         found = task.traits.measure(scores, labels, len(classes), spec.metrics, positive)

@@ -1,6 +1,5 @@
 """The affine map that best turns the bottom's activations into the top's (Csiszárik et al. 2021)."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from lamina.analyses.stitching.pair import Cut, Pair, PairedBatch
 from lamina.analyses.stitching.rows import PairedRows
 from lamina.analyses.stitching.settings import StitchOptions
 from lamina.analyses.stitching.stitchers import Affine, Fitted, make_stitcher
-from lamina.errors import Notice
+from lamina.errors import notify
 
 # A direction with under a millionth of the largest one's spread holds little but float32 rounding.
 _RELATIVE_VARIANCE_FLOOR = 1e-12
@@ -50,7 +49,7 @@ def least_squares(pair: Pair, batches: Iterable[PairedBatch], kernel: int = 1) -
             scarce.append(f"{scatter.count} samples for the {len(scatter.xx)} columns of layer {cut.bottom}")
     if scarce:
         problem = f"a stitcher is fitted on only {scarce[-1]}, so much of its penalty may be noise"
-        warnings.warn(f"{problem}; raise `max_rows`, or train the top on more", Notice, 1)
+        notify(f"{problem}; raise `max_rows`, or train the top on more")
     return stitchers
 
 

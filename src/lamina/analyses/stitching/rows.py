@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
@@ -15,7 +14,7 @@ from lamina.analyses.stitching.pair import OTHER_TOKENS, PairedBatch
 from lamina.data.copies import NO_DIGEST
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.models.network import Network
 from lamina.progress import counted
 from lamina.study.schema.train import WHOLE, Train
@@ -106,5 +105,5 @@ def unseen(held_out: PreparedSplit, trained: Iterable[tuple[PreparedSplit, Train
     found = f"{rows} are also in the bottom's training split or the top's"
     if seen.sum() == telling.sum():
         raise InputError(f"{found}, which leaves none to measure on; give it rows that neither was trained on")
-    warnings.warn(f"{found}, and are left out of the stitching figures", Notice, 1)
+    notify(f"{found}, and are left out of the stitching figures")
     return held_out.without(np.flatnonzero(seen))

@@ -1,7 +1,6 @@
 """One bottom stitched to one top, at every cut."""
 
 import math
-import warnings
 from dataclasses import asdict
 
 from lamina.analyses.stitching.alignment import WHOLE, views_of
@@ -11,7 +10,7 @@ from lamina.analyses.stitching.pair import Pair, all_cuts, matched_cuts, reads_a
 from lamina.analyses.stitching.rows import PairedRows, unseen
 from lamina.analyses.stitching.settings import FITS, StitchOptions, StitchSpec
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.models.network import Network
 from lamina.registry import TASKS
 from lamina.steps.device import device_of
@@ -45,7 +44,7 @@ def run(job: Job) -> None:
     for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order("scoring"), windows=windows).items():
         if math.isnan(outcome.cka):
             layers = f"the bottom's layer {cut.bottom} or the top's layer {cut.top}"
-            warnings.warn(f"{layers} is constant, so the CKA beside their stitching penalty is undefined", Notice, 1)
+            notify(f"{layers} is constant, so the CKA beside their stitching penalty is undefined")
         if cut in matched:
             job.journal.metrics({f"stitch/{name}": value for name, value in asdict(outcome).items()}, step=cut.top)
         place = {"layer_bottom": cut.bottom, "layer_top": cut.top, "matched": cut in matched}
