@@ -65,16 +65,17 @@ def test_an_edit_to_a_measure_reaches_no_step_that_prepares_or_trains(lab, sourc
 def test_a_new_family_and_a_moved_file_change_nothing(lab, source):
     before, copy = prints(lab), fingerprint.PACKAGE
     table = (copy / "study/architectures.py").read_text()
-    entry = '"novel": Family("lamina.models.families.novel:build", _IMAGE), "mlp": Family('
+    entry = '"new": Family("lamina.models.families.new:build", _IMAGE), "mlp": Family('
     (copy / "study/architectures.py").write_text(table.replace('"mlp": Family(', entry))
-    assert '"novel"' in (copy / "study/architectures.py").read_text()
-    source("models/families/novel.py", "def build(blueprint): ...\n")
+    assert '"new"' in (copy / "study/architectures.py").read_text()
+    source("models/families/new.py", "def build(blueprint): ...\n")
     (copy / "training/weightings.py").rename(copy / "models/shares.py")
     for file in copy.rglob("*.py"):
         file.write_text(file.read_text().replace("lamina.training.weightings", "lamina.models.shares"))
     assert prints(lab) == before
 
 
+@pytest.mark.slow
 def test_every_file_whose_functions_a_step_calls_is_in_its_fingerprint_and_none_is_parsed_in_a_job(lab, monkeypatch):
     frozen = lab.freeze(lab.write(STUDY))
     fingerprints = fingerprint.Fingerprints(Outlines(lab.results))

@@ -6,6 +6,8 @@ from typing import Any
 
 from lamina.study.dotted import flatten
 from lamina.study.plan.build import Plan, StudyPlan
+from lamina.study.report_specs import TablesSpec
+from lamina.study.schema.prepare import Prepare
 from lamina.study.step import Step
 
 _LONGEST_VALUE = 15
@@ -39,25 +41,24 @@ def _labelled(plan: Plan, study: StudyPlan) -> Iterator[tuple[str, str, _Words]]
     """Each step with the title of its run, if it has one, and the labels that the study gives its rows."""
     runs, shared = {run.id: run.title for run in study.runs}, set(study.shared_steps)
     tables = plan.steps[study.report].inputs["tables"]
+    spec = plan.steps[tables].spec(TablesSpec)
     rows = {
-        key: f"{name}, {plan.steps[key].settings['split']}"
-        for run in plan.steps[tables].settings["runs"]
-        for name, *keys in ([run["dataset"], *run["splits"]], run.get("shifted", [""]))
+        key: f"{name}, {plan.steps[key].spec(Prepare).split}"
+        for run in spec.runs
+        for name, *keys in ([run.dataset, *run.splits], run.shifted or [""])
         for key in keys
         if key in plan.steps
     }
     # A part with no labels is one that its owner only builds on, and may be another run's own.
-    for part in sorted(plan.steps[tables].settings["parts"], key=lambda part: not part["labels"]):
-        owner = runs[part["owner"]]
+    for part in sorted(spec.parts, key=lambda part: not part.labels):
+        owner = runs[part.owner]
         words = {
             name: f"{name} {_beside(runs[value], owner) if value in runs else value}"
-            for name, value in part["labels"].items()
-            if value not in (None, part["owner"])
+            for name, value in part.labels.items()
+            if value not in (None, part.owner)
         }
-        subject = (
-            rows.get(part["step"], "") if part["step"] in shared else owner if part["labels"] else f"before {owner}"
-        )
-        yield part["step"], subject, {"study": f"study {study.name}"} | words
+        subject = rows.get(part.step, "") if part.step in shared else owner if part.labels else f"before {owner}"
+        yield part.step, subject, {"study": f"study {study.name}"} | words
     yield from ((key, "", {"study": f"study {study.name}"}) for key in (tables, study.report))
 
 

@@ -13,6 +13,7 @@ from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.study.schema.model import Model
+from lamina.study.schema.prepare import Prepare
 from lamina.study.specs import SubjectSpec, TrainSpec
 from lamina.study.step import Step
 
@@ -76,4 +77,4 @@ class _Loader:
         return for_training(self.trained(source), self.model, shape, seed, self.origin, same_files=same_files)
 
     def _files(self, training: Step) -> Any:
-        return self.steps[training.inputs["train"]].settings["source"]
+        return self.steps[training.inputs["train"]].spec(Prepare).source

@@ -44,6 +44,11 @@ class Fingerprints:
     def _follow(self, modules: frozenset[str], picked: frozenset[str]) -> tuple[str, set[Path], set[str]]:
         waiting = [Piece("", [(module, "", "") for module in modules])]
         files, marks, words, opens, offers = set[Path](), set[str](), set(picked), {""}, list[Entry]()
+        named = set(picked)
+
+        def can_run(entry: Entry) -> bool:
+            return entry.gate in opens and entry.key in (named if entry.is_record else words)
+
         while waiting:
             piece, links = waiting.pop(), set[str]()
             for module, name, alias in piece.links:
@@ -63,8 +68,9 @@ class Fingerprints:
             opens.update(piece.opens)
             offers += piece.entries
             if not waiting:
-                waiting = [entry.piece for entry in offers if entry.gate in opens and entry.key in words]
-                offers = [entry for entry in offers if entry.gate not in opens or entry.key not in words]
+                waiting = [entry.piece for entry in offers if can_run(entry)]
+                offers = [entry for entry in offers if not can_run(entry)]
+                named.update(*(piece.words for piece in waiting))
         return digest_of(sorted(marks))[:16], files, {entry.key for entry in offers if entry.gate in opens}
 
     def _file_of(self, module: str) -> Path | None:

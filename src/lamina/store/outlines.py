@@ -41,6 +41,8 @@ class Entry:
     """It can run only where some code `opens` this."""
     key: str
     piece: Piece
+    is_record: bool
+    """Code never picks a record by its name, so a word that happens to be one means nothing."""
 
 
 _PIECES = TypeAdapter(dict[str, Piece])
@@ -119,7 +121,7 @@ def _entries(registry: str, table: ast.Dict, package: list[str]) -> Iterator[Ent
             gated |= {_METHODS[word.arg]: word.value for word in value.keywords if word.arg in _METHODS}
             value.keywords = [word for word in value.keywords if word.arg not in _METHODS]
         for gate, part in gated.items():
-            yield Entry(gate, ast.literal_eval(key), _piece(ast.Tuple([key, part], ast.Load()), package))
+            yield Entry(gate, ast.literal_eval(key), _piece(ast.Tuple([key, part], ast.Load()), package), "" in gated)
 
 
 def _imports(line: ast.AST, package: list[str]) -> Iterator[tuple[str, str, str]]:

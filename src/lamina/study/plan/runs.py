@@ -11,6 +11,7 @@ from lamina.study.matching import satisfies
 from lamina.study.plan.applicability import check_applicable
 from lamina.study.plan.splits import plan_shifted, plan_splits
 from lamina.study.plan.subjects import Subject, plan_subject
+from lamina.study.schema.prepare import Prepare
 from lamina.study.schema.train import WHOLE, RowChoice
 from lamina.study.sources import Sources
 from lamina.study.specs import CacheOptions, CacheSpec, Scoring, TrainSpec
@@ -82,13 +83,13 @@ def plan_cache(config: Config, subject: Subject, split: Step, **changes: Any) ->
     spec = CacheSpec(
         subject=subject.spec, cache=CacheOptions(**options | changes), trained_on=trained_on(config, split)
     )
-    words = f"{subject.words} {split.settings['split']}"
+    words = f"{subject.words} {split.spec(Prepare).split}"
     return make_step("cache", words, spec, {"rows": split, **subject.inputs("subject")})
 
 
 def trained_on(config: Config, split: Step) -> RowChoice:
     """The settings that keep a step on the train split to the rows and labels that the run saw."""
-    return config.run.train.row_choice() if config.run.train and split.settings["split"] == "train" else WHOLE
+    return config.run.train.row_choice() if config.run.train and split.spec(Prepare).split == "train" else WHOLE
 
 
 def on_whole_splits(run: PlannedRun) -> PlannedRun:
