@@ -91,6 +91,20 @@ def test_diverged_runs_are_left_out_and_counted(lab):
     assert wholly == (None, 0, "3 of 6 runs diverged")
 
 
+def test_each_value_of_four_axes_is_compared_in_every_setting_of_the_other_three(lab):
+    grid = {"train.lr": [1, 2, 3], "train.epochs": [1, 2], "train.batch_size": [4, 8], "train.weight_decay": [0, 1]}
+    rows = table(lab, {"grid": grid}, lambda run: [sum(run[axis] for axis in grid)]).filter(layer="last")
+    assert dict(rows["axis"].value_counts().rows()) == dict(zip(grid, [2 * 8, 12, 12, 12], strict=True))
+    assert (rows["delta"] == rows["value"].cast(float) - rows["baseline"].cast(float)).all()
+
+
+def test_a_language_model_is_compared_by_its_loss(lab):
+    spec = plan_tables(lab, {"grid": GRID})
+    runs = [run.model_copy(update={"metric": "loss", "higher_is_better": False}) for run in spec.runs]
+    rows = ablation_table(runs, dict(spec.baselines), reader_of(spec, curve, metric="loss"))
+    assert set(rows.select("metric", "better").rows()) == {("loss", "lower")}
+
+
 def test_a_real_study_s_intervals_are_no_narrower_than_its_rows_allow(lab):
     study = lab.write({"grid": {"train.objective": ["standard", "aligned"], "seed": [0, 1]}})
     lab.run(study)

@@ -1,5 +1,6 @@
 """Real studies are planned, and their claims are judged on made-up figures."""
 
+import json
 import math
 
 import numpy as np
@@ -7,13 +8,15 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from lamina.analyses.stitching.claims import METRICS
 from lamina.errors import InputError
-from lamina.measures.resampling import Spread, of_means
+from lamina.measures.resampling import SPREAD, Spread, of_means
 from lamina.report.claims.verdicts import claims_table
-from lamina.report.claims.wording import claim_rows, claim_sentences
+from lamina.report.claims.wording import claim_rows, claim_sentences, claim_tallies
 from lamina.study.document import parse_value
 from lamina.study.report_specs import TablesSpec
 from tests.lab import SHARED, TINY_STUDY, TINY_VIT, needs_shared
+from tests.report.kit import RECORDS
 from tests.report.made_up import plan_tables, reader_of
 from tests.test_manual import blocks
 
@@ -54,6 +57,7 @@ def test_the_report_says_what_was_measured_and_names_what_is_contradicted(lab):
     )
     assert list(claim_sentences(claims)) == [
         "The study states 2 claims: 1 supported, 1 contradicted, 0 inconclusive.",
+        "Of the 2 tests with an interval, 2 reached a verdict, and 2 of those survive Holm's correction for 2 tests.",
         "Contradicted: “Worse”.",
     ]
     heading, row = claim_rows(claims)[1][2:]
@@ -72,6 +76,48 @@ def test_equality_needs_the_whole_interval_within_the_margin(lab):
     """The interval is 0.025 to 0.075."""
     rows = judged(planned(lab, [HIGHER | {"expect": "equal", "margin": margin} for margin in (0.08, 0.06, 0.02)]))
     assert [row["verdict"] for row in rows] == ["supported", "inconclusive", "contradicted"]
+
+
+def test_holm_s_correction_undoes_the_verdicts_that_it_should(lab):
+    """Of four tests, the strongest must pass at 5% / 4, the next at 5% / 3, and so on."""
+    chances = [0.012, 0.016, 0.03, 0.3]
+    gains = np.subtract(ALIGNED, STANDARD)
+    bounds = [float(gains.mean() - stats.t.isf(chance / 2, 2) * stats.sem(gains)) for chance in chances]
+    claims = [HIGHER | {"claim": str(chance), "than": than} for chance, than in zip(chances, bounds, strict=True)]
+    table = pl.DataFrame(judged(planned(lab, claims)))
+    assert table["survives"].to_list() == [True, True, False, None]
+    assert list(claim_sentences(table))[1].endswith(
+        "2 of those survive Holm's correction for 4 tests. It undoes: “0.03”."
+    )
+    assert [verdict for _, verdict in claim_tallies(table)[1][1:3]] == ["supported", "supported (not once corrected)"]
+
+
+def test_an_inconclusive_claim_says_whether_seeds_or_rows_would_decide_it(lab):
+    settings = planned(lab, BOUND | {"where": {"train.objective": "standard"}, "than": 0.5})
+    (row,) = judged(settings)
+    enough = next(n for n in range(3, 99) if stats.t.ppf(0.975, n - 1) * 0.1 / math.sqrt(n) < 0.1)
+    assert (row["seeds_needed"], row["note"]) == (enough, f"about {enough} seeds would decide it")
+    (row,) = judged(settings, spread=lambda *_: Spread([0.02, -0.02] * 10))
+    assert (row["seeds_needed"], row["note"]) == (
+        None,
+        "more held-out rows are needed to decide it, and not more seeds",
+    )
+
+
+def test_a_claim_is_untestable_where_what_it_presupposes_is_not_supported(lab):
+    """The intervals are 0.35 to 0.85 for the standard runs, and 0.39 to 0.91 for the aligned."""
+    learned = {"figure": LAST, "expect": "higher", "than": 0.37, "each": "train.objective"}
+    claims = [
+        HIGHER | {"given": learned | {"than": 0.3}},
+        HIGHER | {"given": [learned | {"than": 0.3}, learned | {"claim": "They learned"}]},
+        BOUND | {"each": "train.objective", "given": learned},
+    ]
+    rows = judged(planned(lab, claims))
+    met, unmet = ("supported", True), ("inconclusive", False)
+    assert [(row["verdict"], row["testable"]) for row in rows] == [met, unmet, unmet, met]
+    assert rows[1]["note"] == "it presupposes “They learned”, which is inconclusive (standard)"
+    (row,) = judged(planned(lab, HIGHER), columns=lambda run: {"learned": run["seed"] > 0})
+    assert (row["verdict"], row["testable"]) == unmet
 
 
 def test_one_seed_gives_an_effect_and_never_a_verdict_however_many_settings_it_has(lab):
@@ -259,6 +305,7 @@ def test_stitched_pairs_are_picked_by_either_run_and_set_against_their_own_contr
     assert (star["verdict"], star["note"]) == ("inconclusive", "one seed has a part in every pair")
 
 
+SUMMARIES = {name for record in RECORDS.values() for name in record.columns} - {"learned"}
 STITCHED = {"experiment": "seeds", "metric": "penalty", "over": "max"}
 
 
@@ -282,6 +329,7 @@ STITCHED = {"experiment": "seeds", "metric": "penalty", "over": "max"}
         (BOUND | {"figure": {"column": "efective_depth"}}, "did you mean 'effective_depth'"),
         (BOUND | {"figure": LAST | {"layer": "last+1"}}, "is not a layer"),
         (BOUND | {"figure": {"metric": "loss", "over": "max", "layers": ["last", "first"]}}, "the lower first"),
+        (BOUND | {"given": BOUND | {"where": {"sead": 0}}}, "claims.0.given.0.where.sead: not an axis"),
         (BOUND | {"than": None}, "or `than`"),
         (BOUND | {"figure": {"metric": "accuracy"}}, "exactly one of `layer`"),
         (BOUND | {"figure": LAST | {"layer": "best"}}, "'best' is not a layer"),
@@ -312,6 +360,30 @@ def test_a_real_study_judges_its_claims_and_an_edit_to_one_redoes_only_the_table
     last = lab.table(study, "layers").filter(metric="accuracy", layer=3)["value"]
     assert impossible["effect"] == pytest.approx(last.mean())
     assert (impossible["verdict"], certain["verdict"], certain["seeds"]) == ("contradicted", "supported", 3)
+
+
+@pytest.mark.slow
+def test_every_figure_of_the_built_in_analyses_gets_an_interval_over_rows(lab):
+    analyses = {"profile": {}, "probe": {}, "skipping": {}, "selection": {"scores": ["variability", "cca", "nc1"]}}
+    analyses["stitching"] = {"name": "seeds", "vary": "seed", "top": {"seed": 0}, "controls": []}
+    deeper = {"tiny": {"args": {"depth": 4}}}
+    study = lab.write({"grid": {"seed": [0, 1]}, "analyses": analyses, "models": deeper})
+    lab.run(study)
+    for kind in ("analyse", "skip", "stitch"):
+        for path in lab.folders(study, kind)[0].glob("*.parquet"):
+            rows = pl.read_parquet(path.read_bytes())
+            figures = {"layers": ["value"], "stitching": METRICS}.get(path.stem, set(rows.columns) & SUMMARIES)
+            lacking = [
+                rows.filter(pl.col(name).cast(float).is_not_nan(), pl.col(name + SPREAD).is_null()) for name in figures
+            ]
+            assert all(own.is_empty() for own in lacking), lacking
+    # The top's own error is a share of 45 rows, which the step that caches it deals into the same folds.
+    stitched = pl.read_parquet((lab.folders(study, "stitch")[0] / "stitching.parquet").read_bytes())
+    layers = pl.read_parquet((lab.folders(study, "analyse")[0] / "layers.parquet").read_bytes())
+    stored = stitched[f"top_error{SPREAD}"][0], layers.filter(metric="accuracy", layer=4)[f"value{SPREAD}"].item()
+    of_error, of_accuracy = (np.array(json.loads(text)["deviations"]) for text in stored)
+    assert of_error == pytest.approx(-of_accuracy)
+    assert np.linalg.norm(of_error) == pytest.approx(stats.bernoulli.std(stitched["top_error"][0]) / 45**0.5, rel=0.4)
 
 
 @needs_shared

@@ -39,10 +39,11 @@ class Spread:
 
     def stored(self) -> str | None:
         """None if leaving out some fold makes the figure undefined."""
-        values = {key: np.asarray(value, float) for key, value in vars(self).items()}
-        if not all(np.isfinite(value).all() for value in values.values()):
+        values = {key: np.asarray(value, float).tolist() for key, value in vars(self).items()}
+        try:
+            return json.dumps({key: value for key, value in values.items() if value}, allow_nan=False)
+        except ValueError:
             return None
-        return json.dumps({key: value.tolist() for key, value in values.items()})
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the task's metrics become when one block is left out, for each block."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,14 +12,17 @@ from numpy.typing import NDArray
 from lamina.analyses.skipping.settings import SkipSpec
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, notify
+from lamina.measures.resampling import SPREAD, Spread
 from lamina.models.layered import LayeredModel
 from lamina.progress import counted
 from lamina.registry import TASKS
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
+from lamina.steps.spreads import grain_of, of_scores
 from lamina.steps.subject import load_subject
 from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE
+from lamina.tasks.folds import Folds
 from lamina.tasks.positive import positive_class
 from lamina.tasks.scoring import stack_layers
 from lamina.tasks.task import Batch, Scores, Task
@@ -37,30 +41,33 @@ def run(job: Job) -> None:
     batches = (batch.to(device) for batch in counted(ahead(examples.batch, groups, job.threads), "", len(groups)))
     classes, name = split.summary.classes, split.summary.split
     positive = positive_class(split.summary.task, classes, spec.positive)
-    by_layer, labels = _without_each_block(network.model, task, batches)
+    by_layer, ids, labels = _without_each_block(network.model, task, batches)
     if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
         notify(f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped")
-    rows = []
+    rows, folds = [], Folds(examples)
+    measure = partial(task.traits.measure, classes=len(classes), asked=spec.metrics, positive=positive)
     for layer, scores in by_layer.items():
-        found = task.traits.measure(scores, labels, len(classes), spec.metrics, positive)
-        metrics = {f"{metric}_if_skipped": float(values[0]) for metric, values in found.items()}
-        job.journal.metrics({f"layers/{name}/{metric}": value for metric, value in metrics.items()}, step=layer)
-        rows += [{"split": name, "layer": layer, "metric": m, "value": v} for m, v in metrics.items()]
+        deviations = of_scores(measure, scores, labels, folds.by_row[folds.rows_of(ids)], task.traits)
+        for metric, (value,) in measure(scores, labels).items():
+            job.journal.metrics({f"layers/{name}/{metric}_if_skipped": float(value)}, step=layer)
+            spread = Spread(deviations[metric][0], grain_of(metric, labels)).stored() if deviations else None
+            row = {"split": name, "layer": layer, "metric": f"{metric}_if_skipped", "value": float(value)}
+            rows.append(row | {f"value{SPREAD}": spread})
     job.write("layers", rows)
 
 
 @torch.no_grad()
 def _without_each_block(
     model: LayeredModel, task: Task, batches: Iterable[Batch]
-) -> tuple[dict[int, Scores], NDArray[Any]]:
-    """The last layer's scores when block l passes its input on unchanged, for each l that keeps the shape; and labels.
+) -> tuple[dict[int, Scores], NDArray[Any], NDArray[Any]]:
+    """The last layer's scores when block l passes its input on unchanged, for each l that keeps the shape.
 
-    The blocks below l run once for all l.
+    The samples' ids and labels follow. The blocks below l run once for all l.
     """
     parts: dict[int, list[Scores]] = {}
-    labels = []
+    samples = []
     for batch in batches:
-        labels.append(task.samples(batch)[1])
+        samples.append(task.samples(batch))
         state = model.embed(batch.inputs)
         for layer in range(1, model.depth + 1):
             # A copy, since a block may work in place.
@@ -69,7 +76,8 @@ def _without_each_block(
             if given.shape == state.hidden.shape:
                 last = model.advance(state.holding(given), after=layer)
                 parts.setdefault(layer, []).append(stack_layers([task.score(model, last, batch)]))
-    return {layer: _joined(scores) for layer, scores in parts.items()}, np.concatenate(labels)
+    ids, labels = map(np.concatenate, zip(*samples, strict=True))
+    return {layer: _joined(scores) for layer, scores in parts.items()}, ids, labels
 
 
 def _joined(parts: list[Scores]) -> Scores:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lamina.analyses.stitching.moments import Moments
 from lamina.analyses.stitching.pair import Cut, Pair, PairedBatch, samples_of
+from lamina.analyses.stitching.spreads import Spreads
 from lamina.analyses.stitching.stitchers import Fitted
 from lamina.tasks.scoring import Tally
 from lamina.tasks.task import Task
@@ -31,9 +32,15 @@ class Outcome:
 
 @torch.no_grad()
 def evaluate(
-    pair: Pair, fitted: Fitted, task: Task, batches: Iterable[PairedBatch], *, windows: bool = False
+    pair: Pair,
+    fitted: Fitted,
+    task: Task,
+    batches: Iterable[PairedBatch],
+    *,
+    windows: bool = False,
+    spreads: Spreads | None = None,
 ) -> dict[Cut, Outcome]:
-    """`windows` says that the rows are a language model's."""
+    """`windows` says that the rows are a language model's. `spreads` is fed along the way."""
     moments, deepest = Moments(pair, with_targets=True), max(pair.cuts, key=lambda cut: (cut.top, cut.bottom))
     later = Moments(pair, with_targets=True, skip_first=1) if windows else moments
     gaps: dict[Cut, Tensor | float] = dict.fromkeys(pair.cuts, 0.0)
@@ -47,11 +54,16 @@ def evaluate(
                 sums.add(meeting)
             stitched, top = fitted.stitchers[cut](meeting.source), fitted.tops.get(cut, pair.top)
             gaps[cut] += samples_of(stitched - own.hidden, own).square_().sum(dtype=torch.float64)
+            if spreads:
+                spreads.add_meeting(batch[1], meeting, stitched)
             scores.append(task.score(top, top.advance(own.holding(stitched), after=cut.top), batch[1]))
             if cut == deepest:
                 rest = own
         tally, count = Tally(task), task.count(batch[1])
-        tally.add(batch[1], [*scores, task.score(pair.top, pair.top.advance(rest, after=deepest.top), batch[1])])
+        scores.append(task.score(pair.top, pair.top.advance(rest, after=deepest.top), batch[1]))
+        tally.add(batch[1], scores)
+        if spreads:
+            spreads.add_scores(batch[1], scores)
         metrics = tally.metrics()
         totals += count * torch.stack([torch.from_numpy(values) for values in (task.error(metrics), metrics["loss"])])
         samples += count

@@ -9,6 +9,7 @@ from lamina.analyses.stitching.least_squares import Fitting
 from lamina.analyses.stitching.pair import Pair, all_cuts, matched_cuts, reads_ahead
 from lamina.analyses.stitching.rows import PairedRows, unseen
 from lamina.analyses.stitching.settings import FITS, StitchOptions, StitchSpec
+from lamina.analyses.stitching.spreads import Spreads
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, notify
 from lamina.models.network import Network
@@ -41,14 +42,17 @@ def run(job: Job) -> None:
     matched, table = matched_cuts(bottom.model.depth, top.model.depth, options.layers), []
     shared = {"fit": fit, "split": held_out.summary.split, "unit": task.unit}
     shared |= {"fit_rows": len(rows), "fit_steps": fitted.steps, "test_rows": len(test_rows)}
-    for cut, outcome in evaluate(pair, fitted, task, test_rows.in_order("scoring"), windows=windows).items():
+    spreads = Spreads(test_rows.above, task, pair.cuts, matched)
+    outcomes = evaluate(pair, fitted, task, test_rows.in_order("scoring"), windows=windows, spreads=spreads)
+    for cut, outcome in outcomes.items():
         if math.isnan(outcome.cka):
             layers = f"the bottom's layer {cut.bottom} or the top's layer {cut.top}"
             notify(f"{layers} is constant, so the CKA beside their stitching penalty is undefined")
         if cut in matched:
             job.journal.metrics({f"stitch/{name}": value for name, value in asdict(outcome).items()}, step=cut.top)
         place = {"layer_bottom": cut.bottom, "layer_top": cut.top, "matched": cut in matched}
-        table.append(shared | place | asdict(outcome) | {"kernel": kernel if pair.layouts(cut)[1].is_map else None})
+        row = shared | place | asdict(outcome) | spreads.stored(cut)
+        table.append(row | {"kernel": kernel if pair.layouts(cut)[1].is_map else None})
     job.write("stitching", table)
 
 

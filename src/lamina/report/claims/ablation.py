@@ -3,9 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from lamina.report.claims.intervals import Effect, Sample, seeds_of, why_no_interval
@@ -54,34 +56,37 @@ def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader:
         about = {"axis": axes[at], "value": _text(cell[at]), "baseline": label, "setting": title_of(held, held)}
         about |= {"metric": metric, "split": split, "run": first.run, "baseline_run": cells[base][0].run}
         about["better"] = "lower" if metric == first.metric and not first.higher_is_better else "higher"
-        states = [reader.runs[run.run]["state"] for run in (*cells[cell], *cells[base])]
+        both = [run.run for run in (*cells[cell], *cells[base])]
+        states = [reader.runs[run]["state"] for run in both]
         lost = [f"{states.count(state)} of {len(states)} runs {state}" for state in sorted(set(states) - {"done"})]
+        idle = [f"{count} of {len(both)} runs did not learn"] if (count := len(reader.at_chance & set(both))) else []
         for layer in _LAYERS:
             sides = [sample(own, metric, split, layer) for own in (cell, base)]
             if all(sides) or (lost and any(sides)):
                 row = _compared(sides)
-                rows.append(about | row | {"layer": layer, "note": "; ".join([*lost, *row["note"]]) or None})
+                rows.append(about | row | {"layer": layer, "note": "; ".join([*lost, *idle, *row["note"]]) or None})
     return pl.DataFrame(rows, schema=COLUMNS)
 
 
 def _comparisons(cells: Sequence[_Cell], baselines: Mapping[str, Any]) -> Iterator[tuple[int, _Cell, _Cell, str]]:
     """The axis's place, a cell, the one that it is set against, and that one's name."""
     axes, wanted = list(baselines), list(baselines.values())
-    for at in range(len(axes)):
-        bases, idle = ([cell for cell in cells if cell[at] == value] for value in (wanted[at], None))
-        for cell in (cell for cell in cells if cell[at] is not None):
-            if cell[at] != wanted[at]:
-                yield from ((at, cell, base, _text(wanted[at])) for base in bases if _differing(cell, base) == [at])
-            # The runs on which the axis has no effect, because others are at their baseline.
-            apart = {base: _differing(cell, base) for base in idle}
-            plain = {base: own for base, own in apart.items() if all(base[n] == wanted[n] for n in own)}
-            for base, own in plain.items():
-                if own and len(own) == min(map(len, plain.values())):
-                    yield at, cell, base, title_of(dict(zip(axes, base, strict=True)), [axes[n] for n in own])
-
-
-def _differing(one: _Cell, other: _Cell) -> list[int]:
-    return [at for at, pair in enumerate(zip(one, other, strict=True)) if None not in pair and pair[0] != pair[1]]
+    # A value's number on its axis: 0 for no effect, and 1 for the baseline.
+    numbers: list[dict[Any, int]] = [{None: 0, value: 1} for value in wanted]
+    coded = np.array([[own.setdefault(v, len(own)) for own, v in zip(numbers, cell, strict=True)] for cell in cells])
+    for at, axis in enumerate(coded.T):
+        bases = np.flatnonzero(axis <= 1)
+        others = coded[bases]
+        for place in np.flatnonzero(axis):
+            differing = (others != coded[place]) & (others > 0) & (coded[place] > 0)
+            counts = differing.sum(axis=1)
+            for base in bases[differing[:, at] & (counts == 1)]:
+                yield at, cells[place], cells[base], _text(wanted[at])
+            # The nearest runs on which the axis has no effect, because others are at their baseline.
+            plain = (others[:, at] == 0) & (counts > 0) & ~(differing & (others > 1)).any(axis=1)
+            for row in np.flatnonzero(plain & (counts == counts[plain].min(initial=len(axes)))):
+                name = title_of(dict(zip(axes, cells[bases[row]], strict=True)), compress(axes, differing[row]))
+                yield at, cells[place], cells[bases[row]], name
 
 
 def _measured(own: Sequence[RunRow], base: Sequence[RunRow], reader: Reader) -> tuple[str, str] | None:

@@ -36,8 +36,8 @@ class Estimate:
 
     def mapped(self, linear: Callable[[Array], Array]) -> "Estimate":
         """`linear` works on the leading axes of an array, and leaves its last alone."""
-        values = np.moveaxis(linear(np.moveaxis(self.values, 0, -1)), -1, 0)
-        return replace(self, values=values, deviations=linear(self.deviations))
+        values = np.array([linear(own[..., None])[..., 0] for own in self.values])
+        return Estimate(values, linear(self.deviations), self.grain, self.step, self.lacks_spread)
 
     def __neg__(self) -> "Estimate":
         return replace(self, values=-self.values[[0, 2, 1]], deviations=-self.deviations)
@@ -46,8 +46,8 @@ class Estimate:
 def stacked(estimates: Sequence[Estimate]) -> Estimate:
     """Along a new first axis."""
     return Estimate(
-        np.stack([one.values for one in estimates], axis=1),
-        np.stack(_same_folds([one.deviations for one in estimates])),
+        np.array([one.values for one in estimates]).swapaxes(0, 1),
+        np.array(_same_folds([one.deviations for one in estimates])),
         max(one.grain for one in estimates),
         max(one.step for one in estimates),
         any(one.lacks_spread for one in estimates),
@@ -90,7 +90,10 @@ def why_no_interval(sides: Sequence[Sample]) -> str | None:
         if any(all(seed in seeds for seeds in side) for seed in seeds_of(side)):
             return "one seed has a part in every pair"
     if any(one.lacks_spread for side in sides for one in side.values()):
-        return "it is not known how much the figure depends on the rows"
+        return (
+            "it is not known how much the figure depends on the rows: they are too few, its analysis does not store "
+            "that, or its step is older and needs `--refresh outdated`"
+        )
     return None
 
 

@@ -73,7 +73,7 @@ def _test(claim: Test, reader: Reader) -> _Outcome:
     elif claim.compares_strategies and _strategies(claim.sides[0], reader) == _strategies(claim.sides[1], reader):
         row |= {"note": "both sides come to the same layers, so nothing was compared", "testable": False}
     elif why := why_no_interval([sample for side in sides for sample in side]):
-        row |= {"note": why}
+        row |= {"note": f"{why}; run three or more" if seeds == 1 else why}
     elif (interval := effect.interval()).low == interval.high and effect.method != "exact":
         row |= {"note": "neither the seeds nor the rows move it, which gives no interval"}
     else:

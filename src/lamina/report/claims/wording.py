@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,8 @@ class Test:
     seeds: str
     verdict: str
     note: str
+    brief: str
+    """The verdict, with the gist of its note."""
 
 
 @dataclass(frozen=True)
@@ -100,10 +103,9 @@ def claim_rows(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
 def claim_tallies(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
     """A header, and one row for each claim."""
     rows = [
-        [one.claim, ", ".join(f"{count} {verdict}" for verdict, count in one.tally.items())]
-        if len(one.tests) > 1
-        else [one.claim, one.tests[0].verdict]
+        [one.claim, ", ".join(f"{f'{count} ' * (len(one.tests) > 1)}{brief}" for brief, count in briefs.items())]
         for one in statements(claims)
+        for briefs in [Counter(test.brief for test in one.tests)]
     ]
     return ["Claim", "Verdict"], rows
 
@@ -115,14 +117,31 @@ def claim_sentences(claims: pl.DataFrame) -> Iterator[str]:
     counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS)
     tests = f", in {len(verdicts)} tests" if len(verdicts) > len(found) else ""
     yield f"The study states {len(found)} claim{'s' * (len(found) > 1)}{tests}: {counts}."
+    if words := correction_words(claims):
+        yield words
+    if untestable := claims["testable"].not_().sum():
+        yield f"{untestable} of the inconclusive could not be tested at all, and the report says why."
     against = [
         f"“{one.claim}”" + (f" ({count} of {len(one.tests)} settings)" if len(one.tests) > 1 else "")
         for one in found
         if (count := one.tally.get("contradicted"))
     ]
     if against:
-        more = f"; and {len(against) - _MOST_NAMED} more" if len(against) > _MOST_NAMED else ""
-        yield f"Contradicted: {'; '.join(against[:_MOST_NAMED])}{more}."
+        yield f"Contradicted: {_some(against)}."
+
+
+def correction_words(claims: pl.DataFrame) -> str:
+    tested, survives = claims["low"].count(), claims["survives"].drop_nulls()
+    if tested < 2 or survives.is_empty():
+        return ""
+    words = f"Of the {tested} tests with an interval, {len(survives)} reached a verdict, and {survives.sum()} of those"
+    fallen = [f"“{claim}”" for claim in claims.filter(survives=False)["claim"].unique(maintain_order=True)]
+    verb = "survives" if survives.sum() == 1 else "survive"
+    return f"{words} {verb} Holm's correction for {tested} tests." + f" It undoes: {_some(fallen)}." * bool(fallen)
+
+
+def _some(names: Sequence[str]) -> str:
+    return "; ".join(names[:_MOST_NAMED]) + f"; and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
 
 
 def _test(row: Mapping[str, Any]) -> Test:
@@ -133,6 +152,9 @@ def _test(row: Mapping[str, Any]) -> Test:
     def shown(*keys: str) -> list[str]:
         return [] if any(row[key] is None for key in keys) else [f"{row[key]:z.{digits}f}" for key in keys]
 
+    fragile = "it does not survive the correction for the number of tests" if row["survives"] is False else None
+    gist = "not once corrected" if fragile else None if row["testable"] else "untestable"
+    gist = f"needs about {row['seeds_needed']} seeds" if row["seeds_needed"] else gist
     return Test(
         row["setting"] or "",
         "".join(shown("effect")),
@@ -140,5 +162,6 @@ def _test(row: Mapping[str, Any]) -> Test:
         " to ".join(shown("low", "high")) if row["method"] != "exact" else "exact",
         "" if row["seeds"] is None else str(row["seeds"]),
         row["verdict"],
-        row["note"] or "",
+        "; ".join(filter(None, [row["note"], fragile])),
+        row["verdict"] + (f" ({gist})" if gist else ""),
     )
