@@ -204,4 +204,4 @@ def merged_folds(deviations: Array, count: int) -> Array:
     """What `[..., folds]` would be, to first order, with the rows in `count` folds as `fewer` deals them."""
     had = deviations.shape[-1]
     merged = np.stack([deviations[..., at::count].sum(axis=-1) for at in range(count)], axis=-1)
-    return merged * math.sqrt(count * (had - 1) / (had * (count - 1)))
+    return np.asarray(merged * math.sqrt(count * (had - 1) / (had * (count - 1))))

@@ -61,7 +61,7 @@ class Reader(CacheReader):
 
     def _measure(self, cache: FeatureCache, of_steps: Sequence[str], of_layers: Sequence[str]) -> dict[str, Array]:
         """By block. Those `of_steps` read the embedding too."""
-        blocks, found = cache.blocks(), {}
+        blocks, found = cache.blocks(), dict[str, Array]()
         for source, names in ((cache, of_steps), (blocks, of_layers)):
             found |= profile(source, by_name(names), **engine_options(self.job)) if names else {}
         return {name: values[-len(blocks.layers) :] for name, values in found.items()}

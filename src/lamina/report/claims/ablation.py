@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lamina.report.claims.intervals import Effect, Sample, seeds_of, why_no_interval
+from lamina.report.claims.intervals import Effect, Estimate, Sample, seeds_of, why_no_interval
 from lamina.report.claims.reading import Reader, UnreadableError
 from lamina.study.report_specs import RunRow
 from lamina.study.schema.claims import Figure
@@ -40,7 +40,8 @@ def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader:
     @functools.cache
     def sample(cell: _Cell, metric: str, split: str, layer: str) -> Sample:
         """Of the seeds that have the figure."""
-        figure, found = Figure.model_construct(metric=metric, split=split, **_LAYERS[layer]), {}
+        figure = Figure.model_validate({"metric": metric, "split": split, **_LAYERS[layer]})
+        found: dict[tuple[int, ...], Estimate] = {}
         for run in cells[cell]:
             with contextlib.suppress(UnreadableError):
                 seeds = () if run.levels["seed"] is None else (run.levels["seed"],)
@@ -77,7 +78,7 @@ def _comparisons(cells: Sequence[_Cell], baselines: Mapping[str, Any]) -> Iterat
     for at, axis in enumerate(coded.T):
         bases = np.flatnonzero(axis <= 1)
         others = coded[bases]
-        for place in np.flatnonzero(axis):
+        for place in np.flatnonzero(axis).tolist():
             differing = (others != coded[place]) & (others > 0) & (coded[place] > 0)
             counts = differing.sum(axis=1)
             for base in bases[differing[:, at] & (counts == 1)]:

@@ -63,7 +63,11 @@ def _test(claim: Test, reader: Reader) -> _Outcome:
     effect = Effect.of(sides, highest)
     means = (Effect.of([side], [own]).value for side, own in zip(sides, highest, strict=True))
     seeds = min((len(seeds_of(side[0])) for side in sides if seeds_of(side[0])), default=0)
-    row = {"effect": effect.value, "seeds": seeds, **dict(zip(("mean_a", "mean_b"), means, strict=False))}
+    row: dict[str, Any] = {
+        "effect": effect.value,
+        "seeds": seeds,
+        **dict(zip(("mean_a", "mean_b"), means, strict=False)),
+    }
     runs = {run for side in claim.sides for one in side.replicates for runs in one.subjects for run in runs}
     if count := len(runs & reader.at_chance):
         problem = f"{count} of its {len(runs)} runs did not learn: they do no better than chance"

@@ -19,7 +19,7 @@ def find_baselines(study: Study) -> dict[str, Level]:
     changed = {where[0] for where in study.document.overridden}
     for name, value in study.file.baseline.items():
         known = list(dict.fromkeys(row[name] for row in study.levels if row[name] is not None)) if name in axes else []
-        if named := [level for level in known if is_level(value, level)]:
+        if named := [level for level in known if level is not None and is_level(value, level)]:
             found[name] = named[0]
         # Cutting the grid down from the command line should not need the study rewritten.
         elif "baseline" in changed or "grid" not in changed:
