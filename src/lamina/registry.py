@@ -276,6 +276,7 @@ ANALYSES = Registry(
     "analysis",
     {
         "layers": "lamina.analyses.layers:ANALYSIS",
+        "ablation": "lamina.analyses.ablation:ANALYSIS",
         "similarity": "lamina.analyses.similarity:ANALYSIS",
         "selection": "lamina.analyses.selection:ANALYSIS",
         "skipping": "lamina.analyses.skipping:ANALYSIS",

@@ -46,7 +46,7 @@ def test_labels_stay_text_in_the_page_the_figures_and_the_file_names(lab):
     assert all((folder / link).is_file() and "script" not in link for link in links)
     headings = [attributes["id"] for tag, attributes in tags if tag == "h2"]
     assert [*headings[:3], headings[-1]] == ["findings", "claims", "section-1", "provenance"]
-    for name in ("claims", "overview-1", "runs"):
+    for name in ("claims", "overview-1", "runs", "ablation"):
         assert (
             r"$<$script$>$alert(1)$<$/script$>$ \$\textbackslash{}frac\{\$"
             in (folder / f"tables/{name}.tex").read_text()

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from lamina.errors import InputError
 from lamina.launch.folder import TRACKED, Launch, job_log
@@ -157,13 +158,15 @@ def _print_failures(launch: Launch, failures: Mapping[str, Failure], titles: Map
 
 def _print_findings(folder: Path) -> None:
     findings = read_record(folder / "findings.json")
-    for overview in (table for table in (*findings["overviews"], findings["claims"]) if table["rows"]):
-        OUT.print(f"\n{overview['title']}", style="bold")
-        print_table(overview["header"], overview["rows"][:MOST_ROWS])
-        if len(overview["rows"]) > MOST_ROWS:
-            OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more rows")
-    for sentence in findings["sentences"]:
-        OUT.print(f"- {sentence}")
+    # The answer comes last, which is where the eye is when a command ends.
+    for overviews, sentences in (
+        ([*findings["overviews"], findings["claims"]], findings["sentences"]),
+        (findings["answer_tables"], findings["answers"]),
+    ):
+        for overview in (table for table in overviews if table["rows"] and not table["folded"]):
+            _print_overview(overview, with_note=overviews is findings["answer_tables"])
+        for sentence in sentences:
+            OUT.print(f"- {sentence}")
     for sentence in findings["standing"]:
         print_warning(sentence)
     for notice in findings["notices"][:MOST_FAILURES]:
@@ -172,10 +175,26 @@ def _print_findings(folder: Path) -> None:
         print_warning(f"the report lists {len(findings['notices']) - MOST_FAILURES} more notices")
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
+def _print_overview(overview: Mapping[str, Any], *, with_note: bool) -> None:
+    header, rows = overview["header"], overview["rows"][:MOST_ROWS]
+    fits = sum(max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)) <= OUT.width
+    kept = [at for at in range(len(header)) if fits or at not in overview["minor"]]
+    cells = [
+        [Text(row[at], style="bold" * ([down, at] in overview["bold"])) for at in kept] for down, row in enumerate(rows)
+    ]
+    OUT.print(f"\n{overview['title']}", style="bold")
+    print_table([header[at] for at in kept], cells, overview["keys"])
+    if len(overview["rows"]) > MOST_ROWS:
+        OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more rows")
+    if with_note and overview["note"]:
+        OUT.print(overview["note"], style="dim")
+
+
+def print_table(header: list[str], rows: Sequence[Sequence[str | Text]], keys: int = 1) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, name in enumerate(header):
-        table.add_column(name, justify="right" if position else "left", overflow="fold")
+        whole = not position and all(len(row[0]) <= OUT.width // 3 for row in rows)
+        table.add_column(name, justify="right" if position >= keys else "left", overflow="fold", no_wrap=whole)
     for row in rows:
         table.add_row(*row)
     OUT.print(table, soft_wrap=False)

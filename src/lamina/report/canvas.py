@@ -112,6 +112,8 @@ def line_charts(
                 axes.set_ylabel(y_label)
             if strips:
                 _last_layer(axes, lines)
+        if strips:
+            figure.set_layout_engine("constrained", wspace=0.06)
         if log:
             grid[0].set_yscale("log")
             # matplotlib's own labels are formulas, and no text here is read as one.

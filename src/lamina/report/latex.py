@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import polars as pl
@@ -13,6 +13,8 @@ MOST_ROWS = 500
 _PAGE_ROWS = 40
 _WIDE = 40
 """A column with a longer text than this wraps."""
+_LINE = 72
+"""About how many letters fill a paper's line. A wider table is set smaller."""
 
 _GREEK = {
     letter: (str.lower if letter.islower() else str.title)(unicodedata.name(letter).split()[-1].replace("MD", "MBD"))
@@ -35,12 +37,13 @@ _ESCAPES = str.maketrans(
         "'": r"\textquotesingle{}",
         '"': r"\texttt{\char34}",
         "−": "$-$",
+        "†": r"$^\dagger$",
         **{letter: f"$\\{name}$" for letter, name in (_GREEK | _SIGNS).items()},
     }
 )
 _OTHER_SCRIPTS = "% Plain pdfLaTeX lacks some characters here: use XeLaTeX or LuaLaTeX, with a font that has them.\n"
 _BEYOND_PDFLATEX = re.compile("[^\0-\u017f–—‘’“”…•€™↑↓]|[«»ÐðÞþĐđĄąĘęĮįŲų]")
-_NUMBER = re.compile(r"[-+−]?[0-9][0-9.,e+-]*[%×]?|undefined")
+_NUMBER = re.compile(r"\(?[-+−]?[0-9][0-9.,e+-]*[%×]?( ± [0-9.]+)?[)†]?|undefined|–")
 
 
 def escape(text: str) -> str:
@@ -49,10 +52,17 @@ def escape(text: str) -> str:
     return re.sub(r"([-,])(?=\1)", r"\1{}", text.translate(_ESCAPES))
 
 
-def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def latex_table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    *,
+    bold: Collection[tuple[int, int]] = (),
+    rules: Collection[int] = (),
+) -> str:
     """A `tabular`, to be put in a float with a caption; or, if it would outgrow a page, a `longtable`.
 
-    A row with fewer cells than the header is a heading across all columns.
+    A row with fewer cells than the header is a heading across all columns. `bold` has cells by row and column,
+    and `rules` the rows that start a group.
     """
     columns = [[row[at] for row in rows if len(row) == len(header) and row[at]] for at in range(len(header))]
     wide = [any(len(cell) > _WIDE for cell in column) for column in columns]
@@ -61,15 +71,21 @@ def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         for column, wraps in zip(columns, wide, strict=True)
     ]
     environment = "longtable" if len(rows) > _PAGE_ROWS else "tabular"
-    first, *lines = (_line(row, len(header)) for row in (header, *rows))
+    first = _line(header, len(header))
+    lines = [
+        "\\midrule\n" * (down in rules) + _line(row, len(header), [along for at, along in bold if at == down])
+        for down, row in enumerate(rows)
+    ]
     head = [r"\toprule", first, r"\midrule", *[r"\endhead"] * (environment == "longtable")]
     begin, end = f"\\begin{{{environment}}}{{{''.join(kinds)}}}", f"\\end{{{environment}}}"
     table = "\n".join([begin, *head, *lines, r"\bottomrule", end, ""])
+    if sum(max(map(len, [name, *column])) + 2 for name, column in zip(header, columns, strict=True)) > _LINE:
+        table = f"\\begingroup\\footnotesize\\setlength{{\\tabcolsep}}{{3pt}}\n{table}\\endgroup\n"
     return _OTHER_SCRIPTS * bool(_BEYOND_PDFLATEX.search(table)) + table
 
 
-def _line(row: Sequence[str], columns: int) -> str:
-    cells = " & ".join(map(escape, row))
+def _line(row: Sequence[str], columns: int, bold: Collection[int] = ()) -> str:
+    cells = " & ".join(rf"\textbf{{{escape(cell)}}}" if at in bold else escape(cell) for at, cell in enumerate(row))
     if len(row) < columns:
         cells = rf"\addlinespace\multicolumn{{{columns}}}{{p{{0.9\linewidth}}}}{{\emph{{{cells}}}}}"
     return rf"{cells} \\"

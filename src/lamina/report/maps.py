@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lamina.report.canvas import Chart, panel_grid, wrapped
 from lamina.report.style import chosen_width, new_figure, text_scale
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_FIGURES = 4, 6, 2
+_MOST_ROWS, _MOST_COLUMNS, _MOST_FIGURES = 4, 6, 6
 _SIDE = 1.9
 
 

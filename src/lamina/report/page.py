@@ -18,7 +18,7 @@ from lamina.report.claims.wording import claim_rows, statements
 from lamina.report.findings import Findings, find
 from lamina.report.fonts import Fonts
 from lamina.report.groups import Layout, lay_out
-from lamina.report.latex import MOST_ROWS, cell_text, latex_frame, latex_table
+from lamina.report.latex import MOST_ROWS, cell_text, escape, latex_frame, latex_table
 from lamina.report.standing import outdated
 from lamina.report.style import styled
 from lamina.report.tables import Tables
@@ -39,7 +39,7 @@ def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Seque
 
 def _write(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[Analysis]) -> Findings:
     layout = lay_out(tables["runs"], spec.axes, spec.metrics, spec.look)
-    findings = find(tables, layout, analyses, spec.unfinished)
+    findings, charts = find(tables, layout, analyses, spec.unfinished)
     parts = [
         *(pair for one in analyses for pair in one.sections.items()),
         ("Training", Section("training", training_charts)),
@@ -47,13 +47,14 @@ def _write(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[An
     (folder / "figures").mkdir()
     fonts = Fonts()
     sections: dict[str, list[dict[str, Any]]] = {}
+    opening = [save_chart(chart, folder / "figures", fonts) | {"outdated": ""} for chart in charts]
     for heading, section in parts:
         about = {"outdated": outdated(tables, layout, section.table)}
         for chart in resolve(section.charts)(tables, layout):
             sections.setdefault(heading, []).append(save_chart(chart, folder / "figures", fonts) | about)
     captions = {
         figure["stem"]: {"section": heading, "title": figure["title"], "caption": figure["caption"]}
-        for heading, figures in sections.items()
+        for heading, figures in (("Answer", opening), *sections.items())
         for figure in figures
     }
     write_record(folder / CAPTIONS, {"figures": captions})
@@ -72,6 +73,7 @@ def _write(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[An
         latex=_save_latex(tables, findings, folder / "tables"),
         cell_text=cell_text,
         notices=[(text, "the figures") for text in fonts.notices] + _notices(tables, layout),
+        opening=opening,
         sections=sections,
         unfolded=sum(figure["height"] for figures in sections.values() for figure in figures) <= UNFOLDED_PIXELS,
         tables=tables,
@@ -105,7 +107,9 @@ def save_chart(chart: Chart, folder: Path, fonts: Fonts) -> dict[str, Any]:
 def _save_latex(tables: Tables, findings: Findings, folder: Path) -> set[str]:
     """Returns the files' stems."""
     texts = {name: latex_frame(table) for name, table in tables.items() if 0 < len(table) <= MOST_ROWS}
-    texts |= {f"overview-{n}": latex_table(one.header, one.rows) for n, one in enumerate(findings.overviews, 1)}
+    for one in (*findings.answer_tables, *findings.overviews):
+        caption = f"% {escape(one.title)}. {escape(one.note)}\n" if one.note else ""
+        texts[one.name] = caption + latex_table(one.header, one.rows, bold=one.bold, rules=one.rules)
     if len(tables["claims"]):
         texts["claims"] = latex_table(*claim_rows(tables["claims"]))
     folder.mkdir(exist_ok=True)

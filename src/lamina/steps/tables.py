@@ -2,6 +2,7 @@
 
 from lamina.registry import resolve
 from lamina.report.claims.ablation import ablation_table
+from lamina.report.claims.leaders import leader_tables
 from lamina.report.claims.reading import Reader, without_spreads
 from lamina.report.claims.verdicts import claims_table
 from lamina.report.provenance import gather_provenance
@@ -23,5 +24,6 @@ def run(job: Job) -> None:
     reader = Reader(tables, {run.run for run in spec.runs if run.control})
     tables = {name: without_spreads(table) for name, table in tables.items()}
     tables["ablation"] = ablation_table(spec.runs, dict(spec.baselines), reader)
+    tables |= leader_tables(spec.runs, dict(spec.baselines), tables["ablation"], reader)
     tables["claims"] = claims_table(spec.claims, reader)
     save_tables(tables | gather_provenance(spec, job.frozen), job.out)

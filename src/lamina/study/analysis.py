@@ -88,7 +88,7 @@ class Analysis:
     """The planning functions import no torch. A `Code` is a function, or a `"module:name"` that only a job imports."""
 
     settings: Any
-    """The type of its key under `analyses`: a `Settings` class. Or a mapping of several keys to their types."""
+    """The type of its key under `analyses`: a `Settings` class. Or a mapping of any number of keys to their types."""
     plan: "Callable[[Planning], Iterable[Part]]" = lambda _: ()
     """Its steps, with the study's labels for their rows."""
     steps: Mapping[str, Kind] = field(default_factory=dict)

@@ -55,7 +55,8 @@ TABLES: dict[str, dict[str, type]] = {
     "layers": {"run": str, "split": str, "layer": int, "metric": str, "value": float, "low": float, "high": float},
     "preprocessing": {"run": str, "preprocessing": str},
     "training": {"run": str, "step": int, "metric": str, "value": float},
-    **{name: {} for name in ("runs", "ablation", "claims", "data", "settings", "steps", "notices")},
+    **{name: {} for name in ("runs", "claims", "data", "settings", "steps", "notices")},
+    **{name: {} for name in ("ablation", "ablation_best", "ablation_settings")},
 }
 """Likewise. Those without columns here are not simply gathered from steps' rows."""
 

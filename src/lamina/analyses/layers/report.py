@@ -63,7 +63,8 @@ def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.Data
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
         rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, *ranges])
     header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", *(_DEPTHS[name] for name in depths)]
-    return Overview(f"{_capitalised(subject)} by layer, mean over seeds", header, rows, _ABOUT_DEPTHS * bool(depths))
+    title = f"{_capitalised(subject)} by layer, mean over seeds"
+    return Overview(title, header, rows, _ABOUT_DEPTHS * bool(depths), minor=[1, 2] if depths else [])
 
 
 def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout: Layout) -> Iterator[str]:

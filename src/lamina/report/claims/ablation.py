@@ -24,8 +24,8 @@ COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("sd", "baseline_mean", "baseline_sd"), pl.Float64),
     **dict.fromkeys(("better", "note", "run", "baseline_run"), pl.String),
 }
-_LAYERS: dict[str, dict[str, Any]] = {name: {"layer": name} for name in ("first", "middle", "last")}
-_LAYERS["mean"] = {"over": "mean"}
+LAYERS: dict[str, dict[str, Any]] = {name: {"layer": name} for name in ("first", "middle", "last")}
+LAYERS["mean"] = {"over": "mean"}
 
 _Cell = tuple[Any, ...]
 """A value for each axis, and None where it has no effect."""
@@ -37,20 +37,10 @@ def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader:
     for run in runs:
         cells.setdefault(tuple(run.levels[axis] for axis in axes), []).append(run)
 
-    @functools.cache
-    def sample(cell: _Cell, metric: str, split: str, layer: str) -> Sample:
-        """Of the seeds that have the figure."""
-        figure = Figure.model_validate({"metric": metric, "split": split, **_LAYERS[layer]})
-        found: dict[tuple[int, ...], Estimate] = {}
-        for run in cells[cell]:
-            with contextlib.suppress(UnreadableError):
-                seeds = () if run.levels["seed"] is None else (run.levels["seed"],)
-                found[seeds] = reader.read(figure, None, [run.run])
-        return found
-
+    sample = functools.cache(lambda cell, metric, split, layer: sample_of(cells[cell], metric, split, layer, reader))
     rows = []
     for at, cell, base, label in _comparisons(list(cells), baselines):
-        if (measured := _measured(cells[cell], cells[base], reader)) is None:
+        if (measured := measured_on(cells[cell], cells[base], reader)) is None:
             continue
         (metric, split), first = measured, cells[cell][0]
         held = {axis: base[n] if cell[n] is None else cell[n] for n, axis in enumerate(axes) if n != at}
@@ -61,12 +51,23 @@ def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader:
         states = [reader.runs[run]["state"] for run in both]
         lost = [f"{states.count(state)} of {len(states)} runs {state}" for state in sorted(set(states) - {"done"})]
         idle = [f"{count} of {len(both)} runs did not learn"] if (count := len(reader.at_chance & set(both))) else []
-        for layer in _LAYERS:
+        for layer in LAYERS:
             sides = [sample(own, metric, split, layer) for own in (cell, base)]
             if all(sides) or (lost and any(sides)):
-                row = _compared(sides)
+                row = compared(sides)
                 rows.append(about | row | {"layer": layer, "note": "; ".join([*lost, *idle, *row["note"]]) or None})
     return pl.DataFrame(rows, schema=COLUMNS)
+
+
+def sample_of(runs: Sequence[RunRow], metric: str, split: str, layer: str, reader: Reader) -> Sample:
+    """Of the seeds that have the figure."""
+    figure = Figure.model_validate({"metric": metric, "split": split, **LAYERS[layer]})
+    found: dict[tuple[int, ...], Estimate] = {}
+    for run in runs:
+        with contextlib.suppress(UnreadableError):
+            seeds = () if run.levels["seed"] is None else (run.levels["seed"],)
+            found[seeds] = reader.read(figure, None, [run.run])
+    return found
 
 
 def _comparisons(cells: Sequence[_Cell], baselines: Mapping[str, Any]) -> Iterator[tuple[int, _Cell, _Cell, str]]:
@@ -90,7 +91,7 @@ def _comparisons(cells: Sequence[_Cell], baselines: Mapping[str, Any]) -> Iterat
                 yield at, cells[place], cells[bases[row]], name
 
 
-def _measured(own: Sequence[RunRow], base: Sequence[RunRow], reader: Reader) -> tuple[str, str] | None:
+def measured_on(own: Sequence[RunRow], base: Sequence[RunRow], reader: Reader) -> tuple[str, str] | None:
     """The task's main metric, or without a head the probe's score, on the most held-out split that both sides have."""
     curves = [[reader.curves[run.run] for run in side if run.run in reader.curves] for side in (own, base)]
     for metric in (own[0].metric, "probe") if own[0].metric == base[0].metric else ():
@@ -100,7 +101,7 @@ def _measured(own: Sequence[RunRow], base: Sequence[RunRow], reader: Reader) -> 
     return None
 
 
-def _compared(sides: Sequence[Sample]) -> dict[str, Any]:
+def compared(sides: Sequence[Sample]) -> dict[str, Any]:
     counts = [len(seeds_of(side)) for side in sides if seeds_of(side) or not side]
     row: dict[str, Any] = {"seeds": min(counts, default=0), "note": []}
     for prefix, side in zip(("", "baseline_"), sides, strict=True):
