@@ -45,6 +45,8 @@ def of_scores(
     def of_kept(kept: Array) -> Mapping[str, Any]:
         return measure({name: values[:, kept] for name, values in scores.items()}, labels[kept])
 
+    # A label then stands for an image, whose captions are drawn with it.
+    folds = deal(labels) if task.has_two_towers else folds
     return jackknife(of_kept, folds if task.has_plain_output else fewer(folds))
 
 

@@ -72,7 +72,7 @@ class Reader(CacheReader):
             return
         (scores, labels), about = stored, about_cache(cache)
         task, positive = traits_of(about["task"]), positive_class(about["task"], about["classes"], spec.positive)
-        scored = range(about["depth"] + 1 - len(scores["loss"]), about["depth"] + 1)
+        scored = range(about["depth"] + 1 - len(next(iter(scores.values()))), about["depth"] + 1)
 
         def measure(scores: Scores, labels: Array) -> Metrics:
             metrics = task.measure(scores, labels, len(about["classes"]), spec.metrics, positive)
