@@ -107,6 +107,12 @@ def test_one_seed_is_no_evidence_and_a_head_on_the_last_layer_alone_gives_no_plo
     assert (table.rows[1], table.bold) == (["aligned", "linear", "92.0", "(+2.0)"], [])
 
 
+def test_values_are_ranked_at_the_last_layer_if_one_has_no_other(lab):
+    rates = {0.1: [0.5, 0.6, 0.7], 0.2: [0.4, 0.6, 0.8], 0.3: [None, None, 0.9]}
+    (sentence,), *_ = answer(lab, {"grid": {"train.lr": list(rates)}}, lambda run: rates[run["train.lr"]])
+    assert "0.3 leads in test accuracy at the last layer, 10.0 points ahead of 0.2 and 20.0 ahead of 0.1" in sentence
+
+
 def test_a_setting_in_which_the_answer_turns_round_or_that_lost_a_seed_is_mentioned(lab):
     def values(run):
         gain = {"tiny": 0.3, "deep": -0.1}[run["model"]] * (run["train.objective"] == "aligned")

@@ -47,7 +47,10 @@ def _write(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[An
     (folder / "figures").mkdir()
     fonts = Fonts()
     sections: dict[str, list[dict[str, Any]]] = {}
-    opening = [save_chart(chart, folder / "figures", fonts) | {"outdated": ""} for chart in charts]
+    opening = [
+        save_chart(chart, folder / "figures", fonts) | {"outdated": outdated(tables, layout, "layers")}
+        for chart in charts
+    ]
     for heading, section in parts:
         about = {"outdated": outdated(tables, layout, section.table)}
         for chart in resolve(section.charts)(tables, layout):
@@ -106,7 +109,10 @@ def save_chart(chart: Chart, folder: Path, fonts: Fonts) -> dict[str, Any]:
 
 def _save_latex(tables: Tables, findings: Findings, folder: Path) -> set[str]:
     """Returns the files' stems."""
-    texts = {name: latex_frame(table) for name, table in tables.items() if 0 < len(table) <= MOST_ROWS}
+    # What an opening table is drawn from has ids for names, and is not for a paper.
+    shown = tuple(f"{one.name}_" for one in findings.answer_tables)
+    short = {name: table for name, table in tables.items() if 0 < len(table) <= MOST_ROWS}
+    texts = {name: latex_frame(table) for name, table in short.items() if not name.startswith(shown)}
     for one in (*findings.answer_tables, *findings.overviews):
         caption = f"% {escape(one.title)}. {escape(one.note)}\n" if one.note else ""
         texts[one.name] = caption + latex_table(one.header, one.rows, bold=one.bold, rules=one.rules)

@@ -16,7 +16,7 @@ class Block:
     baseline: Group
     groups: list[Group]
     rows: Mapping[str, Mapping[str, Mapping[str, Any]]]
-    """By a group's title, and then by layer."""
+    """By a group's first run, and then by layer."""
 
 
 def blocks_of(settings: pl.DataFrame, layout: Layout) -> list[Block]:
@@ -25,8 +25,8 @@ def blocks_of(settings: pl.DataFrame, layout: Layout) -> list[Block]:
     for (base,), part in settings.partition_by("baseline_run", as_dict=True).items():
         rows: dict[str, dict[str, Any]] = {}
         for row in part.iter_rows(named=True):
-            rows.setdefault(groups[row["run"]].title, {})[row["layer"]] = row
-        blocks.append(Block(groups[base], [group for group in layout.groups if group.title in rows], rows))
+            rows.setdefault(groups[row["run"]].runs[0], {})[row["layer"]] = row
+        blocks.append(Block(groups[base], [group for group in layout.groups if group.runs[0] in rows], rows))
     return sorted(blocks, key=lambda block: layout.groups.index(block.groups[0]))
 
 

@@ -33,7 +33,7 @@ def trade_charts(name: str, blocks: Sequence[Block], unit: Unit, layout: Layout)
         titles = [layout.names.title(block.baseline.levels, across) for block, _ in lot]
         figure, grid = panel_grid(titles, (3.3, 2.4), share_y=True, columns=4 if len(lot) > 6 else None)
         for axes, (block, own) in zip(grid, lot, strict=True):
-            _draw(axes, [(pens[group.title], block.rows[group.title]) for group in own], unit)
+            _draw(axes, [(pens[group.runs[0]], block.rows[group.runs[0]]) for group in own], unit)
             axes.set_xlabel(f"Cost at the last layer{suffix}")
             if (place := axes.get_subplotspec()) and place.is_first_col():
                 axes.set_ylabel(f"Gain at the first\nlayer{suffix}")
@@ -43,7 +43,7 @@ def trade_charts(name: str, blocks: Sequence[Block], unit: Unit, layout: Layout)
 
 def _points(block: Block) -> list[Group]:
     def has(group: Group, layer: str) -> bool:
-        return block.rows[group.title].get(layer, {}).get("delta") is not None
+        return block.rows[group.runs[0]].get(layer, {}).get("delta") is not None
 
     return [group for group in block.groups if has(group, "first") and has(group, "last")]
 
@@ -74,18 +74,18 @@ def _draw(axes: Axes, points: Sequence[tuple[Pen, Mapping[str, Mapping[str, Any]
 
 
 def _pens(groups: Sequence[Group], axes: Sequence[str], layout: Layout) -> tuple[dict[str, Pen], dict[str, Pen]]:
-    """By each group's title, and the legend's. Among many, the marker shows one axis and the colour another."""
-    labels = {group.title: layout.names.title(group.levels, axes) for group in groups}
+    """By each group's first run, and the legend's. Among many, the marker shows one axis and the colour another."""
+    labels = {group.runs[0]: layout.names.title(group.levels, axes) for group in groups}
     if len(distinct := list(dict.fromkeys(labels.values()))) <= len(PALETTE) or len(axes) == 1:
         entries = dict(zip(distinct, pens_for(len(distinct)), strict=True))
-        if all(group.label == labels[group.title] for group in groups):
+        if all(group.label == labels[group.runs[0]] for group in groups):
             entries = {group.label: group.pen for group in groups}
-        return {title: entries[label] for title, label in labels.items()}, entries
+        return {run: entries[label] for run, label in labels.items()}, entries
     shapes, colours = (
         dict(zip(words, pens_for(len(words)), strict=True))
         for words in (list(dict.fromkeys(group.words[axis] for group in groups)) for axis in axes[:2])
     )
-    pens = {g.title: Pen(colours[g.words[axes[1]]].colour, shapes[g.words[axes[0]]].marker) for g in groups}
+    pens = {g.runs[0]: Pen(colours[g.words[axes[1]]].colour, shapes[g.words[axes[0]]].marker) for g in groups}
     entries = {label: Pen(GREY, pen.marker) for label, pen in shapes.items()}
     idle = f"{layout.names.axis(axes[1])} has no effect"
     return pens, entries | {label or idle: Pen(pen.colour, "h") for label, pen in colours.items()}

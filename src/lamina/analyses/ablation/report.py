@@ -51,7 +51,7 @@ def _settings(name: str, blocks: Sequence[Block], unit: Unit, layout: Layout) ->
     for block in blocks:
         rules.append(len(rows))
         for group in block.groups:
-            own = block.rows[group.title]
+            own = block.rows[group.runs[0]]
             bold += [(len(rows), len(axes) + at) for at, layer in enumerate(layers) if own.get(layer, {}).get("best")]
             rows.append(
                 [

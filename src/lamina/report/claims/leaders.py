@@ -101,7 +101,6 @@ def _answer(rows: pl.DataFrame, level: Mapping[str, Any], read: _Read) -> Iterat
     The reference is the run on which the axis has no effect, if there is one, and otherwise the baseline value.
     """
     sign = 1 if rows["better"][0] == "higher" else -1
-    layers = [layer for layer in ("first", "last") if layer in rows["layer"]]
     found: dict[tuple[str, str], dict[Any, str]] = {}
     plain: dict[str, str] = {}
     for run, base, setting in rows.select("run", "baseline_run", "setting").unique(maintain_order=True).iter_rows():
@@ -112,10 +111,12 @@ def _answer(rows: pl.DataFrame, level: Mapping[str, Any], read: _Read) -> Iterat
     # Each line has the runs that differ in this axis alone, the baseline first.
     every = list(found.values()) or [{level[run]: run} for run in plain]
     every = [line | {None: plain[run]} if (run := next(iter(line.values()))) in plain else line for line in every]
+    has_first = any(all(read(run, "first") for run in line.values()) for line in every)
+    layers = ["first", "last"] if has_first else ["last"]
     # Means over different settings or seeds could not be compared, so only lines of one make count.
     makes = [tuple((value, *(tuple(read(run, at)) for at in layers)) for value, run in line.items()) for line in every]
     whole = Counter(make for make in makes if all(all(part[1:]) for part in make))
-    if not whole or not layers:
+    if not whole:
         return
     chosen = max(whole, key=lambda make: (len(make), whole[make], sum(len(part[1]) for part in make)))
     lines = [line for line, make in zip(every, makes, strict=True) if make == chosen]
