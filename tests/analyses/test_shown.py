@@ -50,7 +50,7 @@ def test_a_language_model_is_shown_without_first_positions(lab, study, capsys):
     assert not charts.keys() & {"cka_to_last-test", "similarity-cka-test", "update_size-test"}
 
     save_tables(tables, lab.folder / "tables")
-    _print_layers(lab.folder)
+    _print_layers(lab.folder / "tables")
     first = next(line.split() for line in capsys.readouterr().out.splitlines() if line.split()[:1] == ["1"])
     assert first[-1] == f"{matrix[0, -1]:.3f}"
 

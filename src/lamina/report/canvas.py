@@ -113,7 +113,7 @@ def line_charts(
             if strips:
                 _last_layer(axes, lines)
         if strips:
-            figure.set_layout_engine("constrained", wspace=0.06)
+            figure.set_layout_engine("constrained", wspace=0.05, w_pad=0.08)
         if log:
             grid[0].set_yscale("log")
             # matplotlib's own labels are formulas, and no text here is read as one.

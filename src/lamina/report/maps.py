@@ -114,7 +114,7 @@ def _even(items: list[str], most: int) -> list[list[str]]:
 
 def _wrapped_grid(maps: Sequence[Map], scale: Scale, labels: tuple[str, str]) -> Figure:
     titles = [", ".join(filter(None, [one.row, one.column])) for one in maps]
-    size = (2.5, 2.4) if maps[1:] else (3.3, 2.8)
+    size = (2.5, 2.7) if maps[1:] else (3.3, 2.8)
     figure, grid = panel_grid(titles, size, share_y=False, columns=4 if len(maps) > 6 else None)
     _fill(figure, list(zip(grid, maps, strict=True)), scale, labels)
     return figure

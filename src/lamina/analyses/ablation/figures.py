@@ -49,19 +49,19 @@ def _points(block: Block) -> list[Group]:
 
 
 def _draw(axes: Axes, points: Sequence[tuple[Pen, Mapping[str, Mapping[str, Any]]]], unit: Unit) -> None:
-    bars = {"linewidth": 0.9, "alpha": 0.7 if len(points) <= len(PALETTE) else 0.25}
+    bars: dict[str, Any] = {"linewidth": 0.9, "alpha": 0.7 if len(points) <= len(PALETTE) else 0.25}
     means = [(0.0, 0.0)]
     for pen, rows in points:
         gain, cost = (
-            [None if row[end] is None else row[end] * unit.scale * sign for end in ("delta", "low", "high")]
+            [row[end] * unit.scale * sign for end in ("delta", "low", "high") if row[end] is not None]
             for row, sign in ((rows["first"], unit.sign), (rows["last"], -unit.sign))
         )
         axes.plot(cost[0], gain[0], markersize=5, zorder=3, **pen.points)
-        means.append((cost[0] or 0, gain[0] or 0))
-        if gain[1] is not None:
-            axes.vlines(cost[0], *gain[1:], color=pen.colour, **bars)
-        if cost[1] is not None:
-            axes.hlines(gain[0], *cost[1:], color=pen.colour, **bars)
+        means.append((cost[0], gain[0]))
+        if gain[1:]:
+            axes.vlines(cost[0], gain[1], gain[2], color=pen.colour, **bars)
+        if cost[1:]:
+            axes.hlines(gain[0], cost[1], cost[2], color=pen.colour, **bars)
     # Two seeds give bars so long that all points would fall together. Panels share y, so only the data limits move.
     least, most = np.min(means, axis=0), np.max(means, axis=0)
     room = np.maximum(most - least, 1e-3 * unit.scale) * (1, 0.3)
