@@ -31,7 +31,7 @@ def test_the_report_works_alone_and_the_ui_shows_the_runs_their_curves_and_the_f
         expect.set_options(timeout=120_000)
 
         page.goto((lab.folder / alone).as_uri())
-        expect(page.get_by_text("accuracy at the first layer")).to_be_visible()
+        expect(page.get_by_text("accuracy at the first layer").first).to_be_visible()
         expect(page.locator(".claim").get_by_text("one seed gives no interval")).to_be_visible()
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
         assert len(widths) >= 6
