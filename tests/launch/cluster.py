@@ -1,5 +1,7 @@
 """`python cluster.py STATE COMMAND...`: run COMMAND beside a one-node Slurm with two pretend GPUs.
 
+Jobs in the partition `urgent` pre-empt those in `gpu`, which are cancelled.
+
 It needs root, and must start under `unshare --net --mount`, so that the daemons are reachable on a private loopback
 only and the machine's own Slurm settings stay as they are.
 """
@@ -11,6 +13,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+PARTITIONS = {
+    "cpu": "Default=YES PreemptMode=OFF",
+    "gpu": "PreemptMode=CANCEL MaxTime=60",
+    "urgent": "PriorityTier=2",
+}
 
 
 def settings(state, host):
@@ -36,7 +44,8 @@ def settings(state, host):
         "MinJobAge": 43200,  # There is no accounting, so squeue must remember finished jobs.
         "GresTypes": "gpu",
         "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=32000 Gres=gpu:2",
-        "PartitionName": f"site Nodes={host} State=UP",
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "CANCEL",
     }
 
 
@@ -60,8 +69,10 @@ def main(state, command):
     subprocess.run(["ip", "addr", "add", "127.0.0.2/8", "dev", "lo"], check=True)
     for name in ("controller", "node"):
         (state / name).mkdir(parents=True)
-    lines = settings(state, socket.gethostname().partition(".")[0])
-    (state / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in lines.items()))
+    host = socket.gethostname().partition(".")[0]
+    lines = [f"{key}={value}\n" for key, value in settings(state, host).items()]
+    lines += [f"PartitionName={name} Nodes={host} State=UP {own}\n" for name, own in PARTITIONS.items()]
+    (state / "slurm.conf").write_text("".join(lines))
     for number in (0, 1):
         os.mknod(state / f"gpu{number}", stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)  # noqa: PTH116
     (state / "gres.conf").write_text(f"Name=gpu File={state}/gpu[0-1]\n")

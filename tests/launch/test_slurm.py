@@ -1,5 +1,6 @@
 """A study on a real Slurm. The outer test starts a private cluster, and runs the inner one inside it."""
 
+import itertools
 import os
 import re
 import shutil
@@ -21,10 +22,12 @@ pytestmark = pytest.mark.slow
 INSIDE = "TEST_INSIDE_SLURM"
 SITE = {
     "latency-wait": 5,
+    "local-cores": 1,
+    "retries": 0,
     "slurm-status-command": "squeue",
     "slurm-init-seconds-before-status-checks": 2,
     "seconds-between-status-checks": 2,
-    "default-resources": {"slurm_partition": "site", "runtime": 20, "mem_mb": 1500},
+    "default-resources": {"slurm_partition": "cpu", "gpu_partition": "gpu", "runtime": 20, "mem_mb": 1500},
 }
 # The pretend GPUs are no CUDA devices, so the jobs are told to use the CPU once Slurm has given them theirs.
 ON_THE_CPU = """\
@@ -62,51 +65,70 @@ def test_a_study_on_slurm(tmp_path):
     return None
 
 
+def ours():
+    return [job for job in jobs() if job["Partition"] != "urgent"]
+
+
 def scenario(lab):
     (lab.folder / "site").mkdir()
     (lab.folder / "site/config.yaml").write_text(yaml.safe_dump(SITE))
     (lab.folder / "site/sitecustomize.py").write_text(ON_THE_CPU)
     # With a time in it, the gate holds the job for that long. Only SIGTERM can save a checkpoint here.
-    (gate := lab.folder / "gate").write_text("10")
-    changes = GATED | {"resources": {"train": {"gpus": 1, "memory": "2GB", "time": "15m"}}}
+    (gate := lab.folder / "gate").write_text("5")
+    changes = GATED | {
+        "run": GATED["run"] | {"cache": {"splits": ["validation", "test"]}},
+        "resources": {
+            "train": {"gpus": 1, "memory": "2GB", "time": "15m"},
+            "cache": {"gpus": 1},
+            "analyse": {"threads": 1},
+        },
+    }
     study = lab.write(changes)
     (folder,) = lab.folders(study, "train")
     path = os.pathsep.join([str(lab.folder / "site"), str(ROOT / "src")])
     extra = {"TEST_GATE": str(gate), "TEST_DEVICES": str(lab.folder / "devices"), "PYTHONPATH": path}
 
-    slurm("scontrol", "update", "PartitionName=site", "State=DOWN")
+    slurm("scontrol", "update", "PartitionName=gpu", "State=DOWN")
     with started(lab, lab.command("run", "--profile", "slurm", "--profile", "site"), **extra) as launcher:
         (queued,) = wait_for(lambda: launcher.poll() or jobs())
-        assert queued["JobState"] == "PENDING"
+        assert (queued["JobState"], queued["Partition"]) == ("PENDING", "gpu")
         lab.write(changes | {"run": {"train": {"lr": 0.5}}})
-        slurm("scontrol", "update", "PartitionName=site", "State=UP")
+        slurm("scontrol", "update", "PartitionName=gpu", "State=UP")
         held_job(lab)
-        slurm("scancel", queued["JobId"])
+        slurm("sbatch", "--partition=urgent", "--gpus=2", "--mem=100", "--output=/dev/null", "--wrap=true")
         assert launcher.wait() == 0, launcher.log.read_text()
 
-    cancelled, retried, cache = jobs()
-    assert [job["JobState"] for job in jobs()] == ["CANCELLED", "COMPLETED", "COMPLETED"]
-    assert [job["Partition"] for job in jobs()] == ["site"] * 3
-    for job in (cancelled, retried):
+    preempted, again, caches, analyse = ours()
+    assert [job["JobState"] for job in ours()] == ["PREEMPTED", *["COMPLETED"] * 3]
+    assert [job["Partition"] for job in ours()] == ["gpu", "gpu", "gpu", "cpu"]
+    for job in (preempted, again):
         assert "gpu:1" in job["TresPerJob"]
         assert (job["CPUs/Task"], job["MinMemoryNode"], job["TimeLimit"]) == ("1", "2G", "00:15:00")
-    assert "gpu" not in str(cache.get("TresPerJob"))
-    assert (cache["MinMemoryNode"], cache["TimeLimit"]) == ("1500M", "00:20:00")
-    assert (lab.folder / "devices").read_text().count("devices: 0") == 2
+    assert "gpu" not in str(analyse.get("TresPerJob"))
+    assert (caches["MinMemoryNode"], caches["TimeLimit"]) == ("1500M", "00:20:00")
+    assert (lab.folder / "devices").read_text().count("devices: 0") == 4
 
     assert [attempt.outcome for attempt in attempts(folder)] == ["failed", "finished"]
     assert "resuming after step 6 of 8" in (folder / "log.txt").read_text()
     resumed = (folder / "model.safetensors").read_bytes()
     assert lab.freeze(lab.write(changes)).todo == []
+    local = sorted((one.started, one.ended) for step in lab.folders(study, "prepare") for one in attempts(step))
+    assert len(local) == 3
+    assert all(end <= start for (_, end), (start, _) in itertools.pairwise(local))
 
     (lab.folder / "Snakefile").write_text(MODULE + MINE)
     profiles = ["--profile", ROOT / "profiles/slurm", "--profile", "site"]
-    own = lab.snakemake("mine.txt", "--forcerun", "layers_cache", *profiles, **extra)
+    own = lab.snakemake("mine.txt", "--forcerun", "layers_analyse", *profiles, **extra)
     assert own.returncode == 0, own.stderr
-    assert [job["JobState"] for job in jobs()[3:]] == ["COMPLETED"] * 2
-    assert [len(attempts(one)) for one in (folder, *lab.folders(study, "cache"))] == [2, 2]
+    assert [job["JobState"] for job in ours()[4:]] == ["COMPLETED"] * 2
+    assert [len(attempts(one)) for one in (folder, *lab.folders(study, "analyse"))] == [2, 2]
     assert (lab.folder / "mine.txt").read_bytes() == (lab.results.study("study") / "tables/layers.parquet").read_bytes()
 
-    lab.run(study, refresh=["train"], sets=["resources.train.gpus=0"])
+    smoke = lab.cli("run", "--smoke", "--set", "resources.train.time=2h", *profiles, **extra)
+    assert smoke.returncode == 1
+    assert "Slurm would never start job" in smoke.stderr
+    assert "PartitionTimeLimit" in smoke.stderr
+
+    lab.run(study, refresh=["train"], sets=["resources.train.gpus=0", "resources.cache.gpus=0"])
     assert len(attempts(folder)) == 3
     assert (folder / "model.safetensors").read_bytes() == resumed

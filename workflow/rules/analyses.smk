@@ -9,7 +9,6 @@ for kind in flow.further_kinds:
             flow.marker(kind),
         log:
             flow.log(kind),
-        localrule: flow.is_small(kind)
         conda:
             flow.environment
         threads: flow.threads(kind)

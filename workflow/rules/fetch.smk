@@ -1,5 +1,5 @@
 rule fetch:
-    """Download a Hub model on the launching machine, for jobs that run on a cluster."""
+    """Download a Hub model or data set on the launching machine, for jobs that run on a cluster."""
     output:
         flow.marker("fetch"),
     log:
@@ -7,6 +7,8 @@ rule fetch:
     localrule: True
     conda:
         flow.environment
+    resources:
+        local_cores=1,
     params:
         command=flow.fetch_command,
     shell:

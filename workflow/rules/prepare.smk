@@ -7,7 +7,6 @@ rule prepare:
     log:
         flow.log("prepare"),
     priority: 2
-    localrule: flow.is_small("prepare")
     conda:
         flow.environment
     threads: flow.threads("prepare")

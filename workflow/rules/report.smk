@@ -12,6 +12,8 @@ rule tables:
     localrule: True
     conda:
         flow.environment
+    resources:
+        local_cores=1,
     params:
         command=flow.command("tables"),
     shell:
@@ -30,6 +32,8 @@ checkpoint report:
     localrule: True
     conda:
         flow.environment
+    resources:
+        local_cores=1,
     params:
         command=flow.command("report"),
     shell:

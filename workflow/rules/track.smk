@@ -7,6 +7,8 @@ rule track:
     localrule: True
     conda:
         flow.environment
+    resources:
+        local_cores=1,
     params:
         command=flow.track_command,
     shell:

@@ -1,9 +1,11 @@
 # The experiments of Bansal, Nakkiran and Barak (arXiv 2106.07682) with their recipe, for a cluster.
-# What differs from the paper is listed in docs/stitching.md. ImageNet is gated: run `hf auth login` first.
+# What differs from the paper is listed in docs/stitching.md. ImageNet comes from image-net.org, in class folders.
 name: full-stitching
 datasets:
   cifar10: {hub: uoft-cs/cifar10, split: {validation: 0}}
-  imagenet: {hub: ILSVRC/imagenet-1k, hub_splits: {train: train, test: validation}}
+  imagenet:   # Cut as in the ablation grid, so that it is prepared once.
+    files: {train: ~/data/imagenet/train, test: ~/data/imagenet/val}
+    split: {validation: default}
 models:
   resnet18: {timm: resnet18, pretrained: false}
   resnet164: {family: resnet164}

@@ -36,9 +36,12 @@ grid:
     - {target: [cifar10, cifar100], method: [standard, aligned]}
 resources:
   prepare: {threads: 16, memory: 32GB, time: 12h}
-  train: {gpus: 4, threads: 48, memory: 192GB, time: 7d}
+  train: {gpus: 1, threads: 8, memory: 32GB, time: 6h}
   cache: {gpus: 1, threads: 8, memory: 32GB, time: 2h}
   analyse: {threads: 8, memory: 32GB, time: 2h}
+  overrides:
+    - where: {dataset: imagenet}
+      train: {gpus: 4, threads: 48, memory: 192GB, time: 7d}
 claims:
   - &kept
     claim: On shifted data, aligned training loses less than one point

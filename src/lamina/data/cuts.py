@@ -50,6 +50,12 @@ def cut_rows(
     return np.flatnonzero(_cut_stretch(places, counts, split, copies=originals is not None))
 
 
+def rows_in(total: int, cuts: Mapping[Any, Size], split: str) -> int:
+    """About how many rows `cut_rows` gives."""
+    counts = {name: _count(size, total) for name, size in cuts.items()}
+    return min(total, counts.get(split, total - sum(counts.values())))
+
+
 def first_rows(labels: NDArray[Any], limit: int | None) -> Indices:
     """The first `limit` rows; or, if those lack a class, the first of each class, in the classes' proportions."""
     if limit is None or len(np.unique(labels[:limit])) == len(np.unique(labels)):

@@ -20,6 +20,8 @@ from lamina.registry import INPUTS
 from lamina.store.records import write_record
 from lamina.study.schema.prepare import Prepare
 
+_TRIAL_ROWS_A_CLASS, _TRIAL_LINES_A_WINDOW = 3, 200
+
 
 def prepare_split(
     source: SourceRows, training: SourceRows, settings: Prepare, folder: Path, threads: int, progress: Progress
@@ -39,7 +41,7 @@ def prepare_split(
 
     values: dict[str, Any] = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
     originals = None
-    if settings.cuts and not source.reads_on:
+    if settings.cuts and not source.reads_on and not settings.trial_rows:
         originals = originals_of(inputs.digests(source, reading, threads))
     groups = group_numbers(source.values["group"]) if "group" in source.values else None
     strata: NDArray[Any] = np.zeros(source.count, dtype=np.int8)
@@ -62,8 +64,12 @@ def prepare_split(
 
     rows = whole = cut_rows(source.count if running else strata, settings.cuts, settings.split, groups, originals)
     del originals
-    if settings.limit and not running:
-        rows = whole[first_rows(strata[whole], settings.limit)] if task.has_row_classes else whole[: settings.limit]
+    trial = settings.trial_rows and max(settings.trial_rows, _TRIAL_ROWS_A_CLASS * len(classes))
+    limit = min(filter(None, (settings.limit, trial)), default=None)
+    if limit and not running:
+        rows = whole[first_rows(strata[whole], limit)] if task.has_row_classes else whole[:limit]
+    elif trial:
+        rows = whole[: trial * _TRIAL_LINES_A_WINDOW]
     if running and not any(values["text"][row].strip() for row in rows):
         raise InputError(
             f"{source.place(rows[0])}: the {settings.split} split is all blank; cut more rows with `split`"
@@ -85,7 +91,7 @@ def prepare_split(
         counts.tolist(),
         **inputs.store(source, rows, reading, threads, write),
         max_length=reading.max_length,
-        windows=settings.limit if running else None,
+        windows=limit if running else None,
         columns=dict(source.columns),
     )
     write_record(folder / SUMMARY_FILE, asdict(summary) | ({"rows_id": settings.rows_id} if settings.rows_id else {}))

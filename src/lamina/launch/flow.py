@@ -101,7 +101,8 @@ class Flow:
         with contextlib.chdir(self.launch.folder):
             if frozen.todo:
                 self._held.enter_context(warm_processes(frozen, self.launch.plan_file, scheduled, is_local=is_local))
-                self._held.enter_context(self._follower())
+                if not frozen.results.smoke:
+                    self._held.enter_context(self._follower())
 
     def finish(self, *, succeeded: bool) -> None:
         self._held.close()

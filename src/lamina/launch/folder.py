@@ -42,6 +42,11 @@ def job_log(key: str) -> str:
     return f"logs/{key}.log"
 
 
+def sharers(key: str) -> str:
+    """Lists the steps that a cluster's job runs after its own."""
+    return f"shared/{key}"
+
+
 def results_at(path: Path, *, to_write: bool = False) -> Results:
     root = path.expanduser().absolute()
     if (nearest := next(folder for folder in (root, *root.parents) if folder.exists())) and not nearest.is_dir():

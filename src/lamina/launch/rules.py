@@ -1,6 +1,5 @@
 """The plan as the Snakefile sees it: files, input functions, resources and commands."""
 
-import json
 import re
 import shlex
 import sys
@@ -10,21 +9,30 @@ from typing import Any
 
 from snakemake.io import ancient, flag, local, report, touch
 
+from lamina.launch.cluster import LOCAL_CORES, stays_here
+from lamina.launch.fetch import downloads_of
 from lamina.launch.flow import READ_AS_PATTERN
-from lamina.launch.folder import TRACKED, job_log
+from lamina.launch.folder import TRACKED, job_log, sharers
 from lamina.launch.memory import OURS, PUBLISHED
 from lamina.launch.session import Session
 from lamina.store.publish import CAPTIONS, published_files
 from lamina.store.records import read_record
 from lamina.study.frozen import PLAN_VARIABLE
 from lamina.study.machine import is_cluster_job
-from lamina.study.plan.requests import Need
 from lamina.study.step import Step
 
 STEP = "({params.command} --threads {threads}) > {log:q} 2>&1"
 MOST_SHARED_THREADS = 16
 _WRITTEN_OUT = ("prepare", "train", "cache", "tables", "report")
 _RESOURCES = {"memory": "mem_mb", "time": "runtime", "gpus": "gpu"}
+_FOR_GPUS = {
+    "gpu_partition": "slurm_partition",
+    "gpu_account": "slurm_account",
+    "gpu_qos": "qos",
+    "gpu_constraint": "constraint",
+    "gpu_model": "gpu_model",
+}
+"""Among a site's default resources, those that hold only for a job with GPUs, and what each then stands for."""
 _FALLBACK_MEMORY = 1000
 _CONDA_ENVIRONMENT = sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
 
@@ -94,11 +102,10 @@ class Rules:
         return markers
 
     def _downloads(self, step: Step) -> list[str]:
-        """A local job fetches its own model. One on a cluster finds it fetched."""
-        if self._workflow.local_exec or not self._plan.kinds[step.kind].costly or self._flow.launch.is_done(step.key):
+        """A local job fetches its own model and data. One on a cluster finds them fetched."""
+        if self._workflow.local_exec or self._flow.launch.is_done(step.key):
             return []
-        settings = json.dumps(step.settings)
-        return [f"fetch/{commit}" for commit in self._plan.hub_models if commit in settings]
+        return [f"fetch/{download}" for download in downloads_of(self._plan, step)]
 
     def published(self, pattern: str) -> Any:
         """Files in a study's folder."""
@@ -124,8 +131,11 @@ class Rules:
         return {"figure": self.about_figure("title")(wildcards).translate(str.maketrans("{}", "()"))}
 
     def command(self, kind: str) -> Callable[[Any], str]:
-        start = self._python("lamina.steps", kind)
-        return lambda wildcards: f"{start} {wildcards.id}"
+        def text(wildcards: Any) -> str:
+            is_shared = is_cluster_job() and (self._flow.launch.folder / sharers(f"{kind}/{wildcards.id}")).exists()
+            return self._python("lamina.launch.share" if is_shared else "lamina.steps", kind, wildcards.id)
+
+        return text
 
     def fetch_command(self, wildcards: Any) -> str:
         return self._python("lamina.launch.fetch", wildcards.id)
@@ -149,30 +159,43 @@ class Rules:
         """Jobs must run the lamina that planned them. So their conda environment is Snakemake's own, if it has one."""
         return _CONDA_ENVIRONMENT
 
-    def is_small(self, kind: str) -> bool:
-        """A step that runs no model is not worth a wait in a cluster's queue, unless the study gives it resources.
-
-        One that downloads its data always stays here.
-        """
-        if self._plan.kinds[kind].runs_model:
-            return False
-        downloads = any("hub" in s.settings.get("source", ()) for s in self._plan.steps.values() if s.kind == kind)
-        return downloads or all(need == Need() for need in self._needs(kind))
-
-    def _needs(self, kind: str) -> list[Need]:
-        return [need for key, need in self._plan.needs.items() if self._plan.steps[key].kind == kind]
-
     def resources(self, kind: str) -> dict[str, Callable[..., Any]]:
-        """Only those that the study sets, because a rule's own resources replace the site's defaults."""
-        needs = self._needs(kind)
-        return {
+        """Only those that the study or the site sets, because a rule's own resources replace the site's defaults."""
+        needs = [need for key, need in self._plan.needs.items() if self._plan.steps[key].kind == kind]
+        resources = {
             theirs: self._resource(kind, ours, theirs)
             for ours, theirs in _RESOURCES.items()
             if any(getattr(need, ours) for need in needs)
         }
+        for named, theirs in _FOR_GPUS.items():
+            if (on_gpus := self._for_gpus(named, theirs)) is not None:
+                resources[theirs] = self._by_device(
+                    kind, on_gpus, self._defaults.get("" if named == theirs else theirs)
+                )
+        resources[LOCAL_CORES] = lambda wildcards: int(stays_here(self._plan, f"{kind}/{wildcards.id}"))
+        return resources
+
+    @property
+    def _defaults(self) -> Any:
+        return self._workflow.resource_settings._parsed_default_resources
+
+    def _for_gpus(self, named: str, theirs: str) -> Any:
+        """A site that names no partition for GPUs, but one for training, has its GPUs there."""
+        if named in self._defaults.keys():  # noqa: SIM118
+            return self._defaults[named]
+        by_rule = self._workflow.resource_settings._parsed_overwrite_resources
+        training = by_rule.get(self._workflow.modifier.avail_rulename("train") or "train", {})
+        return dict(training.items()).get(theirs) if theirs == "slurm_partition" else None
+
+    def _by_device(self, kind: str, on_gpus: Any, otherwise: Any) -> Callable[..., Any]:
+        def value(wildcards: Any, **context: Any) -> Any:
+            chosen = on_gpus if self._plan.needs[f"{kind}/{wildcards.id}"].gpus else otherwise
+            return chosen.evaluate(wildcards, **context).value
+
+        return value
 
     def _resource(self, kind: str, ours: str, theirs: str) -> Callable[..., Any]:
-        default = self._workflow.resource_settings._parsed_default_resources.get(theirs)
+        default = self._defaults.get(theirs)
 
         def value(wildcards: Any, **context: Any) -> Any:
             asked = getattr(self._plan.needs[f"{kind}/{wildcards.id}"], ours)

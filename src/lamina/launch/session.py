@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.io import get_flag_value
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from lamina.errors import InputError
-from lamina.launch import memory, options, summary
+from lamina.launch import cluster, memory, options, summary
 from lamina.launch.config import study_of
 from lamina.launch.flow import Flow
 from lamina.launch.folder import LAUNCHER, Launch, freeze, results_at
@@ -128,6 +129,8 @@ class Session:
                     setattr(dag, files, set(map(flow.spelt_for_rules, getattr(dag, files))))
             forced = self._take_over_forcing(dag)
             if not self._is_settled:
+                if not workflow.local_exec:
+                    self._prepare_for_a_cluster(dag)
                 self._settle(dag, forced)
         # Snakemake makes a missing marker only for a job that must run anyway, and an old table exists.
         for flow in flows:
@@ -144,6 +147,28 @@ class Session:
                 self._held.enter_context(memory.sign_of_life(flow.launch.folder))
             with _as_exit_status():
                 self._start(dag)
+
+    def _prepare_for_a_cluster(self, dag: Any) -> None:
+        workflow, register = self._workflow, dag.register_running
+        cluster.keep_small_steps_here(self._step_of)
+        if cluster.LOCAL_CORES not in workflow.global_resources.keys():  # noqa: SIM118
+            workflow.register_resource(cluster.LOCAL_CORES, workflow.resource_settings.local_cores or os.cpu_count())
+
+        def before_the_first_job(jobs: Any) -> None:
+            """There is no executor until then."""
+            dag.register_running = register
+            is_smoke_test = any(flow.launch.frozen.results.smoke for flow in self._flows.values())
+            if isinstance(executor := workflow.scheduler._executor, RemoteExecutor):
+                cluster.Dispatcher(executor, self._step_of, is_smoke_test=is_smoke_test)
+            register(jobs)
+
+        dag.register_running = before_the_first_job
+
+    def _step_of(self, job: Any) -> tuple[Flow, str] | None:
+        if job.is_group() or not (mark := _mark_of(job.rule)):
+            return None
+        flow, key = self._flow_of(mark[0]), f"{mark[1]}/{job.wildcards_dict.get('id')}"
+        return (flow, key) if key in flow.launch.frozen.plan.steps else None
 
     def _flow_of(self, launch: str) -> Flow:
         return next(flow for flow in self._flows.values() if flow.launch.frozen.launch == launch)

@@ -85,7 +85,10 @@ def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) ->
     frozen, titles = launch.frozen, step_titles(launch.frozen.plan)
     missing, failures = {key for key in frozen.todo if not launch.is_done(key)}, _failures(launch)
     failed = {key: f"{titles[key]}: {one.cause}" for key, one in failures.items() if key in titles}
-    for study in frozen.plan.studies:
+    if frozen.results.smoke and not missing:
+        counts = Counter(step.kind for step in frozen.plan.steps.values())
+        OUT.print(f"The smoke test passed: {', '.join(f'{count} {kind}' for kind, count in counts.items())}.")
+    for study in () if frozen.results.smoke else frozen.plan.studies:
         page = frozen.results.study(study.name) / "report.html"
         whole = launch.is_done(study.report)
         if whole or (failures and not why_unwritable(page.parent) and report_the_rest(frozen, study, missing, failed)):
@@ -96,7 +99,7 @@ def print_outcome(launch: Launch, also: Callable[[Path], None] | None = None) ->
         if frozen.todo and has_changed(frozen, study):
             problem = f"{study.file}, or a file that it names, changed during this run"
             print_warning(f"{problem}, and the report shows the study as it was at the start; run again")
-    if not (launch.folder / TRACKED).exists():
+    if not (launch.folder / TRACKED).exists() and not frozen.results.smoke:
         print_warning(f"MLflow is not up to date; the next run catches up. See {tracking_log(frozen.results)}")
     if missing:
         _print_failures(launch, failures, titles)
@@ -134,9 +137,9 @@ def _failures(launch: Launch) -> dict[str, Failure]:
             failures[key] = Failure(str(last.error), refused=last.outcome == "refused")
         else:
             failures[key] = Failure(f"the job failed with {str(last.error).splitlines()[0][:200]}", folder.log)
-    for commit in frozen.plan.hub_models:
-        if (log := launch.folder / job_log(f"fetch/{commit}")).exists() and not launch.is_done(f"fetch/{commit}"):
-            failures[f"fetch/{commit}"] = Failure(log_tail(log, 3))
+    for log in sorted(launch.folder.glob(job_log("fetch/*"))):
+        if not launch.is_done(key := f"fetch/{log.stem}"):
+            failures[key] = Failure(log_tail(log, 3))
     return failures
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from lamina.data.prepare import prepare_split
 from lamina.data.readers.files import read_files
 from lamina.data.readers.hub import read_hub
+from lamina.data.room import check_room
 from lamina.data.source import SourceRows
 from lamina.registry import BUILTINS
 from lamina.steps.job import Job
@@ -23,6 +24,7 @@ def run(job: Job) -> None:
             known = list(training.classes or sorted(set(training.values["label"])))
         reading = reading.model_copy(update={"also_classes": known, "group": settings.group})
         source = _read(job, settings.source, reading, Path(scratch))
+        check_room(source, settings, job.out, job.threads)
         summary = prepare_split(source, training or source, settings, job.out, job.threads, job.journal.progress)
     print(f"{summary.rows} rows" + "".join(f"; {role} from {name}" for role, name in summary.columns.items()))
     if summary.classes:

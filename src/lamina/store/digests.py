@@ -61,6 +61,7 @@ class Digests:
 
     def __init__(self, results: Results) -> None:
         self._memos = results.scratch / "digests"
+        self._is_smoke_test = results.smoke
         self._names = FolderNames(results)
         self._seen: dict[Path, list[File]] = {}
         self._known: dict[Path, dict[str, list[Any]]] = {}
@@ -92,6 +93,9 @@ class Digests:
         return self._seen[path][0].sha256
 
     def _hash(self, folder: Path, stats: dict[str, os.stat_result], memo: Path) -> list[File]:
+        # A smoke test keeps no result, and cannot wait until all of a large data set has been read.
+        if self._is_smoke_test:
+            return [File(name, s.st_size, digest_of([name, s.st_size, s.st_mtime_ns])) for name, s in stats.items()]
         if memo not in self._known:
             try:
                 self._known[memo] = json.loads(memo.read_bytes())

@@ -57,6 +57,8 @@ class Results:
     """A results folder: the store that all studies share, a folder for each study, and MLflow's files."""
 
     root: Path
+    smoke: bool = False
+    """It is that of one smoke test, whose steps are cut down, and of which MLflow learns nothing."""
 
     def step(self, key: str) -> StepFolder:
         """`key` is `STEP/ID`."""

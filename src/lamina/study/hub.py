@@ -1,5 +1,6 @@
 """Pinning a Hub repository to one commit."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -32,9 +33,14 @@ def pin_hub(sources: Sources, document: Document, where: KeyPath, repo_id: str, 
 
     def pin() -> str:
         try:
-            return str(remembered(sources, key, lambda: _ask_commit(name, revision, repo_type)))
+            found = str(remembered(sources, key, lambda: _ask_commit(name, revision, repo_type)))
         except ConnectionError as error:
             return sources.unavailable(document.error(where, str(error)), key)
+        if not sources.provisional:
+            with contextlib.suppress(OSError):  # A site may offer a cache that its users cannot write.
+                (pins := _pins(name, revision, repo_type)).mkdir(parents=True, exist_ok=True)
+                (pins / found).touch()
+        return found
 
     commit = revision if revision and _COMMIT.fullmatch(revision) else sources.once(tuple(key), pin)
     if repo_type == "model":
@@ -78,10 +84,28 @@ def _ask_commit(name: str, revision: str | None, repo_type: RepoType) -> str:
     raise ConnectionError(f"'{name}' {problem}")
 
 
-def _downloaded_commit(name: str, revision: str | None, repo_type: RepoType) -> str | None:
-    """The commit in huggingface_hub's own cache, which is all that a cluster without a connection has."""
+def cache_of(name: str, repo_type: RepoType) -> Path:
+    """The repository's folder in huggingface_hub's own cache, which is all that a cluster without a connection has."""
     from huggingface_hub import constants
-    from huggingface_hub.file_download import repo_folder_name
 
-    ref = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type=repo_type), "refs", revision or "main")
+    return Path(constants.HF_HUB_CACHE, "--".join([f"{repo_type}s", *name.split("/")]))
+
+
+def notes_on(name: str, repo_type: RepoType) -> Path:
+    """What a new results folder would ask the Hub lies beside the downloads, and is copied and deleted with them."""
+    return cache_of(name, repo_type) / ".lamina"
+
+
+def _pins(name: str, revision: str | None, repo_type: RepoType) -> Path:
+    """A download by commit leaves the cache's `refs` as they are, and other programs rely on those."""
+    return notes_on(name, repo_type) / f"pins-{digest_of(revision or 'main')[:16]}"
+
+
+def _downloaded_commit(name: str, revision: str | None, repo_type: RepoType) -> str | None:
+    """The one that lamina last used, or else the one that another program downloaded."""
+    folder = cache_of(name, repo_type)
+    pins = [pin for pin in _pins(name, revision, repo_type).glob("*") if (folder / "snapshots" / pin.name).is_dir()]
+    if pins:
+        return max(pins, key=lambda pin: pin.stat().st_mtime_ns).name
+    ref = folder / "refs" / (revision or "main")
     return ref.read_text().strip() if ref.is_file() else None

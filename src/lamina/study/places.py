@@ -53,17 +53,22 @@ class Place:
         """Why the Hub does not list the files, if it does not. Only those in its cache then count."""
         return _listing(self.name, self.commit)[1] if self.commit else None
 
+    @property
+    def listed(self) -> frozenset[str]:
+        """All files of the commit, if the Hub lists them."""
+        return _listing(self.name, self.commit)[0] if self.commit else frozenset()
+
     def has(self, *names: str) -> bool:
         """Any of these, without downloading it."""
         if not self.commit:
             return any(Path(self.name, name).is_file() for name in names)
-        return any(self._cached(name) or self._inner(name) in _listing(self.name, self.commit)[0] for name in names)
+        return any(self._cached(name) or self._inner(name) in self.listed for name in names)
 
     def file(self, *names: str) -> Path | None:
         """The first of these that is there, downloaded if need be."""
         if (name := next(filter(self.has, names), None)) is None:
             return None
-        return (self._cached(name) or self._download(name)) if self.commit else Path(self.name, name)
+        return (self._cached(name) or self.download(name)) if self.commit else Path(self.name, name)
 
     def settings(self, *names: str) -> Any:
         """The content of the first of these JSON files that is there, or None."""
@@ -86,11 +91,11 @@ class Place:
         found = try_to_load_from_cache(self.name, self._inner(name), revision=self.commit)
         return Path(found) if isinstance(found, str) else None
 
-    def _download(self, name: str) -> Path:
+    def download(self, name: str, *, again: bool = False) -> Path:
         from huggingface_hub import hf_hub_download
 
         try:
-            return Path(hf_hub_download(self.name, self._inner(name), revision=self.commit))
+            return Path(hf_hub_download(self.name, self._inner(name), revision=self.commit, force_download=again))
         except Exception as error:  # The HTTP client's errors share no base with the Hub's own.
             cure = "check the connection and, if the model is gated, run `hf auth login`"
             raise InputError(

@@ -34,6 +34,9 @@ class SubjectSpec(Spec):
     """A published architecture with random weights."""
     family: str | None = Field(None, exclude=True)
 
+    def smoke(self, rows: int) -> dict[str, Any]:
+        return {"snapshot": self.snapshot and 1}
+
     def uses(self) -> set[str]:
         return {self.family} if self.family else set()
 

@@ -71,6 +71,8 @@ class Step:
     """For each role, the key of the step that fills it."""
     uses: Annotated[frozenset[str], Field(exclude=True)] = field(default=frozenset(), compare=False)
     """As in `Settings.uses`, also of its inputs. Only the planner knows them."""
+    cut_to: int | None = field(default=None, kw_only=True)
+    """In a smoke test, the rows that its spec is cut down to."""
     sources: Annotated[Sequence[Any], Field(exclude=True)] = field(default=(), compare=False, repr=False)
     """The steps in `inputs`. Likewise."""
 
@@ -85,7 +87,8 @@ class Step:
 
     def spec(self, schema: type[S]) -> S:
         """Several analyses may have keys in one step's settings, and each reads its own."""
-        return schema.model_validate({key: value for key, value in self.settings.items() if key in schema.model_fields})
+        spec = schema.model_validate({key: value for key, value in self.settings.items() if key in schema.model_fields})
+        return spec.cut_down(self.cut_to) if self.cut_to else spec
 
 
 def make_id(words: str, content: Any) -> str:

@@ -1,6 +1,6 @@
 """`analyses.generation` and `analyses.speculation`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -19,6 +19,9 @@ class Prompts(Settings):
     """Tokens that the model is given of each."""
     length: Annotated[Count, Field(ge=4)] = 128
     """Tokens that it adds."""
+
+    def smoke(self, rows: int) -> dict[str, Any]:
+        return {"length": min(self.length, 8), "prompts": min(self.prompts, rows // 4)}
 
 
 class Generation(Prompts):

@@ -1,6 +1,6 @@
 """`analyses.similarity`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from lamina.study.schema.base import Count, Positive, Settings, Spec, Unordered,
 from lamina.study.schema.pairs import Experiments, Pairs
 
 NEED_EQUAL_WIDTHS = ("cosine", "cosine_raw")
+_WHITENING = ("cca", "svcca", "pwcca")
 
 
 class MeasureOptions(Settings):
@@ -28,6 +29,10 @@ class MeasureOptions(Settings):
     """The k of mutual k-nearest neighbours."""
     variance_kept: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The share of each layer's variance that SVCCA keeps."""
+
+    def smoke(self, rows: int) -> dict[str, Any]:
+        """The forms of CCA need more samples than columns."""
+        return {"measures": sorted({"cka" if name in _WHITENING else name for name in self.measures})}
 
     def unused(self) -> set[str]:
         of = {

@@ -1,11 +1,11 @@
 """`analyses.stitching`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from lamina.registry import Registry
-from lamina.study.schema.base import Count, Positive, Settings, Spec, Unordered, named_in
+from lamina.study.schema.base import SMOKE_STEPS, Count, Positive, Settings, Spec, Unordered, named_in
 from lamina.study.schema.pairs import Pairs
 from lamina.study.schema.train import WHOLE, RowChoice
 from lamina.study.specs import SubjectSpec
@@ -46,6 +46,9 @@ class StitchOptions(Settings):
     """Rows in one of their steps."""
     lr: Positive = 1e-3
     """Their first learning rate, which falls to zero along a cosine."""
+
+    def smoke(self, rows: int) -> dict[str, Any]:
+        return {"steps": SMOKE_STEPS}
 
 
 class Stitching(StitchOptions, Pairs):

@@ -1,5 +1,6 @@
 """Data sets in the Hub's layout, through `datasets`."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from lamina.data.readers.files import join_parts
 from lamina.data.readers.parquet import arrow_columns, distinct_names, read_parquet
 from lamina.data.source import SourceRows, Table
 from lamina.errors import InputError
-from lamina.study.plan.hub_data import open_builder
+from lamina.study.hub_layout import READ_DIRECTLY, Layout, layout_of, local_files
 from lamina.study.schema.prepare import Reading
 
 
@@ -19,30 +20,24 @@ def read_hub(
     location: str, commit: str | None, subset: str | None, part: str, reading: Reading, scratch: Path
 ) -> SourceRows:
     """One split of a repository at a commit, or of a folder if there is no commit."""
-    # The cache of `datasets` knows a local file by its time, and could be stale.
-    builder = open_builder(location, commit, subset, cache=None if commit else scratch)
+    layout = layout_of(location, commit, subset)
+    files = {split: local_files(location, commit, names) for split, names in layout.read_for(part).items()}
     name, pinned = f"{location}, split {part}", [] if commit else [Path(location)]
-    own, features = builder.name in ("parquet", "csv"), builder.info.features or {}
-    tables = _own_tables(builder, part, reading, pinned, name) if own else [_built_table(builder, part, name)]
-    return join_parts((_with_classes(table, features) for table in tables), reading, pinned, name)
 
-
-def _own_tables(builder: Any, part: str, reading: Reading, pinned: list[Path], name: str) -> Iterator[Table]:
-    """`datasets` would fetch every split and store a second copy, and its CSV reader loses rows that hold quotes."""
-    from datasets import DownloadManager
-
-    try:
-        paths = [Path(path) for path in DownloadManager().download(list(builder.config.data_files[part]))]
-    except Exception as error:  # `datasets` passes on the errors of several libraries.
-        raise InputError(f"{name} cannot be downloaded ({error}); check the connection, and run again") from None
-    for path in paths:
-        if builder.name == "parquet":
-            yield read_parquet(path, reading.kind, pinned)
+    def tables() -> Iterator[Table]:
+        if layout.builder not in READ_DIRECTLY:
+            # The cache of `datasets` knows a local file by its time, and could be stale.
+            yield _built_table(layout, files, part, name, cache=None if commit else str(scratch))
+        elif layout.builder == "parquet":
+            yield from (read_parquet(path, reading.kind, pinned) for path in files[part])
         else:
-            yield read_delimited(TextFile(path, reading.encoding), reading)
+            yield from (read_delimited(TextFile(path, reading.encoding), reading) for path in files[part])
+
+    return join_parts((_with_classes(table, layout.features or {}) for table in tables()), reading, pinned, name)
 
 
-def _built_table(builder: Any, part: str, name: str) -> Table:
+def _built_table(layout: Layout, files: dict[str, list[Path]], part: str, name: str, cache: str | None) -> Table:
+    from datasets import Features, load_dataset_builder
     from datasets.utils.file_utils import xopen
 
     def outside(path: str, _: int) -> bytes:
@@ -50,6 +45,13 @@ def _built_table(builder: Any, part: str, name: str) -> Table:
             return bytes(file.read())
 
     try:
+        builder = load_dataset_builder(
+            layout.builder,
+            data_files={split: [glob.escape(str(path)) for path in paths] for split, paths in files.items()},
+            features=layout.features and Features.from_dict(layout.features),
+            cache_dir=cache,
+            **layout.options,
+        )
         builder.download_and_prepare()
         rows = builder.as_dataset(split=part).data.table
     except Exception as error:
@@ -60,6 +62,6 @@ def _built_table(builder: Any, part: str, name: str) -> Table:
 
 def _with_classes(table: Table, features: dict[str, Any]) -> Table:
     """The data set's card may name classes that its files only number."""
-    named = {name: distinct_names(getattr(feature, "names", None)) for name, feature in features.items()}
+    named = {name: distinct_names(one.get("names")) for name, one in features.items() if isinstance(one, dict)}
     columns = [replace(column, classes=column.classes or named.get(column.name or "")) for column in table.columns]
     return replace(table, columns=columns)

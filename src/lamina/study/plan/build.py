@@ -20,6 +20,7 @@ from lamina.study.plan.look import plan_look
 from lamina.study.plan.parts import Part, Planning, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
 from lamina.study.plan.runs import PlannedRun, plan_runs
+from lamina.study.plan.smoke import cut_down, representatives
 from lamina.study.plugins import Code, importable
 from lamina.study.report_specs import AxisRow, PartRow, ReportSpec, RunRow, TablesSpec
 from lamina.study.sources import Sources
@@ -99,6 +100,8 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
     outlines = Outlines(results)
     plan.code = find_code(plan.steps, working, plan.plugins, outlines)
     plan.kinds |= {last: plan.kinds.pop(last) for last in ("tables", "report")}
+    if results.smoke:
+        plan.steps = cut_down(plan.steps)
     if not preview:
         sources.digests.save()
         outlines.save()
@@ -122,9 +125,15 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
                     "must make its steps with `planning.step`, so that an edit to its code reruns them"
                 )
             working[step.key] = [one]
+
+    def need(part: Part) -> Need:
+        return need_of(study, part.owner, plan.kinds[part.step.kind].asks_as or part.step.kind, part.step)
+
+    if sources.results.smoke:
+        runs, parts = representatives(runs, parts, need)
     owned: dict[str, list[Part]] = {run.id: [] for run in runs}
     for part in parts:
-        plan.add(part.step, need_of(study, part.owner, plan.kinds[part.step.kind].asks_as or part.step.kind))
+        plan.add(part.step, need(part))
         owned[part.owner.id].append(part)
     for keys in ([part.step.key for part in own] for own in owned.values()):
         rows = [key for key in keys if key.startswith("prepare/")]
@@ -178,7 +187,7 @@ def _last_steps(
         runs=[_describe(run, is_control=run.id in controls) for run in runs],
         parts=[PartRow(step=part.step.key, owner=part.owner.id, labels=part.labels) for part in parts],
         baselines=list(find_baselines(study).items()),
-        claims=plan_claims(plannings, parts, metrics),
+        claims=[] if plannings[0].sources.results.smoke else plan_claims(plannings, parts, metrics),
     )
     tables = make_step("tables", "tables", spec, {part.step.key: part.step for part in parts})
     axes = [AxisRow(name=axis.name, sets=sorted(axis.keys)) for axis in study.axes]

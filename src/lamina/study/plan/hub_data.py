@@ -6,6 +6,7 @@ from typing import Any
 from lamina.errors import InputError, suggest
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub, remembered, split_revision
+from lamina.study.hub_layout import layout_of
 from lamina.study.schema.base import SplitName
 from lamina.study.schema.prepare import Source
 from lamina.study.sources import Sources
@@ -30,7 +31,7 @@ def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitNam
         source = {"hub": location, "commit": commit}
 
     def ask() -> list[str]:
-        return [str(split) for split in open_builder(location, commit, dataset.subset).config.data_files]
+        return list(layout_of(location, commit, dataset.subset).files)
 
     offered: list[str] | None = None
     if not version.startswith("provisional"):
@@ -40,20 +41,6 @@ def pin_hub_splits(config: Config, name: str, sources: Sources) -> dict[SplitNam
             sources.unavailable(document.error(where, str(error)), name)
     parts = _choose(config, offered, sources)
     return {split: Source(subset=dataset.subset, part=part, **source) for split, part in parts.items()}
-
-
-def open_builder(location: str, commit: str | None, subset: str | None, cache: Path | None = None) -> Any:
-    """`datasets`' description of a folder, or of a repository at a commit. No data is downloaded."""
-    import datasets
-
-    if commit and Path(location).exists():
-        raise InputError(f"`datasets` would read {Path(location).absolute()} in place of the Hub's; run from elsewhere")
-    try:
-        return datasets.load_dataset_builder(location, subset, revision=commit, cache_dir=cache and str(cache))
-    except Exception as error:  # `datasets` passes on the errors of several libraries.
-        cause = " ".join(str(error).partition("Example of usage")[0].split())
-        cure = "; set `subset` to one of these" if "onfig" in cause and "vailable" in cause else ""
-        raise InputError(f"`datasets` cannot open '{location}': {cause}{cure}") from None
 
 
 def _choose(config: Config, offered: list[str] | None, sources: Sources) -> dict[SplitName, str]:

@@ -1,13 +1,14 @@
 """What each step asks of the machine."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from lamina.study.load import Study
 from lamina.study.matching import check_written
 from lamina.study.plan.leakage import trainings
 from lamina.study.plan.runs import PlannedRun
+from lamina.study.step import Step
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,19 @@ class Need:
         return Need(*(max((value for value in pair if value is not None), default=None) for pair in pairs))
 
 
-def need_of(study: Study, run: PlannedRun, kind: str) -> Need:
-    """`kind` is a key under `resources`."""
+def need_of(study: Study, run: PlannedRun, kind: str, step: Step) -> Need:
+    """`kind` is a key under `resources`. A training that the run starts from also gets what its own data set does."""
     resources = study.file.resources
-    layers = [resources, *(override for override in resources.overrides if run.matches(override.where))]
-    requests = (getattr(layer, kind) for layer in layers)
-    need = Need(**{key: value for request in requests for key, value in request if value is not None})
+
+    def asked(run: PlannedRun) -> Need:
+        layers = [resources, *(override for override in resources.overrides if run.matches(override.where))]
+        requests = (getattr(layer, kind) for layer in layers)
+        return Need(**{key: value for request in requests for key, value in request if value is not None})
+
+    need, earlier = asked(run), [one.key for one in reversed(run.subject.earlier) if one.kind == "train"]
+    if step.key in earlier:
+        source = list(trainings(run.config))[1 + earlier.index(step.key)]
+        need = need.covering(asked(replace(run, levels=run.levels | {"dataset": source.dataset_name}, aliases=())))
     if kind == "train" and (need.processes or need.gpus or 1) > 1:
         _check_divisible(study, run, need)
     return need

@@ -1,7 +1,7 @@
 """What all settings share: strict types, no unknown keys, and the form in which they enter an id."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,8 @@ from lamina.study.document import KeyPath
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
+SMOKE_STEPS = 3
+"""The batches that a smoke test trains on."""
 
 
 def _whole(value: Any) -> Any:
@@ -89,6 +91,16 @@ class Settings(BaseModel):
         """The keys that have no effect, given the other settings."""
         return set()
 
+    def smoke(self, rows: int) -> dict[str, Any]:
+        """The values that cut the work down to a few batches in a smoke test, where a split has about `rows` rows."""
+        return {}
+
+    def cut_down(self, rows: int) -> Self:
+        """With those values, also in the settings within."""
+        inner = {key: _cut_down(value, rows) for key, value in self}
+        changes = {key: value for key, value in (inner | self.smoke(rows)).items() if value != getattr(self, key)}
+        return self.model_copy(update=changes)
+
     def resolved(self) -> dict[str, Any]:
         """Every setting that has an effect, defaults included."""
         return self.model_dump(mode="json", exclude=self.unused())
@@ -123,6 +135,12 @@ class AsGiven(Settings):
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
+
+
+def _cut_down(value: Any, rows: int) -> Any:
+    if isinstance(value, list):
+        return [_cut_down(item, rows) for item in value]
+    return value.cut_down(rows) if isinstance(value, Settings) else value
 
 
 def _stored(value: Any) -> Any:

@@ -62,8 +62,8 @@ _Coarse = Annotated[
 class Split(Settings):
     """How to cut the splits that the data lacks out of `train`. Cuts are stratified, and the same for every seed."""
 
-    validation: Natural | Share | None = None
-    """A share, a number of rows, or 0 for none. Unset, a run that trains holds out a tenth, at most 5,000 rows."""
+    validation: Natural | Share | Literal["default"] | None = None
+    """A share, a number of rows, or 0. Unset, a run that trains holds out the `default`: a tenth, at most 5,000."""
     test: Natural | Share | None = None
     """A share, or a number of rows."""
     group: Column | None = None

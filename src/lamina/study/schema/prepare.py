@@ -1,6 +1,6 @@
 """The settings of a `prepare` step, as planning makes them and its job reads them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from lamina.registry import DEFAULT_TASK, INPUTS, traits_of
 from lamina.study.schema.base import Settings, Spec, SplitName
@@ -76,6 +76,11 @@ class Prepare(Spec):
     """With `coarse`, the id of the step that has the same rows without it."""
     also_classes: list[str] = []
     """It decides only whether a label is refused, never what the rows are, so it stays out of the id."""
+    trial_rows: int | None = None
+    """Only in a smoke test. About so many rows are kept, and the others are not even searched for copies."""
+
+    def smoke(self, rows: int) -> dict[str, Any]:
+        return {"trial_rows": rows}
 
     def uses(self) -> set[str]:
         return {self.reading.task}

@@ -51,6 +51,13 @@ class ScoredRows(Settings):
     subset: Natural = 0
     """Which of the disjoint subsets of `rows` rows to take, from 0."""
 
+    def smoke(self, rows: int) -> dict[str, Any]:
+        return {
+            "rows": self.rows and min(self.rows, rows),
+            "minority": self.minority and max(self.minority, 0.2),
+            "subset": 0,
+        }
+
     def unused(self) -> set[str]:
         return set() if self.rows else {"subset"}
 

@@ -7,7 +7,17 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from lamina.errors import suggest
 from lamina.registry import AUGMENTATIONS, OBJECTIVES, WEIGHTINGS
 from lamina.study.dotted import flatten, merged, nest
-from lamina.study.schema.base import Count, Natural, Positive, Settings, Several, Share, Unordered, named_in
+from lamina.study.schema.base import (
+    SMOKE_STEPS,
+    Count,
+    Natural,
+    Positive,
+    Settings,
+    Several,
+    Share,
+    Unordered,
+    named_in,
+)
 from lamina.study.schema.tuning import FULL, Adapters, Layers, Select, needs_best
 
 _WEIGHTS = {"weighting", "steepness"}
@@ -169,6 +179,13 @@ class Train(Settings):
         keys = {"samples", "subset", "sample_seed", *(["label_noise"] if labels else [])}
         matters = self.samples or (labels and self.label_noise)
         return RowChoice(**self.model_dump(include=keys, exclude_defaults=True)) if matters else WHOLE
+
+    def smoke(self, rows: int) -> dict[str, Any]:
+        length = (
+            {"epochs": 1, "steps": None, "snapshots": [1]} if self.snapshots else {"epochs": None, "steps": SMOKE_STEPS}
+        )
+        subset = min(self.subset, 1)
+        return length | {"samples": self.samples and min(self.samples, rows // (subset + 1)), "subset": subset}
 
     def unused(self) -> set[str]:
         keys = {*_ALIGNED, "cosine_weight", "temperature"} - _READ_BY.get(self.objective, {*_WEIGHTS, *_SHIFTS})
