@@ -19,7 +19,7 @@ def arrays(path):
 calls = itertools.count()
 
 def restless(path):
-    return list(arrays(path))[:: (-1) ** next(calls)]
+    return list(arrays(path))[:: -1 if next(calls) else 1]
 """
 
 
