@@ -101,7 +101,9 @@ def test_guessing_seldom_passes_for_learning():
     rng, labels = np.random.default_rng(0), np.arange(360) % 10
     guesses = [(rng.integers(10, size=360) == labels).mean() for _ in range(400)]
     assert np.mean([has_learned({"accuracy": accuracy}, labels) for accuracy in guesses]) < 0.07
-    assert has_learned({"accuracy": 0.2}, labels)
+    assert has_learned({"accuracy": 0.2, "loss": 2.2}, labels)
+    assert not has_learned({"accuracy": 0.2, "loss": 14.0}, labels)
+    assert has_learned({"accuracy": 0.6, "loss": 14.0}, labels)
     assert not has_learned({"accuracy": 0.9}, np.arange(360) % 10 == 0)
     scores = rng.normal(size=100)
     assert [has_learned({"pearson": r}, scores) for r in (np.nan, -0.9, 0.1, 0.3)] == [False, False, False, True]

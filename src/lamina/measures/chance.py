@@ -12,6 +12,8 @@ LUCK = 0.05
 FURTHER_LUCK = 0.001
 """How often it may pass the second test, which is for unbalanced classes."""
 LEAST_AP50 = 0.01
+LEAST_GAIN = 0.2
+"""The share of the way from chance to perfect that a network must cover if its loss is worse than a blind guess's."""
 
 
 def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array | None = None) -> bool | None:
@@ -30,6 +32,9 @@ def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array 
     names, counts = np.unique(labels, return_counts=True)
     if (commonest := counts.max() / rows) == 1:
         return None
+    # Training that went wrong often ends on two or three answers, given with great confidence.
+    if metrics.get("loss", 0) > math.log(len(names)) and right - commonest < LEAST_GAIN * (1 - commonest):
+        return False
     if bdtrc(round(right * rows) - 1, rows, commonest) < LUCK:
         return True
     if predictions is None or round(right * rows) <= counts.max():
