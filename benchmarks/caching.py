@@ -64,7 +64,8 @@ def text(folder: Path) -> Figure:
 def images(folder: Path) -> Figure:
     split = PreparedSplit(prepared(folder, VIT, "image-classification", "imagenet-val-500/validation.parquet", 16))
     network = loaded(VIT, split)
-    decoded = [batch.inputs["pixels"] for batch in in_order(TASKS.load(split.summary.task).examples(split, network), 8)]
+    examples = TASKS.load(split.summary.task).examples(split, network)
+    decoded = [batch.inputs["pixels"] for batch in in_order(examples, 8, torch.device("cpu"))]
     contenders = {
         "lamina": lambda: cache(network, split, folder),
         "bare": lambda: [network.model.network(pixels).logits for pixels in decoded],

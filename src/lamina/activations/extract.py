@@ -21,10 +21,9 @@ from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.study.specs import CacheOptions
-from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.scoring import stack_layers
-from lamina.tasks.task import Batch, Scores, Task
+from lamina.tasks.task import Batch, Scores, Task, on_device
 
 
 @dataclass(frozen=True)
@@ -70,14 +69,14 @@ def cache_layers(
     examples = examples.narrowed(options.max_rows, options.skip_first)
     device = next(network.model.parameters()).device
     groups = list(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1))
-    batches = ahead(examples.batch, itertools.chain.from_iterable(groups), threads)
+    batches = on_device(examples, itertools.chain.from_iterable(groups), device, threads)
     layers, total, done = _kept_layers(network, options), examples.samples, 0
     row_groups = examples.split.column("group") if examples.split.has("group") else None
 
     def pieces() -> Iterator[_Piece]:
         nonlocal done
         for batch in batches:
-            piece = _run(network, task, batch.to(device), layers, options)
+            piece = _run(network, task, batch, layers, options)
             if row_groups is not None:
                 piece.columns["group"] = row_groups[np.searchsorted(examples.ids, piece.columns["sample_id"])]
             if not done:
@@ -128,11 +127,13 @@ def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: 
         state = model.block(layer, state) if layer else state
         with contextlib.nullcontext() if options.norm or layer == depth else model.without_final_norm():
             for pooling, found in zip(poolings if layer in layers else (), features, strict=False):
-                # Copied at once: a later block may work in place.
+                # Copied at once, since a later block may work in place. On a GPU, the copy only joins the queue.
                 pooled = _features(network, task, state, batch, pooling)
-                found[layer] = pooled.to("cpu", torch.float32, copy=True).numpy()
+                found[layer] = pooled.to("cpu", torch.float32, copy=True, non_blocking=pooled.is_cuda).numpy()
             if layer in scored:
                 scores.append({name: value.clone() for name, value in task.score(model, state, batch).items()})
+    if state.hidden.is_cuda:
+        torch.cuda.synchronize(state.hidden.device)
     stacked = stack_layers(scores) if scores else {}
     return _Piece(task.columns(model, batch), features[0], *task.samples(batch), stacked, features[1])
 

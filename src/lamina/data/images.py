@@ -1,5 +1,6 @@
 """Decoding images to upright pixels of 8 bits, with one channel or three."""
 
+import contextlib
 import io
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,15 @@ _OTHER_BYTE = {
 def decode_image(image: bytes | Image.Image | Samples, pixel_range: PixelRange | None = None) -> Pixels:
     """Raises OSError for a broken image."""
     return to_pixels(read_samples(image), pixel_range)
+
+
+def decode_picture(image: bytes) -> Pixels | Image.Image:
+    """As `decode_image`, but an ordinary JPEG stays in Pillow's memory, from where it is resized with no copy."""
+    if image.startswith(b"\xff\xd8"):
+        with contextlib.suppress(Exception):  # Odd metadata takes the long way.
+            if (opened := Image.open(io.BytesIO(image))).mode in ("L", "RGB"):
+                return upright(opened)
+    return decode_image(image)
 
 
 def read_samples(image: bytes | Image.Image | Samples) -> Samples:

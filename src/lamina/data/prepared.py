@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from PIL import Image
 
 from lamina.data.copies import NO_DIGEST
-from lamina.data.images import decode_image
+from lamina.data.images import decode_image, decode_picture
 from lamina.data.source import Indices, Pixels
 from lamina.registry import traits_of
 from lamina.store.records import read_record
@@ -59,7 +61,10 @@ class PreparedSplit:
         self.rows_id: str = record.pop("rows_id", self.id)
         """The same for splits that differ only in `coarse`."""
         self.summary = Summary(**record)
-        self._table = pa.ipc.open_file(pa.memory_map(str(folder / ROWS_FILE))).read_all()
+        self._file = pa.OSFile(str(folder / ROWS_FILE))
+        self._mapped = pa.memory_map(str(folder / ROWS_FILE)).read_buffer()
+        self._table = pa.ipc.open_file(self._mapped).read_all()
+        self._spans: dict[str, Indices] = {}
 
     def __len__(self) -> int:
         return self.summary.rows
@@ -81,10 +86,26 @@ class PreparedSplit:
         """Upright, and all with the split's number of channels."""
         channels = self.summary.channels or 1
         if not self.has("pixels"):
-            decoded = map(decode_image, self.cells("image", rows))
+            decoded = map(decode_image, self.contents("image", rows))
             return [image if image.shape[2] == channels else image.repeat(channels, axis=2) for image in decoded]
-        pixels, shape = self._table["pixels"], (*(self.summary.image_size or ()), channels)
-        return [np.frombuffer(pixels[row].as_buffer(), np.uint8).reshape(shape) for row in rows.tolist()]
+        shape = (*(self.summary.image_size or ()), channels)
+        return [np.frombuffer(content, np.uint8).reshape(shape) for content in self.contents("pixels", rows)]
+
+    def pictures(self, rows: Indices) -> Iterator[Pixels | Image.Image]:
+        """As `images`, for resizing: one at a time, with their own channels, and in the form that costs least."""
+        return iter(self.images(rows)) if self.has("pixels") else map(decode_picture, self.contents("image", rows))
+
+    def contents(self, name: str, rows: Indices) -> Iterator[bytes]:
+        """Of a column of bytes. They are read, since a wait for the memory map would hold the interpreter's lock."""
+        if name not in self._spans:
+            self._spans[name] = np.concatenate([self._spans_of(chunk) for chunk in self._table[name].chunks if len(chunk)])
+        return (self._file.read_at(size, start) for start, size in self._spans[name][rows].tolist())
+
+    def _spans_of(self, chunk: Any) -> Indices:
+        """`[rows, 2]`: where each cell starts in the file, and its size."""
+        offsets, values = (buffer.address - self._mapped.address for buffer in chunk.buffers()[1:])
+        edges = np.frombuffer(self._file.read_at(8 * (len(chunk) + 1), offsets + 8 * chunk.offset), np.int64)
+        return np.stack([values + edges[:-1], np.diff(edges)], axis=1)
 
     def texts(self, rows: Indices | None = None, column: str = "text") -> list[str]:
         """For language modelling, the rows joined with nothing between them are the split's text."""
@@ -104,7 +125,7 @@ class PreparedSplit:
         """A view on the other rows. `rows` are in order."""
         view, edges = copy.copy(self), [-1, *rows.tolist(), len(self)]
         view._table = pa.concat_tables(self._table[start + 1 : stop] for start, stop in itertools.pairwise(edges))
-        view.summary = replace(self.summary, rows=len(view._table))
+        view.summary, view._spans = replace(self.summary, rows=len(view._table)), {}
         return view
 
     def cells(self, name: str, rows: Indices) -> list[Any]:

@@ -73,7 +73,7 @@ class Predictor:
             batch = {name: value.to(self._device) for name, value in batch.items()}
             exited = run_with_exits(self._readout, batch, self._export.policy)
             order.append(rows)
-            parts.append((exited.logits.cpu().numpy(), exited.layers.numpy()))
+            parts.append((exited.logits.numpy(), exited.layers.numpy()))
         back = np.argsort(np.concatenate(order))
         logits, layers = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
         return Predictions(self._labels(logits), logits, layers)

@@ -1,13 +1,14 @@
 """Images: stored as `pixels` if they are small and of one shape, and else still encoded, as `image`."""
 
 import contextlib
+import copy
 import io
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -22,7 +23,7 @@ from lamina.study.schema.prepare import Reading
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs
-    from lamina.models.preprocess import Preprocess
+    from lamina.models.preprocess import Preprocess, Staged
 
 SMALL_IMAGE = 64 * 64
 # Beyond these a CPU gains no speed, and memory grows.
@@ -44,7 +45,11 @@ class _NotPixelsError(Exception):
 
 class Images(Input):
     def __init__(self, split: PreparedSplit, preprocess: "Preprocess") -> None:
-        self._split, self._preprocess = split, preprocess
+        self._split, self._preprocess, self._quick = split, preprocess, False
+        # A plug-in's need be no more than a `Preprocess`.
+        self._staged = cast("Staged", preprocess)
+        if hasattr(preprocess, "is_separable") and self._staged.is_separable():
+            self.finish = self._staged.scaling
 
     @staticmethod
     def digests(source: SourceRows, reading: Reading, threads: int) -> Iterator[int]:
@@ -77,7 +82,16 @@ class Images(Input):
         return stored_as("image")
 
     def __call__(self, rows: Indices) -> "Inputs":
-        return self._preprocess(self._split.images(rows))
+        return self.fit(self._split.pictures(rows) if self.finish else self._split.images(rows))
+
+    def fit(self, images: Iterable[Any]) -> "Inputs":
+        """All of the preparation but `finish`."""
+        return self._staged.fit(images, quick=self._quick) if self.finish else self._preprocess(list(images))
+
+    def for_training(self) -> Self:
+        quick = copy.copy(self)
+        quick._quick = not self._split.has("pixels")
+        return quick
 
     def groups(self, rows: Indices, scale: int) -> Iterator[list[Indices]]:
         values = self._preprocess.example()["pixels"][0].numel()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from lamina.data.source import Indices, SourceRows
 from lamina.study.schema.prepare import Reading
@@ -16,6 +16,9 @@ Write = Callable[..., None]
 
 class Input(ABC):
     """Made from a `PreparedSplit` and the part of a network that prepares it. The static methods make that split."""
+
+    finish: "Callable[[Inputs], Inputs] | None" = None
+    """The last part of the preparation, if that is left to the device."""
 
     @staticmethod
     @abstractmethod
@@ -34,6 +37,10 @@ class Input(ABC):
     @abstractmethod
     def groups(self, rows: Indices, scale: int) -> Iterator[list[Indices]]:
         """See `SplitExamples.groups`."""
+
+    def for_training(self) -> Self:
+        """One that may round otherwise, if it is then faster."""
+        return self
 
 
 def in_batches(rows: Indices, size: int) -> Iterator[list[Indices]]:

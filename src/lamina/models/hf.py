@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from lamina.models.classes import with_synsets
 from lamina.models.layered import Inputs, LayeredModel, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.peft_adapters import split_wrapped
-from lamina.models.preprocess import ImagePreprocess, Pixels, Preprocess, as_image, noise
+from lamina.models.preprocess import ImagePreprocess, Picture, Pixels, Preprocess, Scaling, Staged, as_image, noise
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
 from lamina.models.tokens import Tokenizer
 from lamina.models.weight_files import read_folder, tell_unused
@@ -194,14 +194,32 @@ def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Token
 
 
 @dataclass(frozen=True)
-class ProcessedImages:
+class ProcessedImages(Staged):
     """The model's own image processor."""
 
     processor: Any
     channels: int = 3
 
     def __call__(self, images: Sequence[Pixels]) -> Inputs:
-        batch = self.processor(images=[as_image(image, self.channels) for image in images], return_tensors="pt")
+        return self._processed(images)
+
+    def fit(self, images: Iterable[Picture], *, quick: bool = False) -> Inputs:
+        batch = self._processed(images, do_rescale=False, do_normalize=False)
+        return {name: value.bool() if name == "pixel_mask" else value for name, value in batch.items()}
+
+    @property
+    def scaling(self) -> Scaling:
+        """In the library's own order of rounding."""
+        own = self.processor
+        white = 1 / own.rescale_factor if own.do_rescale else 1
+        if not own.do_normalize:
+            return Scaling(white, [0], [1])
+        mean, std = ((torch.tensor(values).flatten() * white).tolist() for values in (own.image_mean, own.image_std))
+        return Scaling(1, mean, std)
+
+    def _processed(self, images: Iterable[Picture], **steps: bool) -> Inputs:
+        pictures = [as_image(image, self.channels) for image in images]
+        batch = self.processor(images=pictures, return_tensors="pt", **steps)
         return {"pixels" if name == "pixel_values" else name: value for name, value in batch.items()}
 
     def example(self) -> Inputs:

@@ -11,6 +11,12 @@ def device_of(job: Job) -> torch.device:
         key = job.kind.asks_as or job.step.kind
         problem = f"`resources.{key}.gpus` asks for {job.gpus}, and torch finds {found} CUDA devices"
         raise InputError(f"{problem}; lower it (0 is the CPU), or check the driver")
-    # By default, convolutions in float32 keep only 10 bits on a GPU.
-    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    # By default, convolutions in float32 keep only 10 bits on a GPU. After the newer switch,
+    # `conv.fp32_precision`, torch refuses to read this one, and so `torch.export` and `cudnn.flags` raise.
+    torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda" if job.gpus else "cpu")
+
+
+def memory_of(gpu: torch.device) -> int:
+    """In bytes."""
+    return int(torch.cuda.get_device_properties(gpu).total_memory)

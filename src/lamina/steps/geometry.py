@@ -8,6 +8,7 @@ import numpy as np
 from lamina.activations.parquet import FeatureCache
 from lamina.data.copies import joined, originals_of
 from lamina.data.prepared import PreparedSplit
+from lamina.measures.options import Options
 from lamina.measures.summary import Array
 from lamina.registry import PAST_FIRST, PLUGIN, resolve
 from lamina.steps.job import Job
@@ -42,13 +43,14 @@ def kept_together(job: Job, role: str, rows: FeatureCache) -> Array:
 
 
 def engine_options(job: Job) -> dict[str, Any]:
-    """Half of the job's memory, if the study states it, is the measures' budget."""
-    budget = {"memory_gb": job.need.memory / 2000} if job.need.memory else {}
-    if job.gpus:
-        from lamina.steps.device import device_of
+    """Half of the job's memory, if the study states it, is the measures' budget, but at most half of its GPU's."""
+    budget = job.need.memory / 2000 if job.need.memory else Options.memory_gb
+    if not job.gpus:
+        return {"memory_gb": budget}
+    from lamina.steps.device import device_of, memory_of
 
-        return budget | {"device": str(device_of(job))}
-    return budget
+    device = device_of(job)
+    return {"memory_gb": min(budget, memory_of(device) / 2e9), "device": str(device)}
 
 
 def by_name(names: Iterable[str]) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def work(job: Job, team: Team) -> None:
         prepare(network, tuning, seed)
     network.model.to(device)
     validation = task.examples(PreparedSplit(job.input("validation")), network) if job.has("validation") else None
-    examples = chosen(task.examples(split, network), settings)
+    examples = chosen(task.examples(split, network).for_training(), settings)
     reset_peak(device)
     trainer = Trainer(network.model, task, examples, validation, settings, seed, _host(job, team))
     try:
@@ -63,6 +63,7 @@ def work(job: Job, team: Team) -> None:
     except DivergedError as error:
         if team.leads:
             mark_ended(job.out, Ending(str(error), "diverged"))
+            job.write("runs", [_precision(trainer.progress)])
             _write_curves(job, trainer.progress)
         return
     if not team.leads:
@@ -74,8 +75,12 @@ def work(job: Job, team: Team) -> None:
     _save(job, network, tuning, progress)
     job.journal.metrics(summary)
     kind = "full" if not tuning else "adapters" if tuning.adapters else "layers"
-    job.write("runs", [summary | {"tuning": kind}])
+    job.write("runs", [summary | {"tuning": kind} | _precision(progress)])
     _write_curves(job, progress)
+
+
+def _precision(progress: Progress) -> dict[str, str]:
+    return {"train_precision": " then ".join(progress.precisions)}
 
 
 def _write_curves(job: Job, progress: Progress) -> None:

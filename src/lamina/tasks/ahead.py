@@ -1,9 +1,11 @@
-"""Making batches before they are needed. Pillow and NumPy let go of the interpreter's lock, so threads suffice."""
+"""Making batches before they are needed. Reading, decoding and resizing let go of the interpreter's lock."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+import torch
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -15,7 +17,9 @@ def ahead(make: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[
         yield from map(make, items)
         return
     waiting: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(threads, "lamina-batches")
+    # torch keeps its count for each thread, from that thread's first use. Without this, each worker would start a team.
+    own = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, "lamina-batches", torch.set_num_threads, (1,))
     try:
         for item in items:
             waiting.append(pool.submit(make, item))
@@ -25,3 +29,4 @@ def ahead(make: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(own)

@@ -11,7 +11,7 @@ from lamina.tasks.task import Batch, Task
 
 class Classification(Task):
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
-        logits, soft = model.readout(state), batch.softening
+        logits, soft = model.readout(state).float(), batch.softening
         if soft.other_labels is None and soft.teacher is None:
             return cross_entropy(logits, batch.labels, label_smoothing=soft.smoothing)
         losses = cross_entropy(logits, batch.labels, label_smoothing=soft.smoothing, reduction="none")

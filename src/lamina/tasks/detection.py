@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
+from lamina.inputs.image import Images
 from lamina.inputs.kind import in_batches
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
@@ -42,7 +43,7 @@ class Scenes(RowExamples):
                 x, y, w, h = found["bbox"]
                 box = (x + w / 2) / width, (y + h / 2) / height, w / width, h / height
                 label[place] = torch.tensor([found["label"], float(found["iscrowd"]), *box])
-        return Batch(self.preprocess(images), labels, self.ids[rows])
+        return self.batch_of(rows, cast(Images, self.inputs[0]).fit(images), labels)
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
         # The backbone sees padding, so an image's features would depend on the others in its batch.

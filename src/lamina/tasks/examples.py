@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -32,10 +32,24 @@ class Batch:
     softening: Softening = field(default_factory=Softening)
     chance: Tensor | None = None
     """A uniform number for each label, where layers are sampled. Training adds these two on the device."""
+    finish: tuple[Callable[[Inputs], Inputs], ...] = ()
+    """What `to` has still to do to the inputs. Until then, pixels have 8 bits."""
 
     def to(self, device: torch.device) -> "Batch":
-        inputs = {name: to_device(value, device) for name, value in self.inputs.items()}
-        return replace(self, inputs=inputs, labels=to_device(self.labels, device))
+        """Ready for a model on that device."""
+        moved = self.map(lambda tensor: to_device(tensor, device))
+        inputs = moved.inputs
+        for finish in self.finish:
+            inputs = finish(inputs)
+        return replace(moved, inputs=inputs, finish=())
+
+    def bound_for(self, device: torch.device) -> "Batch":
+        """Pinned for a GPU by the thread that made it, so that the one that drives the GPU copies nothing."""
+        return self.map(Tensor.pin_memory) if device.type == "cuda" and self.labels.is_cpu else self
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        inputs = {name: change(value) for name, value in self.inputs.items()}
+        return replace(self, inputs=inputs, labels=change(self.labels))
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -83,6 +97,10 @@ class SplitExamples(ABC):
     def samples(self) -> int:
         """How many there are in `rows`."""
         return len(self.rows)
+
+    def for_training(self) -> Self:
+        """As `Input.for_training`."""
+        return self
 
     def narrowed(self, max_rows: int | None, skip_first: int = 0) -> Self:
         """As the options of `run.cache` with these names ask."""

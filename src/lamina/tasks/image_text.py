@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lamina.data.source import Indices
+from lamina.inputs.image import Images
 from lamina.models.layered import LayeredModel, State
 from lamina.tasks.rows import RowExamples
 from lamina.tasks.task import Batch, Task
@@ -27,8 +28,8 @@ class CaptionedImages(RowExamples):
     def batch(self, rows: Indices) -> Batch:
         images = self.split.images(rows)
         labels = [int.from_bytes(hashlib.blake2b(image.tobytes(), digest_size=7).digest()) for image in images]
-        inputs = {**self.preprocess(images), **self.inputs[1](rows)}
-        return Batch(inputs, torch.tensor(labels), self.ids[rows])
+        inputs = {**cast(Images, self.inputs[0]).fit(images), **self.inputs[1](rows)}
+        return self.batch_of(rows, inputs, torch.tensor(labels))
 
 
 class ImageText(Task):
@@ -36,9 +37,11 @@ class ImageText(Task):
 
     def loss(self, model: LayeredModel, state: State, batch: Batch) -> Tensor:
         """CLIP's contrastive loss over the batch, in both directions."""
-        logits = cast(Towers, model).scale * model.readout(state) @ state.context["partner"].T
-        own = torch.arange(len(logits), device=logits.device)
-        return (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
+        query = cast(Towers, model).scale * model.readout(state).float()
+        with torch.autocast(query.device.type, enabled=False):
+            logits = query @ state.context["partner"].float().T
+            own = torch.arange(len(logits), device=logits.device)
+            return (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
 
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         query = cast(Towers, model).scale * model.readout(state)

@@ -25,7 +25,7 @@ from lamina.inputs.text import BATCH_TOKENS
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.classification import score_logits
-from lamina.tasks.examples import SplitExamples
+from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.rows import tokenizer_of
 from lamina.tasks.softening import taught, teaching
 from lamina.tasks.task import Batch, Task
@@ -106,7 +106,7 @@ class LanguageModelling(Task):
         if soft.teacher is not None and soft.teacher_share is not None:
             parts += [soft.teacher.hidden, soft.teacher_share * kept]
         # Picking out the samples makes the host wait for a GPU, so there the rest go through the head and are ignored.
-        pieces = ((part[kept] if kept.is_cpu else part.flatten(0, 1)).split(CHUNK_TOKENS) for part in parts)
+        pieces = (_chunked(part[kept] if kept.is_cpu else part.flatten(0, 1)) for part in parts)
         totals = [checkpoint(total, *chunk, use_reentrant=False) for chunk in zip(*pieces, strict=True)]
         return torch.stack(totals).sum() / kept.sum()
 
@@ -136,4 +136,9 @@ class LanguageModelling(Task):
 def chunks(state: State, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
     """The batch's samples as `[tokens, width]` and their labels, a few at a time."""
     kept = batch.labels != IGNORED
-    return zip(state.hidden[kept].split(CHUNK_TOKENS), batch.labels[kept].split(CHUNK_TOKENS), strict=True)
+    return zip(_chunked(state.hidden[kept]), _chunked(batch.labels[kept]), strict=True)
+
+
+def _chunked(tokens: Tensor) -> tuple[Tensor, ...]:
+    """A GPU would finish a small chunk sooner than the host could send it the next."""
+    return tokens.split(CHUNK_TOKENS * (GPU_BATCH_SCALE if tokens.is_cuda else 1))

@@ -1,14 +1,17 @@
 """Rows that are each one sample, whatever their kinds of input."""
 
+import copy
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
+from torch import Tensor
 
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices
 from lamina.errors import InputError
 from lamina.inputs.kind import Input
+from lamina.models.layered import Inputs
 from lamina.models.network import Network
 from lamina.models.preprocess import Preprocess
 from lamina.models.tokens import Tokenizer
@@ -28,7 +31,15 @@ class RowExamples(SplitExamples):
 
     def batch(self, rows: Indices) -> Batch:
         inputs = {name: values for part in self.inputs for name, values in part(rows).items()}
-        return Batch(inputs, self.labels[torch.tensor(rows)], self.ids[rows])
+        return self.batch_of(rows, inputs, self.labels[torch.tensor(rows)])
+
+    def batch_of(self, rows: Indices, inputs: Inputs, labels: Tensor) -> Batch:
+        return Batch(inputs, labels, self.ids[rows], finish=tuple(part.finish for part in self.inputs if part.finish))
+
+    def for_training(self) -> Self:
+        quick = copy.copy(self)
+        quick.inputs = [part.for_training() for part in self.inputs]
+        return quick
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
         return self.inputs[0].groups(self.rows, scale)

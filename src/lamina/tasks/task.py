@@ -1,11 +1,12 @@
 """The interface through which training, caching and stitching see a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,7 +21,7 @@ from lamina.tasks.metrics import Metrics, Scores
 from lamina.tasks.rows import RowExamples
 from lamina.traits import Traits
 
-__all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "in_order"]
+__all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "in_order", "on_device"]
 
 
 class Task(ABC):
@@ -70,7 +71,14 @@ class Task(ABC):
         return dict(zip(("sample_id", "label"), self.samples(batch), strict=True))
 
 
-def in_order(examples: Examples, batch_size: int, rows: Indices | None = None, threads: int = 1) -> Iterator[Batch]:
+def on_device(examples: Examples, batches: Iterable[Indices], device: torch.device, threads: int = 1) -> Iterator[Batch]:
+    """`threads` workers make the batches ahead."""
+    return (batch.to(device) for batch in ahead(lambda rows: examples.batch(rows).bound_for(device), batches, threads))
+
+
+def in_order(
+    examples: Examples, batch_size: int, device: torch.device, rows: Indices | None = None, threads: int = 1
+) -> Iterator[Batch]:
     """All rows, or the given ones, each once."""
     rows = np.arange(len(examples)) if rows is None else rows
-    return ahead(examples.batch, chain.from_iterable(in_batches(rows, batch_size)), threads)
+    return on_device(examples, chain.from_iterable(in_batches(rows, batch_size)), device, threads)

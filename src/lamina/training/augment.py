@@ -42,7 +42,9 @@ def crop(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
 
 def flip(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
     """Mirror each image, left to right, with probability one half."""
-    return torch.where(to_device(chance, pixels.device)[:, 0, None, None, None] < 0.5, pixels.flip(-1), pixels)
+    x = torch.arange(pixels.shape[3], device=pixels.device)
+    sources = torch.where(to_device(chance, pixels.device)[:, 0, None, None, None] < 0.5, x.flip(0), x)
+    return pixels.gather(3, sources.expand_as(pixels))
 
 
 def rotate(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:

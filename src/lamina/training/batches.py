@@ -68,7 +68,7 @@ class Feed:
     def batches(self, start: int, device: torch.device, threads: int = 1) -> Iterator[list[Pass]]:
         """This process's passes at each step."""
         resident = device.type == "cuda" and fits_on_device(self.examples)
-        examples = ResidentImages(self.examples, device) if resident else self.examples
+        examples = ResidentImages(self.examples, device, threads) if resident else self.examples
         span = _range_of(cast(RowExamples, whole(self.examples)), device) if self._views else None
 
         def read(step: int) -> list[tuple[Batch, Indices, int]]:
@@ -76,7 +76,7 @@ class Feed:
             for places in self._places(len(rows)):
                 # A process with no row must still take part in the backward pass.
                 shown = places if len(places) else np.arange(1)
-                batch = examples.batch(rows[shown])
+                batch = examples.batch(rows[shown]).bound_for(device)
                 parts.append((batch, shown, self.task.count(batch) if len(places) else 0))
             return parts
 

@@ -30,6 +30,8 @@ class Progress:
     curves: list[tuple[int, dict[str, float]]] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     """Of the steps since the last point on the curve."""
+    precisions: list[str] = field(default_factory=list)
+    """More than one if it was resumed on a device for which `auto` means another."""
     best: dict[str, Tensor] = field(default_factory=dict)
     """The weights of the best validation so far, if those are to be kept."""
     snapshots: dict[int, dict[str, Tensor]] = field(default_factory=dict)

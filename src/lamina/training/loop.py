@@ -47,6 +47,8 @@ class Trainer:
             simclr.add_projector(model, seed)
         self._update = Update(model, task, settings, self._feed.steps, host)
         self.progress = host.checkpoint.restore(model, self._update.optimiser) if host.checkpoint else Progress()
+        if self._update.precision not in self.progress.precisions:
+            self.progress.precisions.append(self._update.precision)
         self._recorder = host.recorder if host.team.leads else None
         # Losses wait on their device until they are needed, so that a GPU is not held up at every step.
         self._waiting: list[Tensor] = []
@@ -104,10 +106,10 @@ class Trainer:
         values = {"train/loss": fmean(progress.losses), "train/lr": self._update.optimiser.param_groups[0]["lr"]}
         progress.losses.clear()
         if validates and self_supervised:
-            simclr.fit_head(self._model, feed.examples, settings.batch_size)
+            simclr.fit_head(self._model, feed.examples, settings.batch_size, self._host.threads)
         if validates and self._validation is not None:
             rows = math.ceil(settings.batch_size / settings.accumulate / self._host.team.size)
-            values |= validate(self._model, self._task, self._validation, rows, self._host.team)
+            values |= validate(self._model, self._task, self._validation, rows, self._host)
         progress.curves.append((progress.step, values))
         if settings.keep == "best" and best_step(progress.curves, self._task) == progress.step:
             progress.best = copy_changing(self._model)

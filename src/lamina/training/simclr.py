@@ -45,20 +45,20 @@ def add_projector(model: LayeredModel, seed: int) -> None:
     model.scaffolding["projector"] = nn.Sequential(*layers).to(classifier.weight.device)
 
 
-def fit_head(model: LayeredModel, examples: Examples, batch_size: int) -> None:
+def fit_head(model: LayeredModel, examples: Examples, batch_size: int, threads: int = 1) -> None:
     """Each classifier, by logistic regression on what reaches it from the training rows as they are."""
     device = next(model.parameters()).device
     rows = np.linspace(0, len(examples) - 1, min(len(examples), HEAD_ROWS)).round().astype(np.int64)
     features, labels = [], []
     model.eval()
     with torch.no_grad():
-        for batch in in_order(examples, batch_size, rows):
+        for batch in in_order(examples, batch_size, device, rows, threads):
             # A class token is a view, which would keep all tokens alive.
-            features.append([part.clone() for part in _features(model, batch.to(device))])
+            features.append([part.clone() for part in _features(model, batch)])
             labels.append(batch.labels)
     model.train()
     for linear, parts in zip(model.linears, zip(*features, strict=True), strict=True):
-        _regress(linear, torch.cat(parts), torch.cat(labels).to(device))
+        _regress(linear, torch.cat(parts), torch.cat(labels))
 
 
 def _regress(linear: nn.Linear, features: Tensor, labels: Tensor) -> None:

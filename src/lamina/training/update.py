@@ -45,6 +45,7 @@ class Update:
             raise InputError("`simclr` compares the rows of a batch, so it trains in one process; ask for one GPU")
         self._model, self._settings, self._steps, self._team = model, settings, steps, host.team
         self._device = next(model.parameters()).device
+        self.precision = precision_on(self._device) if settings.precision == "auto" else settings.precision
         self._weights = layer_weights(settings, model.depth)
         self._loss = host.team.replicate(_Loss(model, task, settings))
         if host.compile:
@@ -59,7 +60,7 @@ class Update:
         losses = []
         for number, (batch, factor) in enumerate(passes, start=1):
             with self._sharing_gradients(number == len(passes)):
-                with self._precision(), self._running_statistics_if_alone(batch):
+                with self._autocast(), self._running_statistics_if_alone(batch):
                     loss = self._loss(batch, weights) * factor
                 loss.backward()
             losses.append(loss.detach())
@@ -85,8 +86,11 @@ class Update:
         for norm in norms:
             norm.train()
 
-    def _precision(self) -> contextlib.AbstractContextManager[object]:
-        device, precision = self._device, self._settings.precision
-        able = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        halved = able if precision == "auto" else precision == "bfloat16"
-        return torch.autocast(device.type, torch.bfloat16) if halved else contextlib.nullcontext()
+    def _autocast(self) -> contextlib.AbstractContextManager[object]:
+        halved = self.precision == "bfloat16"
+        return torch.autocast(self._device.type, torch.bfloat16) if halved else contextlib.nullcontext()
+
+
+def precision_on(device: torch.device) -> str:
+    """What `auto` means there."""
+    return "bfloat16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "float32"

@@ -9,16 +9,16 @@ import torch
 from lamina.models.layered import LayeredModel
 from lamina.tasks.scoring import Tally, tally_layers
 from lamina.tasks.task import Examples, Task, in_order
-from lamina.training.team import Team
+from lamina.training.host import Host
 
 
-def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: int, team: Team) -> dict[str, float]:
+def validate(model: LayeredModel, task: Task, examples: Examples, batch_size: int, host: Host) -> dict[str, float]:
     """The team shares the rows out, with none repeated to even the shares."""
-    batch_size = 1 if task.scored_alone else batch_size
+    team, batch_size = host.team, 1 if task.scored_alone else batch_size
     device: torch.device = next(model.parameters()).device
     rows = np.array_split(np.arange(len(examples)), team.size)[team.rank]
     model.eval()
-    tally = tally_layers(model, task, (batch.to(device) for batch in in_order(examples, batch_size, rows)))
+    tally = tally_layers(model, task, in_order(examples, batch_size, device, rows, host.threads))
     model.train()
     metrics = Tally.joined(team.gather(tally)).metrics()
     curves = {f"validation/{name}": float(values[-1]) for name, values in metrics.items()}

@@ -73,7 +73,7 @@ def on_new_images(job):
 
 
 def everything(job):
-    return job.rows.above.batch(job.rows.above.rows)
+    return job.rows.above.batch(job.rows.above.rows).to(torch.device("cpu"))
 
 
 def at(model, batch, layer):

@@ -20,12 +20,11 @@ from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.spreads import grain_of, of_scores
 from lamina.steps.subject import load_subject
-from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import GPU_BATCH_SCALE
 from lamina.tasks.folds import Folds
 from lamina.tasks.positive import positive_class
 from lamina.tasks.scoring import stack_layers
-from lamina.tasks.task import Batch, Scores, Task
+from lamina.tasks.task import Batch, Scores, Task, on_device
 from lamina.training.rows import as_trained
 
 
@@ -38,7 +37,7 @@ def run(job: Job) -> None:
     examples = as_trained(task.examples(split, network), spec.trained_on)
     examples = examples.narrowed(spec.cache.max_rows, spec.cache.skip_first)
     groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))
-    batches = (batch.to(device) for batch in counted(ahead(examples.batch, groups, job.threads), "", len(groups)))
+    batches = counted(on_device(examples, groups, device, job.threads), "", len(groups))
     classes, name = split.summary.classes, split.summary.split
     positive = positive_class(split.summary.task, classes, spec.positive)
     by_layer, ids, labels = _without_each_block(network.model, task, batches)

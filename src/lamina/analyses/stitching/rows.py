@@ -83,8 +83,8 @@ class PairedRows:
 
     def _read(self, batches: Iterable[Indices]) -> Iterator[PairedBatch]:
         def read(rows: Indices) -> PairedBatch:
-            above = self.above.batch(rows)
-            return above if self.below is self.above else self.below.batch(rows), above
+            above = self.above.batch(rows).bound_for(self.device)
+            return above if self.below is self.above else self.below.batch(rows).bound_for(self.device), above
 
         for below, above in ahead(read, batches, self.threads):
             moved = above.to(self.device)

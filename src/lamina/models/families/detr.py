@@ -36,7 +36,7 @@ class Detr(HfModel):
         places, visible = places.flatten(2).mT, visible.flatten(1)
         tokens = body.input_projection(features).flatten(2).mT
         memory = body.encoder(inputs_embeds=tokens, attention_mask=visible, spatial_position_embeddings=places)
-        hidden = tokens.new_zeros(len(pixels), self.queries, tokens.shape[-1])
+        hidden = pixels.new_zeros(len(pixels), self.queries, tokens.shape[-1])
         return State(hidden, {"memory": memory.last_hidden_state, "places": places, "visible": visible.bool()})
 
     def block(self, layer: int, state: State) -> State:
@@ -54,8 +54,10 @@ class Detr(HfModel):
         return state.hidden
 
     def readout(self, state: State) -> Tensor:
-        net, hidden = self.network, self.body.decoder.layernorm(self._passed_on(state.hidden))
-        return torch.cat([net.class_labels_classifier(hidden), net.bbox_predictor(hidden).sigmoid()], dim=-1)
+        # In bfloat16, a box's place would be known to only 1 part in 256.
+        with torch.autocast(state.hidden.device.type, enabled=False):
+            net, hidden = self.network, self.body.decoder.layernorm(self._passed_on(state.hidden.float()))
+            return torch.cat([net.class_labels_classifier(hidden), net.bbox_predictor(hidden).sigmoid()], dim=-1)
 
     def own_output(self, inputs: Inputs) -> Tensor:
         output = self.network(inputs["pixels"], pixel_mask=inputs["pixel_mask"])
@@ -68,7 +70,9 @@ class Detr(HfModel):
         output = output.float()
         if not output.isfinite().all():
             raise DivergedError("the boxes are not finite; lower `train.lr`, or set `train.clip`")
-        loss: Tensor = self.network.loss_function(output[..., :-4], targets, output.device, output[..., -4:], config)[0]
+        logits, boxes = output[..., :-4], output[..., -4:]
+        with torch.autocast(output.device.type, enabled=False):
+            loss: Tensor = self.network.loss_function(logits, targets, output.device, boxes, config)[0]
         return loss
 
     def _passed_on(self, hidden: Tensor) -> Tensor:
