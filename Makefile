@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run cpu-size full-size test test-full test-gpu lint bench lock
+.PHONY: run cpu-size full-size test test-full test-gpu gpu-check lint bench lock
 
 run: $(READY)  ## The default study; others with ARGS="my-study.yaml"
 	$(BIN)/lamina run $(ARGS)
@@ -20,7 +20,10 @@ test-full: $(READY)  ## The slower tests: real models and data, the wheel, Slurm
 	$(BIN)/pytest -n 2 -m slow -rs $(ARGS)
 
 test-gpu: $(READY)  ## The tests that need a CUDA device
-	$(BIN)/pytest -k gpu -rs $(ARGS)
+	$(BIN)/pytest -m "not slow" -k gpu -rs $(ARGS)
+
+gpu-check: test-gpu  ## Those tests, and the GPU figures for docs/performance.md; at toy size without a GPU
+	$(BIN)/python -m benchmarks gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ def clean(
         list[str] | None, typer.Argument(metavar="[STUDY]...", help="Also keep what these need as they are now.")
     ] = None,
     results: ResultsOption = DEFAULT_RESULTS,
-    caches: Annotated[bool, typer.Option("--caches", help="Also the feature caches that studies do use.")] = False,
+    caches: Annotated[bool, typer.Option("--caches", help="Also the feature caches and tokens that studies do use.")] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Delete. Without this, only list.")] = False,
 ) -> None:
     """List what no study uses, with sizes, and delete it when told to.
@@ -37,6 +37,8 @@ def clean(
     for key in stored if caches else ():
         if key in used and key.startswith("cache/") and (m := read_manifest(store.step(key))) and not m.dropped:
             actions[key] = sweep.drop_cache
+        elif key.startswith("tokenise/"):
+            actions[key] = sweep.delete
     sizes = {key: sweep.size_of(store.step(key).path) for key in actions}
     OUT.print(f"Studies: {', '.join(claims) or 'none'}")
     for key, size in sorted(sizes.items(), key=lambda item: -item[1]):

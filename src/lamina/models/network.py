@@ -103,6 +103,8 @@ class Network:
     """Whether the head's weights are the user's, and came without names for its outputs."""
     unfilled: Sequence[str] = ()
     """The head's weights that no file has given."""
+    corpora: Sequence[Path] = ()
+    """The results of the `tokenise` steps that this job waited for."""
 
     def example(self) -> Inputs:
         """A small batch, for checking the model."""

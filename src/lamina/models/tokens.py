@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from lamina.errors import InputError
 from lamina.models.layered import Inputs
 from lamina.models.shortening import Shortener
+from lamina.store.records import digest_of
 
 _TEXTS_AT_ONCE = 128
 _PIECE, _CONTEXT = 100_000, 200
@@ -75,7 +76,7 @@ class Tokenizer:
                 parts[name].append(np.fromiter(itertools.chain.from_iterable(encoded[name]), kind))
         tokens, segments, special = (np.concatenate(parts[name]) for name in kinds)
         lengths = np.array(sizes, np.int64)
-        return Encoded(self._checked(tokens), segments, special, lengths, np.cumsum(lengths) - lengths, truncated)
+        return Encoded(self.checked(tokens), segments, special, lengths, np.cumsum(lengths) - lengths, truncated)
 
     def pad(self, encoded: Encoded, rows: NDArray[np.int64]) -> Inputs:
         """`tokens`, `segments`, `mask` and `content`, each `[rows, tokens]`."""
@@ -103,7 +104,7 @@ class Tokenizer:
             parts.append(np.array(part, np.int32))
             if at_least and (count := count + len(part)) >= at_least:
                 break
-        return self._checked(np.concatenate(parts))
+        return self.checked(np.concatenate(parts))
 
     def endings(self, texts: Sequence[str], max_length: int | None) -> Encoded:
         """The last tokens of each text, without special ones, as a language model's windows hold them."""
@@ -131,6 +132,12 @@ class Tokenizer:
             library.init_kwargs |= {"padding_side": "right", "truncation_side": "right"}
             library.padding_side = "right"
         library.save_pretrained(folder)
+
+    def digest(self) -> str:
+        """Equal for two that make the same `stream` of any text."""
+        # A call resets the truncation and padding that the library's description includes.
+        probe, backend = self._plain("A probe."), getattr(self.library, "backend_tokenizer", None)
+        return digest_of([type(self.library).__name__, probe, backend.to_str() if backend else self.library.get_vocab()])
 
     def example(self) -> Inputs:
         """Two texts of different lengths, for checking a model."""
@@ -164,7 +171,7 @@ class Tokenizer:
     def _plain(self, text: str) -> list[int]:
         return list(self.library(text, add_special_tokens=False, verbose=False)["input_ids"]) if text else []
 
-    def _checked(self, tokens: NDArray[np.int32]) -> NDArray[np.int32]:
+    def checked(self, tokens: NDArray[np.int32]) -> NDArray[np.int32]:
         if len(tokens) and tokens.max() >= self.vocabulary:
             raise InputError(
                 f"the tokenizer gives the token {tokens.max()}, and the model knows only {self.vocabulary}; "

@@ -1,10 +1,11 @@
-"""How far the report can be relied on: runs that went wrong, steps that failed, and outdated steps."""
+"""How far the report can be relied on: runs that went wrong or are unlike, and steps that failed or are outdated."""
 
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from lamina.report.groups import Layout
+from lamina.report.precisions import mixed_precisions
 from lamina.report.tables import Tables
 
 _MOST_NAMED = 4
@@ -21,6 +22,8 @@ def standing(tables: Tables, layout: Layout, unfinished: Sequence[str]) -> Itera
         yield f"{len(rows)} of {len(runs)} runs {_WENT[state]}, and means over seeds leave that out: {_some(named)}."
     if len(rows := runs.filter(~pl.col("learned"))):
         yield f"{len(rows)} of {len(runs)} runs do no better than chance: {_some(_titles(rows, layout))}."
+    if words := mixed_precisions(tables):
+        yield f"Means over seeds and comparisons below mix precisions, since {words}."
     if words := outdated(tables, layout):
         yield f"{words} Each such figure says so, and `lamina run --refresh outdated` redoes them."
 

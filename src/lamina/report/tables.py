@@ -6,7 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from lamina.store.layout import Results
+from lamina.store.layout import Results, StepFolder
+from lamina.store.manifest import read_manifest
+from lamina.store.records import read_record
 from lamina.store.rows import FORMAT, VERSION_KEY, read_rows
 from lamina.store.skipped import ending_of
 from lamina.study.report_specs import PartRow, RunRow
@@ -20,6 +22,7 @@ RUN_RESULTS = {
     "reason": _TEXT,
     "learned": pl.Boolean,
     "train_seconds": _REAL,
+    "train_precision": _TEXT,
     "parameters": _WHOLE,
     "effective_depth": _WHOLE,
     "effective_depth_relative": _WHOLE,
@@ -51,6 +54,8 @@ def gather_runs(runs: Sequence[RunRow], parts: Iterable[PartRow], results: Resul
         row, folder = found[str(part.labels["run"])], results.step(part.step).path
         if (rows := read_rows(folder, "runs")) is not None:
             row |= rows.to_pylist()[0]
+        if part.step.startswith("train/") and "train_precision" not in row:
+            row["train_precision"] = _unrecorded_precision(results.step(part.step))
         if ending := ending_of(folder):
             row |= ending._asdict() | ({"skipped": ending.reason} if ending.state == "skipped" else {})
     for run in runs:
@@ -64,6 +69,14 @@ def gather_runs(runs: Sequence[RunRow], parts: Iterable[PartRow], results: Resul
             *(pl.Series(name, [row.get(name) for row in found.values()], RUN_RESULTS.get(name)) for name in names),
         ]
     )
+
+
+def _unrecorded_precision(training: StepFolder) -> str | None:
+    """That of a training from before it was recorded. What `auto` chose on a GPU depended on the card."""
+    if not (training.path / "training.parquet").exists() or (manifest := read_manifest(training)) is None:
+        return None
+    asked: str = read_record(training.spec)["settings"].get("train", {}).get("precision", "auto")
+    return asked if asked != "auto" else "unrecorded" if manifest.environment.get("gpus") else "float32"
 
 
 def _axis_column(name: str, levels: list[Any]) -> pl.Series:

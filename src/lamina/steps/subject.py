@@ -1,5 +1,6 @@
 """Loading the network that a step works on. `lamina.study.plan.subjects` is the other end."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import torch
 
 from lamina.data.prepared import PreparedSplit
-from lamina.models.build import build_network, load_trained
-from lamina.models.network import Network, Origin, Shape
+from lamina.models.build import build_empty, build_network, load_trained
+from lamina.models.hf import load_tokenizer
+from lamina.models.network import Blueprint, Network, Origin, Shape
+from lamina.models.tokens import Tokenizer
+from lamina.tasks.rows import tokenizer_of
 from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
@@ -33,12 +37,28 @@ def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -
     else:
         network = build_network(loader.model, shape, spec.seed, loader.origin, random=spec.random)
     network.model.to(device)
-    return network
+    return _with_corpora(job, network)
 
 
 def load_start(job: Job, split: PreparedSplit) -> Network:
     """The network that a `train` step starts from, on the CPU."""
-    return _Loader(job, job.spec(TrainSpec)).start_of(job.step, _shape(split))
+    return _with_corpora(job, _Loader(job, job.spec(TrainSpec)).start_of(job.step, _shape(split)))
+
+
+def load_tokenizer_alone(job: Job, spec: SubjectSpec, split: PreparedSplit) -> Tokenizer:
+    """Whether the model takes its tokens is left to the steps that load the model. Only a plug-in has to be built."""
+    loader = _Loader(job, spec)
+    if loader.model.family:
+        return tokenizer_of(build_empty(loader.model, _shape(split), None, loader.origin))
+    return load_tokenizer(Blueprint(loader.model, _shape(split), loader.origin), sys.maxsize, sys.maxsize)
+
+
+def _with_corpora(job: Job, network: Network) -> Network:
+    frozen = job.frozen
+    keys = (key for key in frozen.plan.after.get(job.step.key, ()) if key.startswith("tokenise/"))
+    stored = (key for key in keys if frozen.stored(frozen.plan.steps[key]).state == "done")
+    return replace(network, corpora=[frozen.results.step(key).path for key in stored])
+
 
 
 def _shape(split: PreparedSplit) -> Shape:

@@ -21,9 +21,10 @@ def run(job: Job) -> None:
     tables["runs"] = gather_runs(spec.runs, shown, results)
     for analysis in job.analyses():
         tables |= resolve(analysis.finish)(tables) if analysis.finish else {}
+    tables |= gather_provenance(spec, job.frozen)
     reader = Reader(tables, {run.run for run in spec.runs if run.control})
     tables = {name: without_spreads(table) for name, table in tables.items()}
     tables["ablation"] = ablation_table(spec.runs, dict(spec.baselines), reader)
     tables |= leader_tables(spec.runs, dict(spec.baselines), tables["ablation"], reader)
     tables["claims"] = claims_table(spec.claims, reader)
-    save_tables(tables | gather_provenance(spec, job.frozen), job.out)
+    save_tables(tables, job.out)

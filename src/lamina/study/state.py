@@ -80,8 +80,14 @@ def assess(plan: Plan, results: Results, refresh: Collection[str] = ()) -> dict[
         )
         dropped = {key for step in readers for key in step.inputs.values() if (m := manifest_of(key)) and m.dropped}
         if dropped <= needed:
-            return statuses
+            return _without_idle(plan, statuses)
         needed |= dropped
+
+
+def _without_idle(plan: Plan, statuses: dict[str, Status]) -> dict[str, Status]:
+    awaited = {key for waiting, keys in plan.after.items() if statuses[waiting].state == "todo" for key in keys}
+    idle = (key for key, step in plan.steps.items() if plan.kinds[step.kind].on_demand and key not in awaited)
+    return statuses | dict.fromkeys(idle, Status("done"))
 
 
 def _assess(

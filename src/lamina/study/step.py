@@ -29,11 +29,20 @@ class Kind:
     """The key under `resources` that applies to it, if that is not its own name."""
     by_output: bool = False
     """Later steps depend on its outputs alone, so a redo from other inputs that finds the same stops here."""
+    on_demand: bool = False
+    """It is no step's input, and only saves time for those that wait for it. So it runs only before one of them."""
 
 
 KINDS = {
     "prepare": Kind(
         "Read one split of a data set into the prepared form.", "lamina.steps.prepare:run", costly=True, revision=3
+    ),
+    "tokenise": Kind(
+        "Store the tokens of one split of running text, for one model's tokenizer.",
+        "lamina.steps.tokenise:run",
+        runs_model=True,
+        asks_as="prepare",
+        on_demand=True,
     ),
     "select": Kind(
         "Find the layer that a training calls `best`.", "lamina.steps.select:run", asks_as="analyse", by_output=True

@@ -25,6 +25,7 @@ from lamina.inputs.text import BATCH_TOKENS
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.tasks.classification import score_logits
+from lamina.tasks.corpus import DEFAULT_WINDOW, tokens_of
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
 from lamina.tasks.rows import tokenizer_of
 from lamina.tasks.softening import taught, teaching
@@ -32,7 +33,6 @@ from lamina.tasks.task import Batch, Task
 
 IGNORED = -100
 """The label of a position that is no sample."""
-DEFAULT_WINDOW = 1024
 CHUNK_TOKENS = 256
 """Logits exist for this many tokens of one layer at a time: 51 MB for GPT-2."""
 
@@ -45,7 +45,7 @@ class Windows(SplitExamples):
         about, tokenizer = split.summary, tokenizer_of(network)
         self.length = tokenizer.length(about.max_length or min(tokenizer.longest, DEFAULT_WINDOW))
         wanted = about.windows and about.windows * self.length
-        self._tokens = tokenizer.stream("".join(split.texts()), wanted)[:wanted]
+        self._tokens = tokens_of(split, network)[:wanted]
         if min(self.length, len(self._tokens)) < 2:
             found = f"the {about.split} text has {len(self._tokens)}, and `max_length` is {self.length}"
             raise InputError(f"predicting the next token takes at least two; {found}")

@@ -16,6 +16,7 @@ from lamina.study.load import Study
 from lamina.study.plan.baselines import find_baselines
 from lamina.study.plan.claims import find_controls, plan_claims
 from lamina.study.plan.code import StepCode, find_code
+from lamina.study.plan.corpora import plan_corpora
 from lamina.study.plan.look import plan_look
 from lamina.study.plan.parts import Part, Planning, run_part
 from lamina.study.plan.requests import Need, check_overrides, need_of
@@ -54,10 +55,12 @@ class StudyPlan:
     overrides: list[Override]
     only: list[str]
     """Both as on the command line."""
+    corpora: list[str] = field(default_factory=list)
+    """Its `tokenise` steps, which may never have to run."""
 
     @property
     def steps(self) -> list[str]:
-        return [*self.shared_steps, *(key for run in self.runs for key in run.steps)]
+        return [*self.shared_steps, *self.corpora, *(key for run in self.runs for key in run.steps)]
 
 
 @dataclass
@@ -76,7 +79,8 @@ class Plan:
     plugins: dict[str, Code] = field(default_factory=dict)
     """By digest."""
     after: dict[str, list[str]] = field(default_factory=dict)
-    """What a step waits for beside its inputs: a training, for all rows of its run, since any may be refused."""
+    """What a step waits for beside its inputs, and so outside its id and its manifest: the tokens of its text, and
+    for a training all rows of its run, since any may be refused."""
     hub_models: dict[str, str] = field(default_factory=dict)
     """The repository of each commit."""
     notices: list[str] = field(default_factory=list)
@@ -132,12 +136,17 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
     if sources.results.smoke:
         runs, parts = representatives(runs, parts, need)
     owned: dict[str, list[Part]] = {run.id: [] for run in runs}
+    corpora: dict[str, list[str]] = {}
     for part in parts:
-        plan.add(part.step, need(part))
+        read = plan_corpora(part, plan.steps) if plan.kinds[part.step.kind].runs_model else []
+        for step in (*read, part.step):
+            plan.add(step, need(replace(part, step=step)))
+        corpora |= {part.step.key: [step.key for step in read]} if read else {}
         owned[part.owner.id].append(part)
     for keys in ([part.step.key for part in own] for own in owned.values()):
         rows = [key for key in keys if key.startswith("prepare/")]
         plan.after |= {key: rows for key in keys if key.startswith("train/") and key not in plan.after}
+    plan.after |= {key: list(dict.fromkeys([*plan.after.get(key, ()), *read])) for key, read in corpora.items()}
     tables, report = _last_steps(study, runs, parts, plannings)
     for step in (tables, report):
         plan.add(step, Need())
@@ -151,6 +160,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
         study.document.path.absolute(),
         list(study.overrides),
         list(study.only),
+        sorted({key for read in corpora.values() for key in read}),
     )
 
 

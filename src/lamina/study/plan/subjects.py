@@ -69,7 +69,9 @@ def plan_subject(config: Config, splits: Mapping[str, Step], sources: Sources) -
     start = {"start": earlier[-1]} if earlier else {}
     choice = _plan_choice(train, model, spec, rows["train"], start.get("start")) if train.selects else ()
     inputs = rows | start | ({"select": choice[-1]} if choice else {})
-    training = make_step("train", words, TrainSpec(**dict(spec), train=train), inputs)
+    # Sets apart the trainings whose boxes or similarities were once computed in bfloat16.
+    exact = {"loss": "float32"} if train.precision == "bfloat16" and config.dataset.traits.batch_loss else {}
+    training = make_step("train", words, TrainSpec(**dict(spec), train=train), inputs, **exact)
     if snapshot := config.run.snapshot:
         words, spec = f"{words} epoch {snapshot}", spec.model_copy(update={"snapshot": snapshot})
     return Subject(words, spec, model, training, (*earlier, *choice))
