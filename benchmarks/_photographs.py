@@ -37,7 +37,9 @@ class Photographs:
         canvas = 128 + sum(torch.nn.functional.interpolate(layer, 640, mode="bicubic") for layer in layers)
         whole = Image.fromarray(canvas[0].permute(1, 2, 0).clamp(0, 255).byte().numpy())
         for number in range(count):
-            (path := folder / "files" / f"class {number % 2}" / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+            (path := folder / "files" / f"class {number % 2}" / f"{number}.jpg").parent.mkdir(
+                parents=True, exist_ok=True
+            )
             top, left = divmod(number, 140)
             whole.crop((left, top, left + 500, top + 375)).save(path, quality=96)
         study = {"datasets": {"d": {"files": {"test": "files"}}}, "models": {"m": {"family": "mlp"}}}

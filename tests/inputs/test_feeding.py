@@ -121,7 +121,9 @@ def test_preprocessing_that_does_more_than_the_two_stages_is_done_whole(split):
 def test_training_sees_the_pixels_of_evaluation_but_for_rounding(split, preprocess):
     examples = examples_of(split, preprocess)
     exact, quick = (one.batch(ROWS).inputs["pixels"].int() for one in (examples, examples.for_training()))
-    assert (exact - quick).abs().max() <= 2
+    # Without `crop`, Pillow's filter reads past the edge of the part that is kept.
+    inner = slice(None) if preprocess.crop else slice(2, -2)
+    assert (exact - quick)[..., inner, inner].abs().max() <= 2
 
 
 def test_an_image_too_large_for_pillow_to_share_is_resized_alike():
@@ -140,6 +142,15 @@ def test_every_augmentation_runs_where_the_model_is(split, device):
     assert (pixels.device.type, pixels.shape, pixels.dtype) == (device, (6, 3, 28, 28), torch.float32)
     if device == "cuda":
         assert (pixels.cpu() - here.batch.inputs["pixels"]).abs().mean() < 1e-3
+
+
+@pytest.mark.parametrize("settings", [{"augment": list(AUGMENTATIONS.entries)}, {"objective": "simclr"}])
+def test_a_cpu_that_augments_a_batch_in_parts_gives_the_same_pixels(split, monkeypatch, settings):
+    feed = Feed(examples_of(split, AS_TIMM), TASK, Train(batch_size=7, steps=1, **settings), 0)
+    ((whole,),) = feed.batches(0, CPU)
+    monkeypatch.setattr("lamina.training.batches._CPU_VALUES", 2 * 3 * 28 * 28)
+    ((parts,),) = feed.batches(0, CPU)
+    assert_close(parts.batch.inputs, whole.batch.inputs)
 
 
 def test_workers_take_one_thread_each_and_leave_the_job_its_own():

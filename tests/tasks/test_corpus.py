@@ -24,7 +24,9 @@ def streamed(monkeypatch):
 
 
 def test_all_runs_of_a_model_share_one_tokenising_of_each_split(lab, study, streamed):
-    path = study("prose", "gpt2", **TRAIN, grid={"seed": [0, 1], "model_args.attn_pdrop": [0.0, 0.1]})
+    path = study(
+        "prose", "gpt2", **TRAIN, grid={"variant": {"a": {"seed": 0}, "b": {"seed": 1, "model_args.attn_pdrop": 0.0}}}
+    )
     worked = [step for step in lab.run(path) if step.kind == "tokenise"]
     assert len(streamed) == len(set(streamed)) == len(worked) == 3
     for step in worked:
@@ -56,13 +58,12 @@ def test_a_family_of_your_own_has_its_own_tokenizer_stored(lab, study, streamed)
         "    network = gpt2.build(blueprint)\n"
         "    return replace(network, tokenizer=replace(network.tokenizer, library=tokenizer(True, WORDS[::-1])))\n"
     )
-    lab.run(path := study("prose", {"hf": "gpt2", "family": "mine.py:build"}))
+    lab.run(path := study("prose", {"hf": "gpt2", "family": "mine"}, plugins={"mine": "mine.py:build"}))
     (folder,), (text,) = lab.folders(path, "tokenise"), streamed
     assert np.load(folder / "tokens.npy").tolist() == tokenizer(True, WORDS[::-1])(text)["input_ids"]
 
 
 def test_stored_tokens_are_mapped_and_serve_no_other_tokenizer_or_rows(lab, study, zoo, tmp_path):
-
 
     lab.run(path := study("prose", "gpt2"))
     split, network = PreparedSplit(lab.folders(path, "prepare")[0]), zoo.network("gpt2", "language-modelling", [])

@@ -62,15 +62,17 @@ def test_every_task_caches_alike_on_a_gpu_and_trains_there(lab, study, curves, d
 
 
 def test_runs_that_auto_trained_differently_are_not_compared_in_silence(lab, monkeypatch):
-    claim = {"claim": "It learns", "metric": "accuracy", "layer": "last", "expect": "higher", "than": 0.2}
+    claim = {"claim": "It learns", "figure": {"metric": "accuracy", "layer": "last"}, "expect": "higher", "than": 0.2}
     changes = {"run": {"train": {"epochs": 8}}, "claims": [claim]}
     lab.run(path := lab.write(changes | {"grid": {"seed": [0, 1]}}))
     assert mixed_precisions(load_tables(lab.folders(path, "tables")[0])) == ""
     monkeypatch.setattr(update, "precision_on", lambda device: "bfloat16")
     lab.run(path := lab.write(changes | {"grid": {"seed": [0, 1, 2]}}), report=True)
     assert lab.table(path, "runs")["train_precision"].to_list() == ["float32", "float32", "bfloat16"]
-    assert "different precisions (float32: 2, bfloat16: 1)" in (lab.folders(path, "report")[0] / "report.html").read_text()
-    (verdict, note), = lab.table(path, "claims").select("verdict", "note").rows()
+    assert (
+        "different precisions (float32: 2, bfloat16: 1)" in (lab.folders(path, "report")[0] / "report.html").read_text()
+    )
+    ((verdict, note),) = lab.table(path, "claims").select("verdict", "note").rows()
     assert verdict == "inconclusive"
     assert "different precisions" in note
 

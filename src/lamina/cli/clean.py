@@ -20,7 +20,9 @@ def clean(
         list[str] | None, typer.Argument(metavar="[STUDY]...", help="Also keep what these need as they are now.")
     ] = None,
     results: ResultsOption = DEFAULT_RESULTS,
-    caches: Annotated[bool, typer.Option("--caches", help="Also the feature caches and tokens that studies do use.")] = False,
+    caches: Annotated[
+        bool, typer.Option("--caches", help="Also the feature caches and tokens that studies do use.")
+    ] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Delete. Without this, only list.")] = False,
 ) -> None:
     """List what no study uses, with sizes, and delete it when told to.

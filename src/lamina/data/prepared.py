@@ -98,7 +98,9 @@ class PreparedSplit:
     def contents(self, name: str, rows: Indices) -> Iterator[bytes]:
         """Of a column of bytes. They are read, since a wait for the memory map would hold the interpreter's lock."""
         if name not in self._spans:
-            self._spans[name] = np.concatenate([self._spans_of(chunk) for chunk in self._table[name].chunks if len(chunk)])
+            self._spans[name] = np.concatenate(
+                [self._spans_of(chunk) for chunk in self._table[name].chunks if len(chunk)]
+            )
         return (self._file.read_at(size, start) for start, size in self._spans[name][rows].tolist())
 
     def _spans_of(self, chunk: Any) -> Indices:

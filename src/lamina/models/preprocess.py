@@ -139,7 +139,11 @@ class ImagePreprocess(Staged):
         return (height, width), _centre((height, width), self.size)
 
     def _fit(self, picture: Picture) -> Pixels:
-        if isinstance(picture, np.ndarray) and picture.shape == (*self.size, self.channels) and self._resized == self.size:
+        if (
+            isinstance(picture, np.ndarray)
+            and picture.shape == (*self.size, self.channels)
+            and self._resized == self.size
+        ):
             return picture
         image, method = as_image(picture, self.channels), Image.Resampling[self.interpolation.upper()]
         if self.crop is None:

@@ -137,7 +137,9 @@ class Tokenizer:
         """Equal for two that make the same `stream` of any text."""
         # A call resets the truncation and padding that the library's description includes.
         probe, backend = self._plain("A probe."), getattr(self.library, "backend_tokenizer", None)
-        return digest_of([type(self.library).__name__, probe, backend.to_str() if backend else self.library.get_vocab()])
+        return digest_of(
+            [type(self.library).__name__, probe, backend.to_str() if backend else self.library.get_vocab()]
+        )
 
     def example(self) -> Inputs:
         """Two texts of different lengths, for checking a model."""

@@ -71,7 +71,9 @@ class Task(ABC):
         return dict(zip(("sample_id", "label"), self.samples(batch), strict=True))
 
 
-def on_device(examples: Examples, batches: Iterable[Indices], device: torch.device, threads: int = 1) -> Iterator[Batch]:
+def on_device(
+    examples: Examples, batches: Iterable[Indices], device: torch.device, threads: int = 1
+) -> Iterator[Batch]:
     """`threads` workers make the batches ahead."""
     return (batch.to(device) for batch in ahead(lambda rows: examples.batch(rows).bound_for(device), batches, threads))
 

@@ -59,7 +59,11 @@ def zoom(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
     sides = torch.stack([area * stretch, area / stretch], dim=1).sqrt().clamp(max=1)
     centres = (1 - sides) * (2 * chance[:, 2:4] - 1)
     theta = to_device(torch.cat([torch.diag_embed(sides), centres[..., None]], dim=2), pixels.device)
-    grid = affine_grid(theta, list(pixels.shape), align_corners=False)
+    # Nothing turns, so one row and one column give the whole grid.
+    rows, __, height, width = pixels.shape
+    xs = affine_grid(theta, [rows, 1, 1, width], align_corners=False)[..., 0]
+    ys = affine_grid(theta, [rows, 1, height, 1], align_corners=False)[..., 1]
+    grid = torch.stack(torch.broadcast_tensors(xs, ys), dim=-1)
     return grid_sample(pixels, grid, padding_mode="border", align_corners=False)
 
 
@@ -98,7 +102,8 @@ def randaugment(pixels: Tensor, chance: Tensor, span: Range) -> Tensor:
         choices = (chance[:, turn].double() * 2 * len(operations)).long()
         for choice in choices.unique().tolist():
             rows = to_device((choices == choice).nonzero()[:, 0], pixels.device)
-            pixels[rows] = operations[choice // 2](pixels[rows], RAND_MAGNITUDE * (-1) ** choice)
+            changed = operations[choice // 2](pixels.index_select(0, rows), RAND_MAGNITUDE * (-1) ** choice)
+            pixels.index_copy_(0, rows, changed)
     return pixels
 
 

@@ -5,6 +5,7 @@ Whatever is drawn for a row is drawn for its place in the whole batch, and so is
 
 import functools
 import math
+import operator
 import random
 import zlib
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,8 @@ from lamina.training.rows import whole
 from lamina.training.team import ALONE, Team
 
 _ORDER, _AUGMENT, _NOISE, _MIXUP, _LAYERS = range(5)
+_CPU_VALUES = 2**19
+"""A CPU augments about this many at a time. They stay in its cache, and need no fresh pages from the system."""
 
 
 class Pass(NamedTuple):
@@ -84,7 +87,10 @@ class Feed:
         for step, parts in zip(steps, ahead(read, steps, 1 if resident else threads), strict=True):
             total = self.team.sum(sum(count for _, _, count in parts))
             yield [
-                Pass(self._for_training(batch.to(device), step, places, span), count * self.team.size / total)
+                Pass(
+                    self._softened(self._shown(batch, device, step, places, span), step, places),
+                    count * self.team.size / total,
+                )
                 for batch, places, count in parts
             ]
 
@@ -119,13 +125,27 @@ class Feed:
             pixels = AUGMENTATIONS.load(name)(pixels, torch.from_numpy(draws), span)
         return pixels
 
-    def _for_training(self, batch: Batch, step: int, places: Indices, span: Range | None) -> Batch:
+    def _shown(self, batch: Batch, device: torch.device, step: int, places: Indices, span: Range | None) -> Batch:
+        """On the device, with the pixels of each view after those of the one before."""
+        if not (views := list(enumerate(self._views))):
+            return batch.to(device)
+        raw = batch.inputs["pixels"]
+        size = max(1, _CPU_VALUES // raw[0].numel()) if device.type == "cpu" else len(raw)
+        pixels, others = torch.empty((len(views), *raw.shape), device=device), []
+        for part in (slice(start, start + size) for start in range(0, len(raw), size)):
+            inputs = dict(batch.map(operator.itemgetter(part)).to(device).inputs)
+            plain = inputs.pop("pixels")
+            for view, names in views:
+                pixels[view, part] = self._augmented(plain, step, places[part], span, view, names)
+            others.append(inputs)
+        inputs = {name: torch.cat([part[name] for part in others]) for name in others[0]}
+        return Batch(inputs | {"pixels": pixels.flatten(0, 1)}, to_device(batch.labels, device), batch.sample_ids)
+
+    def _softened(self, batch: Batch, step: int, places: Indices) -> Batch:
         settings, inputs, labels = self.settings, dict(batch.inputs), batch.labels
         softening, chance = Softening(settings.label_smoothing), None
-        if views := [self._augmented(inputs["pixels"], step, places, span, *view) for view in enumerate(self._views)]:
-            inputs["pixels"] = torch.cat(views)
         if settings.objective == "simclr":
-            return replace(batch, inputs=inputs)
+            return batch
         if settings.mixup:
             share = float(np.random.default_rng([self.seed, _MIXUP, step]).beta(settings.mixup, settings.mixup))
             partners = (torch.arange(len(places), device=labels.device) ^ 1).clamp(max=len(places) - 1)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
 from lamina.analyses.exits.inference import run_with_exits
@@ -47,6 +48,32 @@ def test_batched_exits_equal_single_ones_and_rows_that_left_reach_no_later_block
             alone = run_with_exits(Readout(model), prepare(items[row : row + 1]), policy)
             assert alone.layers.item() == layers[row]
             assert_close(alone.logits[0], exited.logits[row], atol=1e-4, rtol=1e-4)
+
+
+class Fetches(TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in ("cpu", "item", "tolist", "nonzero", "__int__", "__bool__", "__float__")
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu")])
+def test_exits_wait_for_the_device_once_a_layer_and_the_full_model_once(zoo, texts, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    network = zoo.network("bert", TEXT)
+    inputs, readout = network.tokenizer(texts), Readout(network.model)
+    first = readout(1, network.model.block(1, network.model.embed(inputs))).softmax(dim=1).amax(dim=1).detach()
+    half_leave = Policy("confidence", float(first.sort().values[11:13].mean()))
+    network.model.to(device)
+    for policy in (None, half_leave):
+        with Fetches() as fetches:
+            exited = run_with_exits(readout, {name: value.to(device) for name, value in inputs.items()}, policy)
+        assert fetches.count <= (3 if policy else 1)
+        assert (exited.logits.is_cpu, int((exited.layers == 1).sum())) == (True, 12 if policy else 0)
 
 
 def lively(zoo, name):

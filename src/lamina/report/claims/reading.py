@@ -40,7 +40,7 @@ class Reader:
         )
         for run, metric, split, layer, value, spread in layers.iter_rows():
             self.curves.setdefault(run, {}).setdefault(metric, {}).setdefault(split, {})[layer] = value, spread
-        self._tables = tables
+        self.tables = tables
 
     def read(self, figure: Figure, source: Source | None, runs: Sequence[str]) -> Estimate:
         """It has one axis: one figure, or for an extreme all those that it is among."""
@@ -79,7 +79,7 @@ class Reader:
 
     def _own_curve(self, figure: Figure, source: Source, runs: Sequence[str]) -> Curve:
         picking = {role: run for role, run in zip(source.roles, runs, strict=True) if role not in source.ignored}
-        table, metric = self._tables[source.table], str(figure.metric)
+        table, metric = self.tables[source.table], str(figure.metric)
         wanted = (pl.col(column).eq_missing(value) for column, value in (picking | source.where).items())
         rows = table.filter(pl.col(source.layer).is_not_null(), *wanted)
         if "split" in rows.columns and len(rows):

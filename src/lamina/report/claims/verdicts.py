@@ -12,6 +12,7 @@ from lamina.measures.resampling import ALPHA
 from lamina.report.claims.intervals import Effect, Evidence, Interval, Sample, averaged, seeds_of, why_no_interval
 from lamina.report.claims.reading import EXTREMES, Reader, UnreadableError
 from lamina.report.claims.wording import figure_words
+from lamina.report.precisions import mixed_precisions
 from lamina.study.report_specs import Side, Test
 
 COLUMNS: dict[str, Any] = {
@@ -72,6 +73,8 @@ def _test(claim: Test, reader: Reader) -> _Outcome:
     if count := len(runs & reader.at_chance):
         problem = f"{count} of its {len(runs)} runs did not learn: they do no better than chance"
         row |= {"note": f"{problem}; if that is meant, list them under `controls`", "testable": False}
+    elif mixed := mixed_precisions(reader.tables, runs):
+        row |= {"note": mixed, "testable": False}
     elif any(side.source and side.source.drawn and not side.replicates[0].seeds for side in claim.sides):
         row |= {"seeds": 1, "note": "the figure rests on one random draw, which gives no interval"}
     elif claim.compares_strategies and _strategies(claim.sides[0], reader) == _strategies(claim.sides[1], reader):
