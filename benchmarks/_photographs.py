@@ -29,7 +29,7 @@ class Photographs:
 
     @classmethod
     def made_in(cls, folder: Path, count: int, threads: int = 1) -> "Photographs":
-        """500 × 375 pixels of noise at several scales, which take about 110 kB, as ImageNet's do."""
+        """500 × 375 pixels of noise at several scales, which take about 106 kB, as ImageNet's do."""
         random = np.random.default_rng(0)
         scales = ((6, 50), (48, 25), (500, 9))
         noise = (random.normal(0, size, (side, side, 3)).astype(np.float32) for side, size in scales)

@@ -4,6 +4,7 @@ Without a GPU it runs at toy size, which shows that the code works and says noth
 """
 
 import functools
+import multiprocessing
 import os
 import tempfile
 import time
@@ -81,6 +82,8 @@ class Bench:
 
 
 def run() -> Iterator[Figure]:
+    # timm's workers start as they would under its train.py, and not as this process did.
+    multiprocessing.set_start_method(None, force=True)
     found = torch.cuda.is_available()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     bench = Bench(device_of(SimpleNamespace(gpus=int(found))), FULL if found else TOY, min(cores, 16) if found else 2)

@@ -12,7 +12,6 @@ from lamina.models.build import build_empty, build_network, load_trained
 from lamina.models.hf import load_tokenizer
 from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.models.tokens import Tokenizer
-from lamina.tasks.rows import tokenizer_of
 from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
@@ -20,6 +19,7 @@ from lamina.study.schema.model import Model
 from lamina.study.schema.prepare import Prepare
 from lamina.study.specs import SubjectSpec, TrainSpec
 from lamina.study.step import Step
+from lamina.tasks.rows import tokenizer_of
 
 
 def snapshot_folder(training: Path, epoch: int | None) -> Path:
@@ -58,7 +58,6 @@ def _with_corpora(job: Job, network: Network) -> Network:
     keys = (key for key in frozen.plan.after.get(job.step.key, ()) if key.startswith("tokenise/"))
     stored = (key for key in keys if frozen.stored(frozen.plan.steps[key]).state == "done")
     return replace(network, corpora=[frozen.results.step(key).path for key in stored])
-
 
 
 def _shape(split: PreparedSplit) -> Shape:
