@@ -100,6 +100,14 @@ def test_a_models_own_processor_gives_exactly_its_own_pixels(split, device, kind
     assert_close({"pixel_values": ours.pop("pixels"), **ours}, dict(theirs), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("shape", [(5, 8, 8, 1), (1, 8, 6, 1), (5, 8, 8, 3), (1, 8, 8, 3)])
+def test_pixels_keep_the_layout_on_which_the_rounding_of_stored_trainings_rests(shape):
+    images, half = torch.randint(256, shape, dtype=torch.uint8), torch.full((1, 1, 1), 0.5)
+    expected = (images.permute(0, 3, 1, 2).contiguous() / 255 - half) / half
+    found = ImagePreprocess(shape[1:3], shape[3])(list(images.numpy()))["pixels"]
+    assert_close(found, expected, atol=0, rtol=0, check_stride=True)
+
+
 def test_preprocessing_that_does_more_than_the_two_stages_is_done_whole(split):
     class Negative(ImagePreprocess):
         def __call__(self, images):

@@ -42,7 +42,7 @@ class Scaling:
     std: Sequence[float]
 
     def __call__(self, inputs: Inputs) -> Inputs:
-        pixels = inputs["pixels"].to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        pixels = inputs["pixels"].to(torch.float32, copy=True)
         # Even `white` is a tensor, because a GPU rounds otherwise when it divides by a plain number.
         white, mean, std = (
             torch.tensor(values, dtype=torch.float32).view(-1, 1, 1).to(pixels.device, non_blocking=True)
@@ -107,7 +107,9 @@ class ImagePreprocess(Staged):
 
     def fit(self, images: Iterable[Picture], *, quick: bool = False) -> Inputs:
         fit = self._fit_quickly if quick and self.interpolation in ("bilinear", "bicubic") else self._fit
-        return {"pixels": torch.from_numpy(np.array([fit(image).transpose(2, 0, 1) for image in images]))}
+        pixels = torch.from_numpy(np.array([fit(image).transpose(2, 0, 1) for image in images]))
+        # Grey images count as channels last. The layout picks a convolution's kernel, and so its rounding.
+        return {"pixels": pixels[:, 0, :, :, None].permute(0, 3, 1, 2) if self.channels == 1 else pixels}
 
     @property
     def scaling(self) -> Scaling:

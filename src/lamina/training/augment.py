@@ -44,7 +44,7 @@ def flip(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:
     """Mirror each image, left to right, with probability one half."""
     x = torch.arange(pixels.shape[3], device=pixels.device)
     sources = torch.where(to_device(chance, pixels.device)[:, 0, None, None, None] < 0.5, x.flip(0), x)
-    return pixels.gather(3, sources.expand_as(pixels))
+    return torch.gather(pixels, 3, sources.expand_as(pixels), out=torch.empty_like(pixels))
 
 
 def rotate(pixels: Tensor, chance: Tensor, _: Range) -> Tensor:

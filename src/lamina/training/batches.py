@@ -131,15 +131,18 @@ class Feed:
             return batch.to(device)
         raw = batch.inputs["pixels"]
         size = max(1, _CPU_VALUES // raw[0].numel()) if device.type == "cpu" else len(raw)
-        pixels, others = torch.empty((len(views), *raw.shape), device=device), []
-        for part in (slice(start, start + size) for start in range(0, len(raw), size)):
+        pixels, others = None, []
+        for start in range(0, len(raw), size):
+            part = slice(start, start + size)
             inputs = dict(batch.map(operator.itemgetter(part)).to(device).inputs)
             plain = inputs.pop("pixels")
             for view, names in views:
-                pixels[view, part] = self._augmented(plain, step, places[part], span, view, names)
+                piece = self._augmented(plain, step, places[part], span, view, names)
+                pixels = _room_for(len(views) * len(raw), piece) if pixels is None else pixels
+                pixels.narrow(0, view * len(raw) + start, len(piece)).copy_(piece)
             others.append(inputs)
         inputs = {name: torch.cat([part[name] for part in others]) for name in others[0]}
-        return Batch(inputs | {"pixels": pixels.flatten(0, 1)}, to_device(batch.labels, device), batch.sample_ids)
+        return Batch(inputs | {"pixels": cast(Tensor, pixels)}, to_device(batch.labels, device), batch.sample_ids)
 
     def _softened(self, batch: Batch, step: int, places: Indices) -> Batch:
         settings, inputs, labels = self.settings, dict(batch.inputs), batch.labels
@@ -162,6 +165,11 @@ class Feed:
 @functools.lru_cache(maxsize=2)
 def _order(seed: int, epoch: int, rows: int) -> Indices:
     return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)
+
+
+def _room_for(rows: int, like: Tensor) -> Tensor:
+    layout = torch.channels_last if like.stride(1) == 1 else torch.contiguous_format
+    return torch.empty((rows, *like.shape[1:]), device=like.device, memory_format=layout)
 
 
 def _range_of(examples: RowExamples, device: torch.device) -> Range:
