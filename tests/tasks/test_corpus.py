@@ -73,3 +73,13 @@ def test_stored_tokens_are_mapped_and_serve_no_other_tokenizer_or_rows(lab, stud
     other = replace(network, tokenizer=replace(network.tokenizer, library=tokenizer(True, WORDS[::-1])))
     for rows, reader in ((split, other), (split.without(np.array([0])), network)):
         assert tokens_of(rows, reader).tolist() == reader.tokenizer.library("".join(rows.texts()))["input_ids"]
+
+
+@pytest.mark.slow
+def test_the_command_tokenises_before_it_trains_and_not_once_all_is_done(lab, study):
+    done = lab.cli("run", path := study("prose", "gpt2", **TRAIN))
+    assert done.returncode == 0, done.stderr
+    (training,), folders = lab.folders(path, "train"), lab.folders(path, "tokenise")
+    assert (folders[0] / "tokens.npy").stat().st_mtime < (training / "spec.json").stat().st_mtime
+    shutil.rmtree(lab.results.store / "tokenise")
+    assert lab.freeze(path).todo == []

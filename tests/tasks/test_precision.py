@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from torch.nn.functional import cross_entropy, normalize
@@ -12,8 +13,9 @@ from torch.testing import assert_close
 from lamina.models.layered import State
 from lamina.registry import TASKS
 from lamina.report.precisions import mixed_precisions
+from lamina.report.standing import standing
 from lamina.report.tables import gather_runs, load_tables
-from lamina.store.rows import read_rows, write_rows
+from lamina.store.rows import read_rows
 from lamina.study.report_specs import TablesSpec
 from lamina.tasks.task import Batch
 from lamina.training import update
@@ -67,11 +69,10 @@ def test_runs_that_auto_trained_differently_are_not_compared_in_silence(lab, mon
     lab.run(path := lab.write(changes | {"grid": {"seed": [0, 1]}}))
     assert mixed_precisions(load_tables(lab.folders(path, "tables")[0])) == ""
     monkeypatch.setattr(update, "precision_on", lambda device: "bfloat16")
-    lab.run(path := lab.write(changes | {"grid": {"seed": [0, 1, 2]}}), report=True)
+    lab.run(path := lab.write(changes | {"grid": {"seed": [0, 1, 2]}}))
     assert lab.table(path, "runs")["train_precision"].to_list() == ["float32", "float32", "bfloat16"]
-    assert (
-        "different precisions (float32: 2, bfloat16: 1)" in (lab.folders(path, "report")[0] / "report.html").read_text()
-    )
+    (sentence,) = standing(load_tables(lab.folders(path, "tables")[0]), None, [])
+    assert "different precisions (float32: 2, bfloat16: 1)" in sentence
     ((verdict, note),) = lab.table(path, "claims").select("verdict", "note").rows()
     assert verdict == "inconclusive"
     assert "different precisions" in note
@@ -82,7 +83,7 @@ def test_precisions_that_were_asked_for_are_no_mix_and_older_trainings_show_what
     assert mixed_precisions(load_tables(lab.folders(path, "tables")[0])) == ""
     spec, folders = lab.steps(path, "tables")[0].spec(TablesSpec), lab.folders(path, "train")
     for folder in folders:
-        write_rows(folder, "runs", read_rows(folder, "runs").drop_columns("train_precision").to_pylist())
+        pq.write_table(read_rows(folder, "runs").drop_columns("train_precision"), folder / "runs.parquet")
     assert gather_runs(spec.runs, spec.parts, lab.results)["train_precision"].to_list() == ["float32", "bfloat16"]
     for manifest in (folder / "manifest.json" for folder in folders):
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"environment": {"gpus": 1}}))
