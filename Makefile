@@ -20,7 +20,7 @@ test-full: $(READY)  ## The slower tests: real models and data, the wheel, Slurm
 	$(BIN)/pytest -n 2 -m slow -rs $(ARGS)
 
 test-gpu: $(READY)  ## The tests that need a CUDA device
-	$(BIN)/pytest -m "not slow" -k gpu -rs $(ARGS)
+	$(BIN)/pytest -m "not slow" -k "gpu or cuda" -rs $(ARGS)
 
 gpu-check: test-gpu  ## Those tests, and the GPU figures for docs/performance.md; at toy size without a GPU
 	$(BIN)/python -m benchmarks gpu

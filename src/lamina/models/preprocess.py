@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch.nn.functional import interpolate
+from torch.utils.dlpack import from_dlpack
 
 from lamina.errors import InputError
 from lamina.models.layered import Inputs
@@ -177,7 +178,7 @@ def _tensor(image: Image.Image) -> torch.Tensor:
     if image.mode == "RGB":
         # Pillow shares no image that it has spread over several blocks of memory.
         with contextlib.suppress(ValueError):
-            return torch.from_dlpack(pa.array(image).values).view(image.height, image.width, 4)
+            return from_dlpack(pa.array(image).values).view(image.height, image.width, 4)
     return torch.from_numpy(np.atleast_3d(np.array(image)))
 
 

@@ -141,4 +141,4 @@ def chunks(state: State, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _chunked(tokens: Tensor) -> tuple[Tensor, ...]:
     """A GPU would finish a small chunk sooner than the host could send it the next."""
-    return tokens.split(CHUNK_TOKENS * (GPU_BATCH_SCALE if tokens.is_cuda else 1))
+    return torch.split(tokens, CHUNK_TOKENS * (GPU_BATCH_SCALE if tokens.is_cuda else 1))
