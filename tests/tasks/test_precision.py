@@ -57,6 +57,7 @@ def test_losses_are_summed_in_float32(device):
 )
 def test_every_task_caches_alike_on_a_gpu_and_trains_there(lab, study, curves, data, model):
     run = {"train": {"steps": 3, "batch_size": 2, "objective": "aligned"}, "cache": {"splits": "train"}}
+    run["data"] = {"split": {"validation": 0}}
     on_cpu = curves(study(data, model, run=run))["loss"]
     path = study(data, model, run=run, resources={"train": {"gpus": 1}, "cache": {"gpus": 1}})
     assert curves(path, refresh=["cache"])["loss"] == pytest.approx(on_cpu, rel=1e-3)
