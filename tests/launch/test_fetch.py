@@ -194,6 +194,7 @@ def test_after_the_fetch_a_job_needs_no_network(lab, model):
 @pytest.mark.parametrize("local", [True, False])
 def test_only_jobs_on_a_cluster_wait_for_the_fetch(lab, monkeypatch, local):
     commit = "a" * 40
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(lab.folder / "hub"))
     monkeypatch.setattr("lamina.study.hub._ask_commit", lambda *_: commit)
     models = {"model": {"timm": "resnet18.a1_in1k", "head": "new"}}
     frozen = lab.freeze(lab.write({"datasets": {"digits": {"builtin": "digits"}}, "models": models}, base={}))

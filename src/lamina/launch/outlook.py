@@ -42,10 +42,9 @@ def print_outlook(frozen: FrozenPlan) -> None:
     asking = sum(map(bool, gpus.values()))
     asks = f"{asking} of these jobs ask for {sum(gpus.values())} GPUs in all" if asking else "No job asks for a GPU"
     OUT.print(f"{asks}. Times are estimates, summed over jobs. The disk has {decimal(free)} free.")
-    for noun, unknown in (
-        ("time", [key for key in todo if found[key].seconds is None]),
-        ("disk", [key for key in todo if found[key].bytes is None]),
-    ):
+    untimed, unsized = ([key for key in todo if getattr(found[key], what) is None] for what in ("seconds", "bytes"))
+    lacking = {"time and disk": untimed} if untimed == unsized else {"time": untimed, "disk": unsized}
+    for noun, unknown in lacking.items():
         if counts := Counter(frozen.plan.steps[key].kind for key in unknown):
             listed = ", ".join(f"{count} {kind}" for kind, count in counts.items())
             OUT.print(f"No like step has finished, so there is nothing to go by for the {noun} of: {listed}.")
