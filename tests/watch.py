@@ -55,7 +55,8 @@ class Tracked:
         from mlflow import MlflowClient
 
         self.client = MlflowClient(f"sqlite:///{database}")
-        self.all = self.client.search_runs([self.client.get_experiment_by_name(name).experiment_id])
+        self.experiment = self.client.get_experiment_by_name(name)
+        self.all = self.client.search_runs([self.experiment.experiment_id])
         self.cells = {run.info.run_name: run for run in self.of_kind("run")}
 
     def of_kind(self, kind):
@@ -67,6 +68,10 @@ class Tracked:
 
     def history(self, run, key):
         return sorted((point.step, point.value) for point in self.client.get_metric_history(run.info.run_id, key))
+
+    @property
+    def models(self):
+        return self.client.search_logged_models([self.experiment.experiment_id])
 
     @property
     def ids(self):

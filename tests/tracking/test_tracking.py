@@ -1,15 +1,12 @@
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from lamina.launch.folder import Launch
 from lamina.steps.runner import run_step
 from lamina.store.journal import Journal
 from lamina.store.layout import Results
-from lamina.tracking.target import is_behind, without_credentials
+from lamina.tracking.target import adopt_database, is_behind, without_credentials
 from tests.lab import write_images
 from tests.watch import Tracked
 
@@ -17,15 +14,22 @@ GRID = {"grid": {"train.objective": ["standard", "aligned"]}}
 STEPS = [("analyse", "FINISHED"), ("cache", "FINISHED"), ("train", "FINISHED")]
 
 
-def track(lab, frozen, name="study"):
-    environment = lab.environment(**Launch.create(frozen).environment())
-    done = subprocess.run([sys.executable, "-m", "lamina.tracking"], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def track(lab, frozen, name="study", succeeds=True):
+    """In this process, where MLflow remembers each database by its URI, and each run's artifact folder."""
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    from lamina.tracking.tracker import Tracker
+
+    _artifact_repos_cache.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        patch.setattr("lamina.tracking.target.EMBEDDED_URI", f"sqlite:///{lab.results.mlflow_database}")
+        assert Tracker(frozen).sync(final=True) == succeeds
     return Tracked(lab.results.mlflow_database, name)
 
 
-def run_and_track(lab, study, **options):
-    lab.run(study, report=True, **options)
+def run_and_track(lab, study, report=True, **options):
+    lab.run(study, report=report, **options)
     return track(lab, lab.freeze(study), study.stem)
 
 
@@ -71,23 +75,37 @@ def test_a_study_is_an_experiment_with_a_run_for_each_cell_and_a_child_for_each_
 
 def test_edits_keep_what_still_holds_and_leave_no_stale_value(lab):
     study = lab.write()
-    (before,) = run_and_track(lab, study).cells.values()
+    (before,) = run_and_track(lab, study, report=False).cells.values()
 
     tracked = run_and_track(
-        lab, lab.write({"analyses": {"depth": {"epsilon": 0.001}}, "grid": {"train.weight_decay": [0.01]}})
+        lab,
+        lab.write({"analyses": {"depth": {"epsilon": 0.001}}, "grid": {"train.weight_decay": [0.01]}}),
+        report=False,
     )
     kept = tracked.cells["weight_decay=0.01"]
     assert (kept.info.run_id, tracked.children(kept)) == (before.info.run_id, STEPS)
 
-    tracked.client.set_tag(kept.info.run_id, "mine", "keep this")
-    tracked = run_and_track(lab, study, refresh=["train"])
+    assert "`train.weight_decay` is `0.01`" in kept.data.tags["mlflow.note.content"]
+
+    theirs = {"mine": "keep this", "mlflow.note.content": "My note", "mlflow.runName": "my best"}
+    for key, text in theirs.items():
+        tracked.client.set_tag(kept.info.run_id, key, text)
+    tracked.client.log_metric(kept.info.run_id, "my_score", 7, step=2)
+    tracked.client.log_param(kept.info.run_id, "my_param", "x")
+    tracked.client.log_text(kept.info.run_id, "mine", "notes/mine.txt")
+    tracked.client.set_logged_model_tags(tracked.models[0].model_id, {"stage": "shipped"})
+    tracked = run_and_track(lab, study, report=False, refresh=["train"])
     (redone,) = tracked.cells.values()
-    assert redone.data.tags["mine"] == "keep this"
+    assert redone.info.run_id != kept.info.run_id
+    assert theirs.items() <= redone.data.tags.items()
+    assert (tracked.history(redone, "my_score"), redone.data.params["my_param"]) == ([(2, 7)], "x")
+    assert [file.path for file in tracked.client.list_artifacts(redone.info.run_id, "notes")] == ["notes/mine.txt"]
+    assert [(model.source_run_id, model.tags["stage"]) for model in tracked.models] == [(redone.info.run_id, "shipped")]
     assert tracked.children(redone) == STEPS
     assert tracked.history(redone, "train_seconds") == [(0, lab.table(study, "runs")["train_seconds"][0])]
 
     write_images(lab.folder / "test.parquet", 30, seed=3)
-    runs = {run.data.tags["lamina.in_study"]: run for run in run_and_track(lab, study).of_kind("run")}
+    runs = {run.data.tags["lamina.in_study"]: run for run in run_and_track(lab, study, report=False).of_kind("run")}
     assert runs["false"].info.run_id == redone.info.run_id
     assert tracked.history(runs["true"], "layers/test/loss") == by_layer(lab, study, runs["true"], "loss")
 
@@ -112,12 +130,17 @@ def test_failed_and_killed_steps_are_failed(lab):
     assert not any(run.info.status == "RUNNING" for run in tracked.all)
 
 
-def test_artifacts_follow_a_moved_results_folder(lab):
+def test_artifacts_and_weights_follow_a_moved_results_folder(lab):
     study = lab.write()
     run_and_track(lab, study)
     lab.results = Results(Path(shutil.move(lab.results.root, lab.folder / "moved")))
     assert is_behind(lab.freeze(study))
-    tracked = track(lab, lab.freeze(study))
+    adopt_database(lab.results)  # All that `lamina ui` does.
+    (model,) = (tracked := Tracked(lab.results.mlflow_database)).models
+    assert model.tags["lamina.weights"] == str(lab.folders(study, "train")[0])
+    assert model.artifact_location.startswith(lab.results.mlflow_artifacts.as_uri())
+    before, tracked = tracked.ids, track(lab, lab.freeze(study))
+    assert (tracked.ids, [one.model_id for one in tracked.models]) == (before, [model.model_id])
     assert "report.html" in [a.path for a in tracked.client.list_artifacts(tracked.of_kind("study")[0].info.run_id)]
 
 

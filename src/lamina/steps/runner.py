@@ -15,6 +15,7 @@ import lamina
 from lamina.registry import resolve
 from lamina.steps.gpus import own_gpus
 from lamina.steps.job import Job, describe_failure
+from lamina.steps.usage import at_work
 from lamina.store.disk import is_disk_fault
 from lamina.store.journal import Journal, JournalReader
 from lamina.store.layout import StepFolder, log_tail
@@ -74,7 +75,7 @@ def _build(job: Job) -> Manifest:
     _check_inputs(job)
     inputs, refresh = job.input_digests(), last_request(job.folder)
     code = _code_since_start(job.folder, job.code.fingerprint, refresh)
-    with own_gpus(job.frozen.results, job.gpus), job.running():
+    with own_gpus(job.frozen.results, job.gpus), at_work(job), job.running():
         endings = [ending_of(job.input(role)) for role in job.step.inputs] if kind != "tables" else []
         if ending := next(filter(None, endings), None):
             mark_ended(job.out, Ending(f"the run that it starts from {ending}") if kind == "train" else ending)

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,15 +14,12 @@ from lamina.models.tokens import Tokenizer
 from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
+from lamina.store.layout import snapshot_folder
 from lamina.study.schema.model import Model
 from lamina.study.schema.prepare import Prepare
 from lamina.study.specs import SubjectSpec, TrainSpec
 from lamina.study.step import Step
 from lamina.tasks.rows import tokenizer_of
-
-
-def snapshot_folder(training: Path, epoch: int | None) -> Path:
-    return training / f"epoch-{epoch}" if epoch else training
 
 
 def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -> Network:

@@ -11,8 +11,9 @@ from lamina.registry import TASKS
 from lamina.steps.device import device_of
 from lamina.steps.enough import check_enough
 from lamina.steps.job import Job
-from lamina.steps.subject import load_start, snapshot_folder
+from lamina.steps.subject import load_start
 from lamina.steps.torchrun import run_as_team
+from lamina.store.layout import snapshot_folder
 from lamina.store.records import digest_of, read_record
 from lamina.store.skipped import Ending, mark_ended
 from lamina.study.specs import TrainSpec

@@ -46,6 +46,7 @@ class Attempt:
     id: str
     launch: str
     started: float
+    """Once it is at work, the time at which that began."""
     params: dict[str, Any]
     points: list[Point] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -53,6 +54,12 @@ class Attempt:
     outcome: Outcome = "running"
     ended: float | None = None
     error: str | None = None
+    source: dict[str, str] = field(default_factory=dict)
+    """As in `StudyPlan`, of the study that launched it."""
+    usage: list[Point] = field(default_factory=list)
+    """Samples of the load on the machine."""
+    seconds: float = 0
+    """At work so far, with the earlier attempts whose checkpoint it goes on from."""
 
 
 class Journal:
@@ -69,6 +76,13 @@ class Journal:
         # The leading line break ends any line that a killed job left unfinished.
         journal._append("start", "\n", format=FORMAT, attempt=journal.attempt, launch=launch, params=params)
         return journal
+
+    def work(self, source: Mapping[str, str], *, resumes: bool) -> None:
+        """The attempt has all that it waited for."""
+        self._append("work", source=source, resumes=resumes)
+
+    def usage(self, values: Mapping[str, float]) -> None:
+        self._append("usage", values=values)
 
     def notice(self, text: str) -> None:
         self._append("notice", text=text)
@@ -97,6 +111,7 @@ class JournalReader:
         self._path = path
         self._offset = 0
         self._attempts: list[Attempt] = []
+        self._resumed = 0.0
 
     def attempts(self) -> list[Attempt]:
         try:
@@ -119,10 +134,17 @@ class JournalReader:
         if entry["event"] == "start":
             check_format(self._path, entry["format"], FORMAT)
             self._attempts.append(Attempt(entry["attempt"], entry["launch"], entry["time"], entry["params"]))
+            self._resumed = 0.0
         if not self._attempts:
             return
         attempt = self._attempts[-1]
         match entry["event"]:
+            case "work":
+                attempt.started, attempt.source = entry["time"], entry["source"]
+                worked = (earlier.seconds for earlier in reversed(self._attempts[:-1]) if earlier.progress)
+                self._resumed = next(worked, 0.0) if entry["resumes"] else 0.0
+            case "usage":
+                attempt.usage += [Point(key, 0, value, entry["time"]) for key, value in entry["values"].items()]
             case "metrics":
                 attempt.points += [Point(key, entry["step"], v, entry["time"]) for key, v in entry["values"].items()]
             case "notice" if entry["text"] not in attempt.notices:
@@ -133,3 +155,4 @@ class JournalReader:
                 attempt.progress = Progress(stage, done, entry["total"], entry["time"], since)
             case "end":
                 attempt.outcome, attempt.ended, attempt.error = entry["outcome"], entry["time"], entry["error"]
+        attempt.seconds = self._resumed + entry["time"] - attempt.started

@@ -85,6 +85,10 @@ class Results:
         return self.root / "mlflow-artifacts"
 
 
+def snapshot_folder(training: Path, epoch: int | None) -> Path:
+    return training / f"epoch-{epoch}" if epoch else training
+
+
 def log_tail(path: Path, lines: int = 15) -> str:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 8_000))

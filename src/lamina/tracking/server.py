@@ -8,6 +8,7 @@ from typing import NoReturn
 from lamina.errors import InputError
 from lamina.store.layout import Results
 from lamina.tracking import repair, target
+from lamina.tracking.view import VIEW
 
 HOST = "127.0.0.1"
 
@@ -29,8 +30,12 @@ def serve(results: Results, port: int) -> NoReturn:
         raise InputError(f"port {port} cannot be used ({error.strerror}); choose another with --port") from None
     print(f"MLflow is starting at http://{HOST}:{port} (Ctrl-C stops it)", flush=True)
     # The UI's own first page is about LLM traces, and shows no run.
-    for number, name in [] if uri else target.experiments(results):
-        print(f"  {name}: http://{HOST}:{port}/#/experiments/{number}/runs?workflowType=machine_learning", flush=True)
+    for number, name, has_view in [] if uri else target.experiments(results):
+        link = f"http://{HOST}:{port}/#/experiments/{number}/runs?workflowType=machine_learning"
+        if has_view:
+            link += f"&viewStateShareKey={VIEW}"
+            link += f"\n    curves by layer: {link}&compareRunsMode=CHART"
+        print(f"  {name}: {link}", flush=True)
     # By default the server starts 16 processes and takes over 3 GB.
     lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri or target.EMBEDDED_URI}
     options = ["--host", HOST, "--port", str(port), "--workers", "1"]

@@ -16,6 +16,8 @@ from lamina.store.manifest import read_manifest
 from lamina.store.records import digest_of, write_atomically
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.build import StudyPlan
+from lamina.tracking.node import FORM, WEIGHTS
+from lamina.tracking.view import VIEW_TAG
 
 EMBEDDED_URI = "sqlite:///mlflow.db"
 """Relative to the results folder, whose own path may hold characters that a URI cannot."""
@@ -58,26 +60,36 @@ def artifact_location(results: Results, study: str) -> str:
 
 
 def adopt_database(results: Results) -> None:
-    """MLflow stores absolute artifact paths. Point them here, in case the results folder was moved or copied."""
+    """MLflow stores absolute paths. Point them here, in case the results folder was moved or copied."""
     if not results.mlflow_database.exists():
         shutil.rmtree(_stamps(results), ignore_errors=True)
         return
-    here, folder = results.mlflow_artifacts.as_uri(), f"/{results.mlflow_artifacts.name}"
+    artifacts = results.mlflow_artifacts.as_uri()
+    places = [
+        ("experiments", "artifact_location", "TRUE", artifacts),
+        ("runs", "artifact_uri", "TRUE", artifacts),
+        ("logged_models", "artifact_location", "TRUE", artifacts),
+        ("model_versions", "storage_location", "storage_location IS NOT NULL", artifacts),
+        ("logged_model_tags", "tag_value", f"tag_key = '{WEIGHTS}'", str(results.store)),
+    ]
     with contextlib.closing(sqlite3.connect(results.mlflow_database, timeout=60)) as database, database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
-            return
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            for row, uri in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
-                _, found, rest = uri.rpartition(f"{folder}/")
-                if found and uri != f"{here}/{rest}":
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        for table, column, where, here in (place for place in places if place[0] in tables):
+            query = f"SELECT rowid, {column} FROM {table} WHERE {where}"
+            for row, path in database.execute(query).fetchall():
+                _, found, rest = path.rpartition(f"/{here.rpartition('/')[2]}/")
+                if found and path != f"{here}/{rest}":
                     database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (f"{here}/{rest}", row))
 
 
-def experiments(results: Results) -> list[tuple[int, str]]:
-    """The id and name of each study in the embedded store."""
-    query = "SELECT experiment_id, name FROM experiments WHERE experiment_id > 0 AND lifecycle_stage = 'active'"
+def experiments(results: Results) -> list[tuple[int, str, bool]]:
+    """The id and name of each study in the embedded store, and whether it has lamina's saved view."""
+    query = """
+        SELECT experiment_id, name, experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = ?)
+        FROM experiments WHERE experiment_id > 0 AND lifecycle_stage = 'active'
+    """
     with contextlib.closing(sqlite3.connect(results.mlflow_database, timeout=60)) as database:
-        return database.execute(query).fetchall()
+        return database.execute(query, (VIEW_TAG,)).fetchall()
 
 
 def is_behind(frozen: FrozenPlan) -> bool:
@@ -119,4 +131,4 @@ def _state(frozen: FrozenPlan, study: StudyPlan) -> str:
     attempts = [
         manifest and manifest.attempt for key in study.steps for manifest in [read_manifest(frozen.results.step(key))]
     ]
-    return digest_of([str(frozen.results.root), attempts])
+    return digest_of([FORM, str(frozen.results.root), attempts])

@@ -8,6 +8,7 @@ from lamina.study.frozen import FrozenPlan
 from lamina.tracking import target
 from lamina.tracking.mirror import Mirror
 from lamina.tracking.nodes import Journals
+from lamina.tracking.view import view_of
 
 
 class Tracker:
@@ -39,6 +40,7 @@ class Tracker:
                 artifacts = None if server else target.artifact_location(frozen.results, study.name)
                 self._mirrors[study.name] = Mirror(MlflowClient(server or target.EMBEDDED_URI), study.name, artifacts)
             nodes = self._journals.nodes(study, final=final)
+            self._mirrors[study.name].show(view_of(study, nodes), replace=not study.only)
             self._mirrors[study.name].sync(nodes)
             if final and not study.only:
                 self._mirrors[study.name].retire(nodes, {"study", *(run.id for run in study.runs)})

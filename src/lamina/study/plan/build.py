@@ -12,6 +12,7 @@ from lamina.store.records import digest_of
 from lamina.study.analyses import Installed
 from lamina.study.document import Override
 from lamina.study.dotted import flatten
+from lamina.study.git import source_of
 from lamina.study.load import Study
 from lamina.study.plan.baselines import find_baselines
 from lamina.study.plan.claims import find_controls, plan_claims
@@ -42,6 +43,16 @@ class RunPlan:
     steps: list[str]
     own_steps: list[str]
     """Those of its steps that are about it alone, so that their metrics are the run's."""
+    levels: dict[str, Any]
+    """Its value on each axis, and None where the axis has no effect on it."""
+    dataset: str
+    model: str
+    splits: dict[str, tuple[str, str]]
+    """For each split that it reads, the data set's name and the step that prepares it."""
+    training: str | None
+    snapshot: int | None
+    metric: str
+    higher_is_better: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class StudyPlan:
     """Both as on the command line."""
     corpora: list[str] = field(default_factory=list)
     """Its `tokenise` steps, which may never have to run."""
+    source: dict[str, str] = field(default_factory=dict)
+    """The `name` of its file and, under git, its `commit`, `branch`, and whether it is `dirty`."""
 
     @property
     def steps(self) -> list[str]:
@@ -99,7 +112,8 @@ def make_plan(studies: Sequence[Study], results: Results, *, preview: bool = Fal
         if any(other.name == study.file.name for other in plan.studies):
             raise InputError(f"{study.document.path}: another study is also named '{study.file.name}'; rename one")
         with importable([one.code for one in study.analyses if one.code]):
-            plan.studies.append(_add_study(plan, study, plan_runs(study, sources), sources, working))
+            added = _add_study(plan, study, plan_runs(study, sources), sources, working)
+        plan.studies.append(added if preview else replace(added, source=source_of(added.file)))
     plan.notices = list(dict.fromkeys(sources.notices))
     outlines = Outlines(results)
     plan.code = find_code(plan.steps, working, plan.plugins, outlines)
@@ -256,13 +270,25 @@ def _params(run: PlannedRun) -> dict[str, Any]:
 
 
 def _run_plan(study: Study, run: PlannedRun, parts: list[Part]) -> RunPlan:
-    levels = {axis.name: level for axis in study.axes if (level := run.levels[axis.name]) is not None}
-    labels = {axis.name: levels[axis.name] for axis in study.axes if axis.named and axis.name in levels}
-    parts = [part for part in parts if part.step.kind != "prepare"]
+    config, levels = run.config, {axis.name: run.levels[axis.name] for axis in study.axes}
+    keys = dict.fromkeys(part.step.key for part in parts)
+    names = {"shifted": config.shifted.dataset_name} if config.shifted else {}
     return RunPlan(
-        run.id,
-        title_of(levels, levels) or run.config.model_name,
-        _params(run) | labels,
-        list(dict.fromkeys(part.step.key for part in parts)),
-        [part.step.key for part in parts if "run" in part.labels],
+        id=run.id,
+        title=title_of(levels, levels) or config.model_name,
+        params=_params(run),
+        steps=[key for key in keys if not key.startswith("prepare/")],
+        own_steps=[part.step.key for part in parts if "run" in part.labels and part.step.kind != "prepare"],
+        levels=levels,
+        dataset=config.dataset_name,
+        model=config.model_name,
+        splits={
+            name: (names.get(name, config.dataset_name), step.key)
+            for name, step in run.splits.items()
+            if step.key in keys
+        },
+        training=run.subject.training.key if run.subject.training else None,
+        snapshot=config.run.snapshot,
+        metric=config.dataset.traits.main_metric,
+        higher_is_better=config.dataset.traits.higher_is_better,
     )
