@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 
-from lamina.tracking.held import Held
+from lamina.tracking.held import Held, is_ours
 from lamina.tracking.node import WEIGHTS, Weights
 
 _DIGEST, _EXTERNAL = "lamina.digest", "mlflow.model.isExternal"
@@ -54,7 +54,7 @@ class Models:
             return {}
         tags = self._client.get_logged_model(model.model_id).tags
         self._client.delete_logged_model(model.model_id)
-        return {key: text for key, text in tags.items() if not key.startswith("lamina.")}
+        return {key: text for key, text in tags.items() if not is_ours(key)}
 
     def write(self, run: Held, weights: Weights, params: dict[str, str], theirs: dict[str, str]) -> str | None:
         """Returns the model's id."""
@@ -63,7 +63,8 @@ class Models:
         tags = {WEIGHTS: str(weights.folder), _DIGEST: weights.digest, _EXTERNAL: "true"}
         if (model := self._models.get(run.id)) is None:
             name = re.sub(r"""[/:.%"']""", "_", weights.name)[:250]
-            model = self._client.create_logged_model(self._experiment, name, run.id, theirs | tags, params)
+            source = {key: text for key, text in run.tags.items() if key.startswith("mlflow.source.")}
+            model = self._client.create_logged_model(self._experiment, name, run.id, theirs | source | tags, params)
             self._models[run.id] = model
         elif model.tags.get(WEIGHTS) != tags[WEIGHTS]:
             self._client.set_logged_model_tags(model.model_id, tags)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.study.plan.build import StudyPlan
-from lamina.tracking.cells import PLACES
-from lamina.tracking.node import Node, as_key
+from lamina.tracking.cells import PLACES, params_of
+from lamina.tracking.node import Node, as_key, as_text
 
 VIEW = "lamina"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
@@ -16,16 +16,16 @@ _MOST_AXES, _MOST_METRICS = 16, 3
 def view_of(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, Any]:
     """The study's present runs without their steps, the best mean over layers first."""
     metrics = dict(list(_main_metrics(study, nodes).items())[:_MOST_METRICS])
-    axes = [as_key(axis) for axis in study.runs[0].levels][:_MOST_AXES] or ["model", "dataset"]
+    params, names = [params_of(run) for run in study.runs], list(study.runs[0].levels) or ["model", "dataset"]
+    axes = {as_key(name): {as_text(own[name]) for own in params} for name in names[:_MOST_AXES]}
     figures = [f"{metric}_{place}" for metric in metrics for place in PLACES]
-    columns = {
-        f"{kind}.`{key}`": min(250, max(90, 45 + 7 * len(key)))
-        for kind, keys in (("params", axes), ("metrics", figures))
-        for key in keys
-    }
-    charts = [{"type": "LINE", "metricKey": f"layers/{key}", "displayName": f"{key} by layer"} for key in metrics]
+    columns = {f"params.`{key}`": _width(key, *texts) for key, texts in axes.items()}
+    columns |= {f"metrics.`{key}`": _width(key) for key in figures}
+    # A run's name repeats its axes, and the UI does not let the date be hidden.
+    narrow = {"attributes.`Run Name`": 170, "runDateAndNestInfo": 60}
+    charts = [{"type": "LINE", "metricKey": f"layers/{key}"} for key in metrics]
     first, higher_is_better = next(iter(metrics.items()))
-    charts += [{"type": "BAR", "metricKey": f"{first}_{place}"} for place in ("first", "last")]
+    section = {"uuid": VIEW, "name": "By layer", "display": True, "isReordered": True, "columns": 1, "cardHeight": 460}
     line = {"xAxisKey": "step", "xAxisScaleType": "linear", "scaleType": "linear", "lineSmoothness": 0}
     card = {"metricSectionId": VIEW, "isGenerated": False, "deleted": False, "runsCountToCompare": 100} | line
     return {
@@ -33,14 +33,18 @@ def view_of(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, Any]:
         "orderByKey": f"metrics.`{first}_mean`",
         "orderByAsc": not higher_is_better,
         "selectedColumns": [*columns, "attributes.`Models`"],
-        "columnOrder": ["attributes.`Run Name`", *columns],
-        "columnWidths": {"attributes.`Run Name`": 280} | columns,
+        "columnOrder": [*narrow, *columns],
+        "columnWidths": narrow | columns,
         "runsHiddenMode": "SHOW_ALL",
         "compareRunCharts": [card | chart | {"uuid": f"{VIEW}-{number}"} for number, chart in enumerate(charts)],
-        "compareRunSections": [{"uuid": VIEW, "name": "By layer", "display": True, "isReordered": True}],
+        "compareRunSections": [section],
         # Or else the UI sorts the sections by name.
         "isAccordionReordered": True,
     }
+
+
+def _width(*texts: str) -> int:
+    return min(250, 30 + 7 * max(map(len, texts)))
 
 
 def _main_metrics(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, bool]:
