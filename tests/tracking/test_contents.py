@@ -15,7 +15,7 @@ from lamina.tracking.cells import curves_of, params_of, summarise
 from lamina.tracking.figures import figures_of
 from lamina.tracking.nodes import Journals
 from lamina.tracking.view import VIEW_TAG
-from tests.tracking.test_tracking import by_layer, track
+from tests.tracking.test_tracking import by_layer, start_database, track
 
 WEIGHTINGS = {"grid": {"train.objective": ["standard", "aligned"], "train.weighting": ["linear", "uniform"]}}
 SVG = "{http://www.w3.org/2000/svg}"
@@ -40,6 +40,7 @@ def nodes_of(lab, study):
 
 
 def test_a_run_has_its_axes_summary_data_commit_figures_load_and_model(lab):
+    from mlflow.artifacts import download_artifacts
     from mlflow.models import Model
 
     study = lab.write(WEIGHTINGS | {"analyses": {"similarity": {"measures": ["cka"]}}})
@@ -48,14 +49,14 @@ def test_a_run_has_its_axes_summary_data_commit_figures_load_and_model(lab):
     commit(study)
     tracked = track(lab, lab.freeze(study))
     client, runs = tracked.client, {run.data.params["train.weighting"]: run for run in tracked.cells.values()}
-    assert sorted(runs) == ["linear", "no effect", "uniform"]
+    assert sorted(runs) == ["linear", "not used", "uniform"]
     of_steps = {key for step in tracked.of_kind("step") for key in step.data.metrics}
     assert of_steps == {"step/rows", "step/classes"}
 
     ablation = lab.table(study, "ablation").filter(axis="train.weighting", baseline="standard").to_dicts()
     assert len(ablation) == 8
     for row in ablation:
-        found = [runs[value].data.metrics[f"test/accuracy_{row['layer']}"] for value in (row["value"], "no effect")]
+        found = [runs[value].data.metrics[f"test/accuracy_{row['layer']}"] for value in (row["value"], "not used")]
         assert found == pytest.approx([row["mean"], row["baseline_mean"]])
     run = runs["uniform"]
     losses = [value for _, value in by_layer(lab, study, run, "loss")]
@@ -66,7 +67,7 @@ def test_a_run_has_its_axes_summary_data_commit_figures_load_and_model(lab):
     assert (rows["test"], rows["train"] + rows["validation"]) == (45, 60)
     source = [run.data.tags[f"mlflow.source.{key}"] for key in ("git.commit", "git.branch", "git.dirty", "name")]
     assert source == [made_at, "work", "false", str(study)]
-    assert "same run for every `train.weighting`" in runs["no effect"].data.tags["mlflow.note.content"]
+    assert "same run for every `train.weighting`" in runs["not used"].data.tags["mlflow.note.content"]
     assert len(tracked.history(run, "system/job_memory_megabytes")) >= 3
     assert run.data.metrics["system/job_memory_megabytes"] > 50
     figures = [file.path for file in client.list_artifacts(run.info.run_id, "figures")]
@@ -78,7 +79,7 @@ def test_a_run_has_its_axes_summary_data_commit_figures_load_and_model(lab):
     assert {metric.key: metric.value for metric in model.metrics}["test/loss_last"] == pytest.approx(losses[-1])
     folder = Path(model.tags["lamina.weights"])
     assert json.loads((folder / "spec.json").read_text())["settings"]["train"]["weighting"] == "uniform"
-    about = Model.load(f"{model.artifact_location}/MLmodel").metadata
+    about = Model.load(download_artifacts(model.artifact_location)).metadata
     assert (
         about["sha256"]["model.safetensors"] == hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
     )
@@ -104,6 +105,7 @@ def test_a_database_whose_steps_repeat_their_runs_is_brought_up_to_date_with_all
     study = lab.write({"grid": {"train.objective": ["standard"]}})
     lab.run(study)
     node = nodes_of(lab, study)[0]
+    start_database(lab)
     client = MlflowClient(f"sqlite:///{lab.results.mlflow_database}")
     experiment = client.create_experiment("study", lab.results.mlflow_artifacts.as_uri())
     theirs = {"mine": "x", "mlflow.note.content": "My note"}
@@ -164,8 +166,8 @@ def test_the_training_that_a_run_starts_from_is_not_taken_for_its_own_and_a_snap
     study = lab.write({"run": {"train": train}, "grid": {"snapshot": [1, None]}})
     lab.run(study)
     early, late, _ = nodes_of(lab, study)
-    keys = [{point.key for child in run.children for point in child.points} for run in (early, late)]
-    assert ("step/train/loss" in keys[0], "train/loss" in keys[0], keys[1]) == (True, False, set())
+    steps = [{point.key for point in child.points} for run in (early, late) for child in run.children]
+    assert [sum(key in own for own in steps) for key in ("step/train/loss", "train/loss")] == [1, 0]
     assert early.weights.folder == late.weights.folder / "epoch-1"
     assert early.weights.files != late.weights.files
 
@@ -180,7 +182,7 @@ def test_every_kind_of_axis_is_a_param_with_one_text_for_each_value(lab):
     params = [params_of(run) for run in lab.freeze(lab.write({"grid": grid}), preview=True).plan.studies[0].runs]
     assert [{own[axis] for own in params} for axis in grid] == [
         {"plain", "all layers"},
-        {"linear", "uniform", "no effect"},
+        {"linear", "uniform", "not used"},
         {None, 1},
         {'{"depth": 2}', '{"depth": 3}'},
     ]

@@ -1,4 +1,6 @@
+import functools
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,21 @@ GRID = {"grid": {"train.objective": ["standard", "aligned"]}}
 STEPS = [("analyse", "FINISHED"), ("cache", "FINISHED"), ("train", "FINISHED")]
 
 
+@functools.cache
+def empty_database():
+    from mlflow import MlflowClient
+
+    with tempfile.TemporaryDirectory() as folder:
+        MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
+        return Path(folder, "mlflow.db").read_bytes()
+
+
+def start_database(lab):
+    """MLflow takes seconds to make one."""
+    if not lab.results.mlflow_database.exists():
+        lab.results.mlflow_database.write_bytes(empty_database())
+
+
 def track(lab, frozen, name="study", succeeds=True):
     """In this process, where MLflow remembers each database by its URI, and each run's artifact folder."""
     from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
@@ -21,6 +38,7 @@ def track(lab, frozen, name="study", succeeds=True):
     from lamina.tracking.tracker import Tracker
 
     _artifact_repos_cache.clear()
+    start_database(lab)
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         patch.setattr("lamina.tracking.target.EMBEDDED_URI", f"sqlite:///{lab.results.mlflow_database}")
@@ -110,24 +128,21 @@ def test_edits_keep_what_still_holds_and_leave_no_stale_value(lab):
     assert tracked.history(runs["true"], "layers/test/loss") == by_layer(lab, study, runs["true"], "loss")
 
 
-def test_failed_and_killed_steps_are_failed(lab):
-    frozen = lab.freeze(
-        lab.write({"run": {"train": {"optimizer": "sgd", "clip": None}}, "grid": {"train.lr": [1e30, 0.1]}})
-    )
-    failing, killed = (key for key in frozen.todo if key.startswith("train/"))
-    assert [run_step(frozen, key) for key in frozen.todo if key.startswith("prepare/") or key == failing] == [
-        0,
-        0,
-        0,
-        1,
-    ]
+def test_failed_and_killed_steps_are_failed_and_a_diverged_run_has_no_model(lab, monkeypatch):
+    train = {"optimizer": "sgd", "clip": None}
+    frozen = lab.freeze(lab.write({"run": {"train": train}, "grid": {"train.lr": [1e30, 0.1, 0.2]}}))
+    diverging, failing, killed = (key for key in frozen.todo if key.startswith("train/"))
+    assert {run_step(frozen, key) for key in frozen.todo if key.startswith("prepare/") or key == diverging} == {0}
+    monkeypatch.setattr("lamina.steps.train.run", lambda job: 1 / 0)
+    assert run_step(frozen, failing) == 1
     lab.results.step(killed).path.mkdir()
     Journal.start(lab.results.step(killed).journal, frozen.launch, {})
     tracked = track(lab, frozen)
-    assert [(run.info.status, tracked.children(run)) for run in tracked.cells.values()] == [
-        ("FAILED", [("train", "FAILED")])
-    ] * 2
+    for run in (tracked.cells["lr=0.1"], tracked.cells["lr=0.2"]):
+        assert (run.info.status, tracked.children(run)) == ("FAILED", [("train", "FAILED")])
+    assert [run.data.tags.get("lamina.state") for run in tracked.cells.values()].count("diverged") == 1
     assert not any(run.info.status == "RUNNING" for run in tracked.all)
+    assert not tracked.models
 
 
 def test_artifacts_and_weights_follow_a_moved_results_folder(lab):

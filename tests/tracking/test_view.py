@@ -20,7 +20,7 @@ def test_the_link_opens_on_axes_and_summaries_and_grouping_gives_the_means_of_th
     run_and_track(lab, study, report=False)
     rows = lab.table(study, "layers").filter(metric="accuracy").join(lab.table(study, "runs"), on="run").sort("layer")
     means = {
-        weighting or "no effect": own.group_by("layer", maintain_order=True).agg(pl.mean("value"))["value"].to_list()
+        weighting or "not used": own.group_by("layer", maintain_order=True).agg(pl.mean("value"))["value"].to_list()
         for (weighting,), own in rows.group_by("train.weighting")
     }
     with started(lab, lab.command("ui", "--port", port)) as server, sync_playwright() as playwright:
@@ -36,7 +36,7 @@ def test_the_link_opens_on_axes_and_summaries_and_grouping_gives_the_means_of_th
         page.goto(re.search(r"study: (\S+)", server.log.read_text())[1])
         for name in (*GRID, *(f"test/accuracy_{place}" for place in ("first", "middle", "last", "mean"))):
             expect(page.locator(".ag-header-cell").get_by_text(name, exact=True)).to_be_in_viewport()
-        expect(page.get_by_text("7 matching runs")).to_be_visible()  # With the report's, and with no step.
+        expect(page.get_by_text("6 matching runs")).to_be_visible()
 
         page.get_by_role("button", name="Group by").click()
         page.get_by_role("menuitemcheckbox", name="train.weighting").click()
@@ -48,7 +48,7 @@ def test_the_link_opens_on_axes_and_summaries_and_grouping_gives_the_means_of_th
             assert float(cell.inner_text().split()[0]) == pytest.approx(curve[0])
 
         page.goto(f"{page.url}&compareRunsMode=CHART")
-        lines = "() => document.querySelector('.js-plotly-plot')?.data?.filter(line => line.name && line.y?.length)"
-        page.wait_for_function(f"({lines})()?.length >= 3")
-        drawn = {line["name"].split(": ")[-1]: line["y"] for line in page.evaluate(lines)}
+        lines = "() => document.querySelector('.js-plotly-plot')?.data?.filter(line => line.uuid && line.y?.length)"
+        page.wait_for_function(f"new Set(({lines})()?.map(line => line.uuid)).size >= 3")
+        drawn = {line["uuid"].rpartition(".")[2]: line["y"] for line in page.evaluate(lines)}
         assert drawn == {weighting: pytest.approx(curve) for weighting, curve in means.items()}

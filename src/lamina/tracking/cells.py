@@ -10,7 +10,7 @@ from lamina.store.skipped import Ending
 from lamina.study.grid import level_of
 from lamina.study.plan.build import RunPlan
 
-NO_EFFECT = "no effect"
+NOT_USED = "not used"
 PLACES = ("first", "middle", "last", "mean")
 
 Curves = dict[tuple[str, str], dict[int, Point]]
@@ -22,7 +22,7 @@ def params_of(run: RunPlan) -> dict[str, Any]:
     params = dict(run.params)
     for axis, level in run.levels.items():
         if axis not in params or level_of(params[axis]) != level:
-            params[axis] = NO_EFFECT if level is None else level
+            params[axis] = NOT_USED if level is None else level
     return params
 
 

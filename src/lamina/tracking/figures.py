@@ -60,7 +60,7 @@ def _line(name: str, points: Sequence[tuple[int, float]], along: str) -> Iterato
     for tick in _ticks(*up):
         y = float(np.interp(tick, up, (_BOTTOM, _TOP)))
         yield f'<path d="M{_LEFT} {y:.1f}H{_RIGHT}" stroke="#ddd"/>{_text(_LEFT - 6, y + 4, f"{tick:g}", "end")}'
-    places = list(zip(np.interp(steps, across, (_LEFT, _RIGHT)), np.interp(values, up, (_BOTTOM, _TOP)), strict=True))
+    places = np.column_stack([np.interp(steps, across, (_LEFT, _RIGHT)), np.interp(values, up, (_BOTTOM, _TOP))])
     path = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
     yield f'<polyline points="{path}" fill="none" stroke="#0072b2" stroke-width="1.5"/>'
     if len(places) <= 50:

@@ -50,7 +50,7 @@ class Journals:
             params, folder = {"report": manifest.attempt}, self._frozen.results.step(study.report).path
             artifacts = {name: folder / name for name in manifest.outputs if not name.endswith((".parquet", ".json"))}
         children = self._children("study", study.shared_steps, placed, final)
-        whole = self._parent(study.shared_steps, children, final) | {
+        whole: dict[str, Any] = self._parent(study.shared_steps, children, final) | {
             "params": params,
             "tags": {"lamina.kind": "study"} | self._source(study.report),
             "description": "The study's report, figures and tables are under Artifacts.",

@@ -21,15 +21,15 @@ def view_of(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, Any]:
     figures = [f"{metric}_{place}" for metric in metrics for place in PLACES]
     columns = {f"params.`{key}`": _width(key, *texts) for key, texts in axes.items()}
     columns |= {f"metrics.`{key}`": _width(key) for key in figures}
-    # A run's name repeats its axes, and the UI does not let the date be hidden.
-    narrow = {"attributes.`Run Name`": 170, "runDateAndNestInfo": 60}
+    # A run's name repeats its axes, and the date cannot be hidden, so only its status icon is left.
+    narrow = {"attributes.`Run Name`": 170, "runDateAndNestInfo": 44}
     charts = [{"type": "LINE", "metricKey": f"layers/{key}"} for key in metrics]
     first, higher_is_better = next(iter(metrics.items()))
     section = {"uuid": VIEW, "name": "By layer", "display": True, "isReordered": True, "columns": 1, "cardHeight": 460}
     line = {"xAxisKey": "step", "xAxisScaleType": "linear", "scaleType": "linear", "lineSmoothness": 0}
     card = {"metricSectionId": VIEW, "isGenerated": False, "deleted": False, "runsCountToCompare": 100} | line
     return {
-        "searchFilter": "tags.`lamina.in_study` = 'true'",
+        "searchFilter": "tags.`lamina.kind` = 'run' and tags.`lamina.in_study` = 'true'",
         "orderByKey": f"metrics.`{first}_mean`",
         "orderByAsc": not higher_is_better,
         "selectedColumns": [*columns, "attributes.`Models`"],
@@ -49,7 +49,8 @@ def _width(*texts: str) -> int:
 
 def _main_metrics(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, bool]:
     """Each as `SPLIT/METRIC`, with whether higher is better. A model with no head has its probe, or its geometry."""
-    logged, found = {node.key: {point.key for _, point in node.summary} for node in nodes}, {}
+    logged = {node.key: {point.key for _, point in node.summary} for node in nodes}
+    found: dict[str, bool] = {}
     for run in study.runs:
         choices = (
             (f"{split}/{metric}", run.higher_is_better or metric != run.metric)
