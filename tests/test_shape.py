@@ -20,6 +20,7 @@ def test_few_files_name_it(name, home, most):
     assert 0 < len(naming) <= most, naming
 
 
+@pytest.mark.slow
 def test_steps_that_run_no_model_import_no_torch(lab):
     analyses = {name: {} for name in ("profile", "selection", "exits")}
     analyses["similarity"] = {"pairs": {"name": "p", "vary": "seed"}}

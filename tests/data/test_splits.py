@@ -207,7 +207,8 @@ def test_only_what_changes_a_split_s_rows_changes_its_id(bench):
     assert changed(files=base["files"] | {"test": tickets(bench, "c.csv")}) == {"test"}
     assert changed(limit={"validation": 3}) == {"validation"}
     assert changed(header=True) == changed(max_length=64) == {"train", "validation", "test"}
-    assert bench.ids(builtin="digits", max_length=64) == bench.ids(builtin="digits")
+    with pytest.raises(InputError, match="max_length has no effect"):
+        bench.ids(builtin="digits", max_length=64)
 
 
 @pytest.mark.parametrize(

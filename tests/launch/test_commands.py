@@ -50,6 +50,7 @@ def test_one_command_goes_from_the_study_to_the_report_and_a_failure_spares_the_
     assert (folder / "mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_plain_snakemake_does_the_same_and_its_memory_can_be_deleted(lab):
     study = lab.write()
     lab.run(study)

@@ -137,7 +137,11 @@ def test_a_config_that_code_made_is_named_after_its_module_and_its_paths_start_w
     ("more", "config", "message"),
     [
         ("name: x\nrun:\n  train: {epocs: 1}\n", [], "more.yaml, line 3: run.train.epocs: unknown key; did you mean"),
-        ("name: x\nrun:\n  trian: {lr: 1}\n", [], "more.yaml, line 3: run.trian: unknown key; did you mean 'train'"),
+        (
+            "name: x\nrun:\n  trian: {lr: 1}\n",
+            [],
+            "more.yaml, line 3: run.trian: unknown key; did you mean 'run.train.lr'",
+        ),
         ("name: x\n", ["run={train: {epochs: many}}"], "^--config: run.train.epochs: should be a valid integer"),
         ("name: x\n", ["run={train.weight_decay: 1}"], "would have no effect, since the axis 'rate' sets it"),
         ("name: x\n", ["reslts=out"], "^--config: reslts: unknown key"),

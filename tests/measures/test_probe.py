@@ -25,4 +25,5 @@ def test_the_streamed_probe_scores_as_scikit_learn_s_does(monkeypatch, rows, wid
         np.mean(names[outputs.argmax(1)] == labels[rows:]) if classes else np.corrcoef(outputs, labels[rows:])[0, 1]
     )
     fit, test = ArraySource.of([features[:rows]]), ArraySource.of([features[rows:]])
-    assert probe.probe(fit, labels[:rows], test, labels[rows:]) == pytest.approx([expected], abs=1e-9)
+    predictions = probe.probe(fit, labels[:rows], test)
+    assert probe.probe_scores(predictions, labels[rows:]) == pytest.approx([expected], abs=1e-9)

@@ -26,6 +26,7 @@ def test_a_flipped_byte_is_found_by_checksum_and_redone_with_all_that_read_it(la
 
 def test_a_disk_that_fills_gives_a_clear_error_and_no_result(lab):
     study = lab.write({"run": {"model_args": {"embed_dim": 64}}})
+    lab.freeze(study)  # The plan's own files are not the ones to fail.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
     try:

@@ -45,6 +45,7 @@ def test_a_last_step_that_leaves_finite_weights_and_overflowing_outputs_has_dive
     assert lab.table(study, "runs")["state"].to_list() == ["diverged"]
 
 
+@pytest.mark.slow
 def test_a_failed_job_leaves_a_partial_report_until_it_is_mended(lab):
     code = """import pathlib
 def flaky(depth):
