@@ -322,7 +322,8 @@ def test_until_stops_with_success_and_forces_nothing_beyond(lab):
     output = ok(lab.cli("run", "--", "--forceall", "--until", "prepare"))
     assert "Steps left for a later run: 5" in output
     assert trainings(lab) == [1]
-    assert lab.freeze(lab.folder / "study.yaml").todo == []
+    # The tables list the libraries that each step had loaded, and the first `prepare` ran beside torch.
+    assert [key.partition("/")[0] for key in lab.freeze(lab.folder / "study.yaml").todo] == ["tables", "report"]
     ok(lab.cli("run", "--", "--config", "run={seed: 1}", "--until", "train"))
     left = lab.freeze(lab.folder / "study.yaml", sets=["run.seed=1"]).todo
     assert [key.partition("/")[0] for key in left] == ["cache", "analyse", "tables", "report"]

@@ -15,7 +15,7 @@ from lamina.store.records import digest_of
 
 PACKAGE = Path(__file__).resolve().parents[1]
 PLUMBING = (
-    *("errors", "lifetime", "progress", "store", "steps.job", "steps.runner", "steps.enough"),
+    *("errors", "lifetime", "progress", "store", "steps.job", "steps.runner", "steps.enough", "steps.usage"),
     *("study.analysis", "study.document", "study.frozen", "study.plan.build", "study.state", "study.step"),
 )
 """Packages and modules that decide whether, where and when a step runs, and not what it gives."""
