@@ -1,6 +1,7 @@
 """What a step that is still to do will take, going by like steps in the store."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,25 +60,21 @@ class Estimates:
                 self._alike[likeness].append(key)
         self._costs: dict[str, _Cost | None] = {}
         self._sizes: dict[str, int] = {}
+        self._samples = functools.cache(self._sample)
 
     def of(self, key: str) -> Estimate:
         step, gpus = self._steps[key], self._frozen.plan.needs[key].gpus or 0
         seconds = size = None
         for likeness in dict.fromkeys(self._like(key, loosely=loosely) for loosely in (False, True)):
-            times: list[float] = []
-            sizes: list[int] = []
-            for other in self._alike[likeness]:
-                if len(times) < MOST_SAMPLES and (cost := self._cost(other)):
-                    sizes.append(cost.bytes)
-                    if cost.seconds is not None and cost.gpus == gpus:
-                        times.append(cost.seconds * _length(step) / _length(self._steps[other]))
-            seconds = median(times) if seconds is None and times else seconds
+            paces, sizes = self._samples(likeness, gpus)
+            seconds = median(paces) * _length(step) if seconds is None and paces else seconds
             size = round(median(sizes)) if size is None and sizes else size
         return Estimate(seconds, self._copied_bytes(step) if size is None else size)
 
     def look_again(self) -> None:
         """For steps that have finished since."""
         self._costs = {key: cost for key, cost in self._costs.items() if cost}
+        self._samples.cache_clear()
 
     def source_bytes(self, step: Step) -> int | None:
         """Of the user's files that a `prepare` step reads."""
@@ -89,6 +86,16 @@ class Estimates:
             files = (file for path in paths for file in (files_under(path) if path.is_dir() else [path]))
             self._sizes[digest] = sum(file.stat().st_size for file in files)
         return self._sizes[digest]
+
+    def _sample(self, likeness: str, gpus: int) -> tuple[list[float], list[int]]:
+        """The seconds for each unit of length, and the sizes, of the first such steps that have finished."""
+        paces, sizes = list[float](), list[int]()
+        for other in self._alike[likeness]:
+            if len(paces) < MOST_SAMPLES and (cost := self._cost(other)):
+                sizes.append(cost.bytes)
+                if cost.seconds is not None and cost.gpus == gpus:
+                    paces.append(cost.seconds / _length(self._steps[other]))
+        return paces, sizes
 
     def _copied_bytes(self, step: Step) -> int | None:
         """A prepared split is about as large as its files. What is cut from them counts with the rest."""

@@ -5,6 +5,7 @@ nothing that Snakemake remembers decides whether a step runs.
 """
 
 import contextlib
+import gc
 import os
 import time
 import uuid
@@ -57,6 +58,7 @@ def results_at(path: Path, *, to_write: bool = False) -> Results:
 
 
 def freeze(studies: Sequence[Study], results: Results, refresh: Collection[str] = (), *, preview: bool) -> FrozenPlan:
+    gc.set_threshold(200_000)  # A plan, and then Snakemake's graph of it, are many lasting objects.
     plan = make_plan(studies, results, preview=preview)
     launch = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
     return FrozenPlan(launch, Path.cwd(), results, plan, assess(plan, results, refresh))

@@ -77,15 +77,19 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                hint = "nest the keys; dots belong in `grid`" if "." in key else suggest(key, cls.model_fields)
-                raise PydanticCustomError("unknown_key", "unknown key; {hint}", {"key": key, "hint": hint})
         if not isinstance(values, dict):
             return values
+        fields = cls.model_fields
+        for key in values:
+            if key not in fields:
+                hint = "nest the keys; dots belong in `grid`" if "." in key else suggest(key, fields)
+                raise PydanticCustomError("unknown_key", "unknown key; {hint}", {"key": key, "hint": hint})
         # A section whose lines are all commented out reads as null.
-        sections = {key for key, field in cls.model_fields.items() if isinstance(field.default, Settings | dict | list)}
-        return {key: value for key, value in values.items() if value is not None or key not in sections}
+        return {
+            key: value
+            for key, value in values.items()
+            if value is not None or not isinstance(fields[key].default, Settings | dict | list)
+        }
 
     def unused(self) -> set[str]:
         """The keys that have no effect, given the other settings."""
