@@ -89,6 +89,7 @@ def test_bad_input_exits_with_2_and_no_traceback(lab, command):
     assert not lab.results.root.exists()
 
 
+@pytest.mark.slow
 def test_bad_data_found_by_a_job_also_exits_with_2(lab):
     (lab.folder / "train.parquet").write_text("PAR1 but not Parquet")
     done = lab.cli("run", lab.write())

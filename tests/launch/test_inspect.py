@@ -7,6 +7,7 @@ from lamina.errors import InputError
 from tests.zoo import CLASSES
 
 
+@pytest.mark.slow
 def test_inspect_prints_a_row_for_each_layer_and_leaves_a_study_that_is_done(lab, zoo):
     rows = [f"the {CLASSES[n % 3]} {'very ' * (n % 5)}{('sat', 'ran')[n % 2]},{CLASSES[n % 3]},{n}" for n in range(30)]
     (lab.folder / "my pets.csv").write_text("\n".join(["said,kind,number", *rows]))

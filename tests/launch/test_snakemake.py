@@ -96,6 +96,7 @@ def planned(output):
     return {name: int(count) for name, count in re.findall(r"^(\w+) +(\d+)$", output, flags=re.MULTILINE)}
 
 
+@slow
 def test_a_rule_of_ones_own_runs_once_and_is_spared_when_the_study_changes_but_its_table_does_not(lab):
     on_claims = """
 checkpoint split:
@@ -154,6 +155,7 @@ def test_the_same_rows_give_the_same_bytes(tmp_path):
     assert (tmp_path / "whole.parquet").read_bytes() == (tmp_path / "pieces.parquet").read_bytes()
 
 
+@slow
 def test_an_including_snakefile_keeps_its_own_target_hooks_and_wildcards(lab):
     own = """
 onsuccess:
@@ -234,6 +236,7 @@ def test_a_target_may_be_spelt_in_any_way_and_lie_in_a_folder_with_braces(lab):
     assert jobs == {"report": 1, "publish": 2, "total": 3}
 
 
+@slow
 def test_the_summary_lists_the_published_files_of_another_directory(lab):
     arguments = ["--snakefile", lamina.SNAKEFILE, "--directory", "elsewhere", "--configfile", "study.yaml"]
     (lab.folder / "elsewhere").mkdir()
@@ -253,6 +256,7 @@ def test_the_summary_lists_the_published_files_of_another_directory(lab):
     assert not lab.results.root.exists()
 
 
+@slow
 def test_snakemakes_report_has_the_figures_with_their_captions(lab):
     results = lab.results.root.rename(lab.folder / "it's {odd}")
     output = ok(lab.cli("run", "--results", results.name, "--", "--report", "workflow.zip"))

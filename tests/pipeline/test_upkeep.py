@@ -25,8 +25,8 @@ def test_a_flipped_byte_is_found_by_checksum_and_redone_with_all_that_read_it(la
 
 
 def test_a_disk_that_fills_gives_a_clear_error_and_no_result(lab):
+    lab.run(lab.write())  # The plan's own files and the prepared data are not the ones to fail.
     study = lab.write({"run": {"model_args": {"embed_dim": 64}}})
-    lab.freeze(study)  # The plan's own files are not the ones to fail.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
     try:
@@ -42,6 +42,7 @@ def test_a_disk_that_fills_gives_a_clear_error_and_no_result(lab):
     assert kinds(lab.run(study))["train"] == 1
 
 
+@pytest.mark.slow
 def test_clean_lists_what_no_study_uses_and_deletes_it_only_when_told(lab):
     study, other = lab.write({"grid": {"seed": [0, 1, 2]}}), lab.write({"run": {"seed": 1}}, name="other")
     lab.run(study, report=True)
