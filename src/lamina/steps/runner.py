@@ -61,8 +61,8 @@ def _attempt(frozen: FrozenPlan, step: Step, threads: int) -> int:
             # First, since the disk may be full.
             shutil.rmtree(folder.staging, ignore_errors=True)
             outcome, message = describe_failure(error, frozen.results.root)
-            told = message if outcome == "refused" else traceback.format_exc() + message * is_disk_fault(message)
-            print(told, file=sys.stderr)
+            cure = message if is_disk_fault(message) else ""
+            print(message if outcome == "refused" else traceback.format_exc() + cure, file=sys.stderr)
             journal.end(outcome, message)
             return 2 if outcome == "refused" else 1
     finish_swap(folder)
