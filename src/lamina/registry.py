@@ -115,6 +115,7 @@ INPUTS = Registry(
             usual_format="PNG or JPEG",
             settings=("pixel_range",),
             has_pixels=True,
+            unread=tuple(".arw .cr2 .cr3 .dcm .dng .exr .heic .heif .jxl .nef .nii .npy .svg".split()),  # noqa: SIM905
         ),
         "text": InputKind(
             "lamina.inputs.text:Texts",
@@ -124,6 +125,14 @@ INPUTS = Registry(
             settings=("max_length",),
             prepared_by="tokenizer",
             in_cells=True,
+        ),
+        "audio": InputKind(
+            "lamina.inputs.audio:Clips",
+            noun="audio",
+            suffixes=(".flac", ".wav"),
+            usual_format="WAV or FLAC",
+            settings=("max_seconds",),
+            unread=(".aac", ".aif", ".aiff", ".m4a", ".mp3", ".ogg", ".opus", ".sph", ".webm", ".wma"),
         ),
     },
 )
@@ -194,6 +203,16 @@ TASKS = Registry(
             training=("augment",),
             coco="captions",
             batch_loss="the contrastive loss",
+        ),
+        "audio-classification": Traits(
+            "lamina.tasks.classification:Classification",
+            formulas="lamina.tasks.metrics:of_predictions",
+            inputs=("audio",),
+            columns=("audio", "label"),
+            metrics=("accuracy", "loss", "f1", "matthews"),
+            label="class",
+            saved_as=("ForSequenceClassification", "ForAudioClassification"),
+            training=("distillation", "label_smoothing", "label_noise"),
         ),
     },
 )

@@ -33,6 +33,8 @@ class InputKind(Record):
     in_cells: bool = False
     """Whether a table's cell is the input itself, and not a file or its name."""
     has_pixels: bool = False
+    unread: tuple[str, ...] = ()
+    """The suffixes of other formats that hold one, which are refused by name."""
 
     @property
     def is_tokenised(self) -> bool:

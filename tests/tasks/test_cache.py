@@ -31,7 +31,7 @@ def cached(lab, study):
 @pytest.mark.parametrize("pooling", ["readout", "mean", "last"])
 @torch.no_grad()
 def test_texts_sorted_by_length_are_stored_in_the_file_s_order(lab, zoo, cached, monkeypatch, pooling):
-    monkeypatch.setattr(text, "SORTED_ROWS", 14)
+    monkeypatch.setattr("lamina.inputs.kind.SORTED_ROWS", 14)
     monkeypatch.setattr(text, "BATCH_TOKENS", 30)
     cache, bert, encode = cached("texts", "bert", pooling=pooling), zoo.original("bert"), tokenizer(causal=False)
     texts = pl.read_csv(lab.folder / "test.csv")["text"]

@@ -12,7 +12,7 @@ from lamina.data.cells import is_number, tidy
 from lamina.data.named_files import are_file_names
 from lamina.data.source import Table, plain_name
 from lamina.errors import InputError, notify, suggest
-from lamina.registry import tasks_with
+from lamina.registry import INPUTS, tasks_with
 from lamina.study.schema.prepare import Reading
 from lamina.traits import Traits
 
@@ -34,7 +34,7 @@ _IDS = ("id", "idx", "index")
 _ID = re.compile(r"(?i:(^|[\W_])(id|idx|index|uid|guid|uuid)$|^id[\W_]|^unnamed: 0$)|[a-z]I[dD]$")
 _CLASS_ID = re.compile(r"(class|label|category|target)(id|idx|index)")
 USUAL_NAMES = frozenset(
-    {"label", "image", "img", "filename", *_LABELS, *_SCORES, *_TEXTS, *_IDS, *(n for pair in _PAIRS for n in pair)}
+    {"label", "img", "filename", *INPUTS.entries, *_LABELS, *_SCORES, *_TEXTS, *_IDS, *itertools.chain(*_PAIRS)}
 )
 """In the form of `plain_name`."""
 

@@ -51,8 +51,9 @@ class PreparedSplit:
 
     Every split has the columns `sample_id` (the row's place in its source, from 0) and `digest` (of the row's
     content). As the task needs, it has `label` (an index into the classes, or a number to regress on), `text`,
-    `text_pair`, `objects`, and either `pixels`, for small images of one shape, or `image`, still encoded. Labelled
-    rows that were read with `split.group` have `group`, a number, and those with coarse labels have `fine_label`.
+    `text_pair`, `objects`, and either `pixels`, for small images of one shape, or `image`, still encoded. A clip
+    has `audio`, still encoded, the `seconds` of it that are read, and the name of its `file`, if any. Labelled rows
+    that were read with `split.group` have `group`, a number, and those with coarse labels have `fine_label`.
     """
 
     def __init__(self, folder: Path) -> None:

@@ -39,9 +39,9 @@ def _bytes_a_row(source: SourceRows, settings: Prepare, threads: int) -> float:
     batch: dict[str, list[Any]] = {role: [cells[row] for row in sample.tolist()] for role, cells in texts.items()}
     size = sum(len(text.encode()) for cells in batch.values() for text in cells)
 
-    def measure(fill: Fill, _: int, column: str | None = None) -> None:
+    def measure(fill: Fill, _: int, column: str = "", *others: str) -> None:
         nonlocal size
-        size += sum(map(len, fill(batch | {"sample_id": sample.tolist()}).get(column or "", ())))
+        size += sum(map(len, fill(batch | {"sample_id": sample.tolist()}).get(column, ())))
 
     # What is wrong with a row is said when it is written, if it is among the split's.
     with warnings.catch_warnings(action="ignore", category=Notice), contextlib.suppress(InputError):

@@ -19,6 +19,8 @@ _TYPES = {
     "objects": pa.list_(_OBJECT),
     "group": pa.int64(),
     "fine_label": pa.int64(),
+    "seconds": pa.float64(),
+    "file": pa.large_string(),
 }
 
 Progress = Callable[[int, int], None]
@@ -27,13 +29,13 @@ Fill = Callable[[dict[str, list[Any]]], dict[str, list[Any]]]
 
 
 def write_rows(
-    path: Path, values: Values, rows: Indices, progress: Progress, fill: Fill, size: int, column: str | None = None
+    path: Path, values: Values, rows: Indices, progress: Progress, fill: Fill, size: int, *columns: str
 ) -> None:
-    """To each chunk of `size` rows, `fill` adds the `digest`, and any `column` of bytes that the input is stored in."""
-    fields = {name: kind for name, kind in _TYPES.items() if name in ("sample_id", "digest", *values)}
+    """To each chunk of `size` rows, `fill` adds the `digest` and the input's `columns`, of which the first is bytes."""
+    fields = {name: kind for name, kind in _TYPES.items() if name in ("sample_id", "digest", *values, *columns)}
     if "label" in values and isinstance(values["label"][0], float):
         fields["label"] = pa.float64()
-    schema = pa.schema(fields | ({column: pa.large_binary()} if column else {}))
+    schema = pa.schema(fields | dict.fromkeys(columns[:1], pa.large_binary()))
     with pa.ipc.new_file(str(path), schema) as writer:
         for start in range(0, len(rows), size):
             chosen = rows[start : start + size].tolist()

@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from lamina.data.source import Indices, SourceRows
 from lamina.study.schema.prepare import Reading
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs
 
+SORTED_ROWS = 1024
+"""Rows are sorted by length this many at a time: padding all but vanishes, and the cache stays in the file's order."""
 Write = Callable[..., None]
 """`lamina.data.write.write_rows`, with its arguments before `fill` given."""
 
@@ -19,6 +23,8 @@ class Input(ABC):
 
     finish: "Callable[[Inputs], Inputs] | None" = None
     """The last part of the preparation, if that is left to the device."""
+    most_rows: int | None = None
+    """How many rows may go through the model at once in training, if the input's size sets a bound."""
 
     @staticmethod
     @abstractmethod
@@ -46,3 +52,15 @@ class Input(ABC):
 def in_batches(rows: Indices, size: int) -> Iterator[list[Indices]]:
     """Each batch is a group of its own."""
     return ([rows[start : start + size]] for start in range(0, len(rows), size))
+
+
+def by_length(rows: Indices, lengths: Indices, most: int, scale: int) -> Iterator[list[Indices]]:
+    """Batches of like lengths that, when padded, come to no more than `scale * most`, or are one row."""
+    for (rest,) in in_batches(rows, SORTED_ROWS * scale):
+        rest = rest[np.argsort(-lengths[rest], kind="stable")]
+        batches = []
+        while len(rest):
+            size = max(1, scale * most // int(lengths[rest[0]]))
+            batches.append(rest[:size])
+            rest = rest[size:]
+        yield batches

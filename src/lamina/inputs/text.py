@@ -10,7 +10,7 @@ from lamina.data.copies import NO_DIGEST, digest
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices, SourceRows
 from lamina.errors import InputError, Notice
-from lamina.inputs.kind import Input, Write, in_batches
+from lamina.inputs.kind import Input, Write, by_length
 from lamina.study.schema.prepare import Reading
 
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 BATCH_TOKENS = 1024
 """Beyond this a CPU gains no speed, and memory grows."""
-SORTED_ROWS = 1024
-"""Texts are sorted by length this many at a time: padding all but vanishes, and the cache stays in the file's order."""
 TELLING_LINE = 50
 """In running text, a line with fewer characters may recur by chance, and does not count as overlap."""
 _CHUNK = 4_096
@@ -51,14 +49,7 @@ class Texts(Input):
         return self._tokenizer.pad(self._encoded, rows)
 
     def groups(self, rows: Indices, scale: int) -> Iterator[list[Indices]]:
-        for (rest,) in in_batches(rows, SORTED_ROWS * scale):
-            rest = rest[np.argsort(-self._encoded.lengths[rest], kind="stable")]
-            batches = []
-            while len(rest):
-                size = max(1, scale * BATCH_TOKENS // int(self._encoded.lengths[rest[0]]))
-                batches.append(rest[:size])
-                rest = rest[size:]
-            yield batches
+        return by_length(rows, self._encoded.lengths, BATCH_TOKENS, scale)
 
 
 def _digests(values: Mapping[str, Sequence[str]], reading: Reading) -> Iterator[int]:

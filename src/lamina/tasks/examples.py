@@ -72,6 +72,8 @@ class SplitExamples(ABC):
 
     labels: Tensor
     """One for each row, where the task has such."""
+    most_rows: int | None = None
+    """As `Input.most_rows`."""
 
     def __init__(self, split: PreparedSplit, network: Network) -> None:
         if split.summary.classes != network.shape.classes:

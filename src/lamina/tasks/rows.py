@@ -26,6 +26,7 @@ class RowExamples(SplitExamples):
         super().__init__(split, network)
         task, self.preprocess = split.summary.traits, cast(Preprocess, network.preprocess)
         self.inputs: list[Input] = [INPUTS.load(kind)(split, preparing(network, kind)) for kind in task.inputs]
+        self.most_rows = self.inputs[0].most_rows
         if task.has_row_labels:
             self.labels = torch.tensor(split.column("label"), dtype=torch.long if task.has_classes else torch.float32)
 

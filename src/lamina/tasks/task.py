@@ -21,7 +21,7 @@ from lamina.tasks.metrics import Metrics, Scores
 from lamina.tasks.rows import RowExamples
 from lamina.traits import Traits
 
-__all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "in_order", "on_device"]
+__all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "at_once", "in_order", "on_device"]
 
 
 class Task(ABC):
@@ -83,4 +83,9 @@ def in_order(
 ) -> Iterator[Batch]:
     """All rows, or the given ones, each once."""
     rows = np.arange(len(examples)) if rows is None else rows
-    return on_device(examples, chain.from_iterable(in_batches(rows, batch_size)), device, threads)
+    return on_device(examples, chain.from_iterable(in_batches(rows, at_once(examples, batch_size))), device, threads)
+
+
+def at_once(examples: Examples, rows: int) -> int:
+    """How many of so many rows may go through the model together."""
+    return min(rows, getattr(examples, "most_rows", None) or rows)

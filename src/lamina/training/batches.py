@@ -23,7 +23,7 @@ from lamina.tasks.ahead import ahead
 from lamina.tasks.examples import to_device
 from lamina.tasks.rows import RowExamples
 from lamina.tasks.softening import Softening
-from lamina.tasks.task import Batch, Examples, Task
+from lamina.tasks.task import Batch, Examples, Task, at_once
 from lamina.training import simclr
 from lamina.training.augment import DRAWS, Range
 from lamina.training.resident import ResidentImages, fits_on_device
@@ -106,7 +106,8 @@ class Feed:
     def _places(self, rows: int) -> list[Indices]:
         """Those of the batch that each of this process's passes takes. Mixup's pairs stay together."""
         groups, team = np.arange(rows) // (2 if self.settings.mixup else 1), self.team
-        parts = team.size * min(self.settings.accumulate, math.ceil((groups[-1] + 1) / team.size))
+        passes = max(self.settings.accumulate, math.ceil(rows / team.size / at_once(whole(self.examples), rows)))
+        parts = team.size * min(passes, math.ceil((groups[-1] + 1) / team.size))
         return [np.flatnonzero(groups % parts == part) for part in range(team.rank, parts, team.size)]
 
     @property

@@ -91,7 +91,9 @@ def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bo
     if suffix == ".parquet" or read_bytes(path, 5) == b"PAR1\x15":
         return read_parquet(path, reading.kind, pinned)
     if one := next((kind for kind in INPUTS.entries.values() if suffix in kind.suffixes and not kind.in_cells), None):
-        raise InputError(f"{path} is one {one.name}, without a label; give the folder that holds the classes' folders")
+        raise InputError(
+            f"{path} is one {one.name} file, without a label; give the folder that holds the classes' folders"
+        )
     if suffix in _WORKBOOKS and read_bytes(path, 2) == b"PK":
         return read_workbook(path, reading)
     file = TextFile(path, reading.encoding)

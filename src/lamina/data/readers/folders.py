@@ -25,8 +25,6 @@ _LIKE_DATA = r".*\.(csv|tsv|tab|jsonl|ndjson|parquet)(\.gz)?$|-[0-9]+\.(json|txt
 _NOTES = re.compile(rf"(readme|licen[cs]e|citation|dataset_infos?|_success)\b(?!{_LIKE_DATA})", re.IGNORECASE)
 _INDEXES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _TABLES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".xlsx", ".xlsm")
-_OTHER_IMAGES = re.compile(r"\.(arw|cr[23]|dcm|dng|exr|hei[cf]|jxl|nef|nii|npy|svg)")
-"""Formats that Pillow does not recognise."""
 
 
 def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
@@ -49,6 +47,8 @@ def open_folder(folder: Path, reading: Reading) -> Table | list[Path]:
         files = indexes
     elif reading.traits.has_row_classes and 2 * len(members) > len(files):
         return _class_folders(folder, members, files, reading)
+    elif 2 * len(unread := [path for path in files if plain_suffix(path) in kind.unread]) > len(files):
+        raise InputError(f"{unread[0]} is of a kind that is not read; save the {kind.noun} as {kind.usual_format}")
     if not files:
         raise InputError(f"{folder} holds no data; check the path")
     _refuse_several_splits(folder, [path.relative_to(folder).as_posix() for path in files])
@@ -164,7 +164,7 @@ def _is_picture(path: Path) -> bool:
         with Image.open(path):
             return True
     except (OSError, ValueError):
-        return bool(_OTHER_IMAGES.fullmatch(plain_suffix(path)))
+        return any(kind.has_pixels and plain_suffix(path) in kind.unread for kind in INPUTS.entries.values())
 
 
 def plain_suffix(path: Path) -> str:

@@ -91,8 +91,8 @@ def plan_shifted(config: Config, second: Config, sources: Sources) -> Step:
 def portions_of(config: Config, sources: Sources) -> dict[str, Portion]:
     dataset, provided = config.dataset, _pin(config, sources)
     cuts = _cuts(config, provided)
-    # The columns of texts and images decide which rows are copies, and those move together.
-    reading = dataset.model_dump(include={"task", "reader", "header", *COLUMNS})
+    # The columns of inputs decide which rows are copies, and those move together.
+    reading = dataset.model_dump(include={"task", "reader", "header", "max_seconds", *COLUMNS})
     reading["group"] = dataset.split.group
     portions: dict[str, Portion] = {}
     for origin, source in provided.items():

@@ -11,7 +11,7 @@ from lamina.traits import Traits
 
 Column = str | Natural
 
-COLUMNS = ("image", "text", "text_pair", "label")
+COLUMNS = ("image", "audio", "text", "text_pair", "label")
 """The keys that name a column of some task."""
 MISSING = frozenset({"", "nan", "n/a", "#n/a", "<na>", "null", "\\n", "#value!", "#ref!", "#name?", "#div/0!"})
 """In any case, these mark a missing value, unless they are declared as classes."""
@@ -97,6 +97,8 @@ class Dataset(Settings):
     """The sheet to read in Excel workbooks, or one for each split. Needed if several hold a table."""
     image: Column | None = None
     """The column of images, by name or by index from 0. Inferred where there is no doubt."""
+    audio: Column | None = None
+    """The column of audio clips, likewise."""
     text: Column | None = None
     """The column of texts or captions, likewise."""
     text_pair: Column | None = None
@@ -115,6 +117,8 @@ class Dataset(Settings):
     """For each split, use only its first N rows after any cut, or those of each class if one would be lost."""
     max_length: Count | None = None
     """The most tokens of a text that a model is given; for language modelling, the length of a window."""
+    max_seconds: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    """Read only so many seconds from the start of each audio clip. Unset, a clip that is too long is refused."""
     metrics: Unordered[Literal["f1", "matthews"]] = []
     """Metrics of classification to report beside accuracy."""
     positive: Label | None = None

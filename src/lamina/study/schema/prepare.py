@@ -38,11 +38,13 @@ class Reading(Settings):
     encoding: str | None = None
     header: bool | None = None
     image: Column | None = None
+    audio: Column | None = None
     text: Column | None = None
     text_pair: Column | None = None
     label: Column | None = None
     pixel_range: list[float] | None = None
     max_length: int | None = None
+    max_seconds: float | None = None
     group: Column | None = None
     sheet: str | None = None
     also_classes: list[str] = []
