@@ -53,7 +53,9 @@ def write_export(export: Export, folder: Path, depth: int | None = None) -> None
     network, model = export.network, export.network.model
     with torch.no_grad():
         expected = model.readout(model.advance(model.embed(network.example()), until=depth))
-    settings = _self_contained(export, model.cut(depth) if depth else model.cut_args)
+    if depth:
+        model.keep(range(1, depth + 1))
+    settings = _self_contained(export, model.cut_args)
     tokenizer = network.tokenizer
     if tokenizer and isinstance(model, LastToken):
         tokenizer = model.agree_on_padding(tokenizer)

@@ -64,20 +64,6 @@ class HfModel(LayeredModel):
         if len(classes) > 1 and getattr(self.network.config, "problem_type", None) == "regression":
             self.network.config.problem_type = None
 
-    @property
-    def blocks_config(self) -> Any:
-        """The part of the configuration that counts the blocks."""
-        return self.network.config
-
-    def cut(self, depth: int) -> dict[str, Any]:
-        if self.inner_classifiers and depth < self.depth and not self.classifiers:
-            # This layer's head is not the embedding, and loading must not make it so.
-            self.network.config.tie_word_embeddings = False
-            self.network.all_tied_weights_keys = {}
-        super().cut(depth)
-        self.blocks_config.num_hidden_layers = depth
-        return {}
-
     def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
         self.network.save_pretrained(folder, max_shard_size=2**62)
         if preprocess is not None:

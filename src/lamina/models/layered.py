@@ -13,6 +13,7 @@ from safetensors.torch import save_model
 from torch import Tensor, nn
 
 from lamina.errors import InputError
+from lamina.models import pruning
 from lamina.models.state_dicts import Mismatch, StateDict, load_by_name
 
 Inputs = Mapping[str, Tensor]
@@ -102,7 +103,7 @@ class LayeredModel(nn.Module, ABC):
         self.own_pooling: nn.Module | None = None
         """Takes the place of `feature` where a model declares how its normed tokens become one vector."""
         self.cut_args: dict[str, Any] = {}
-        """If blocks were dropped for tuning, the `args` that build a network without them."""
+        """If blocks were dropped, the `args` that build a network without them."""
 
     def __init_subclass__(cls) -> None:
         """A family's methods need not know of `State.layer`, nor of a classifier per layer."""
@@ -191,7 +192,7 @@ class LayeredModel(nn.Module, ABC):
 
     def separate_classifiers(self) -> None:
         """Give each layer but the last its own copy of the classifiers' weights. The rest of the head stays shared."""
-        if not (linears := self._output_layers()):
+        if not (linears := self.output_layers()):
             raise InputError("the model has no classifier that each layer could have a copy of; use another objective")
         self.inner_classifiers = nn.ModuleList(
             nn.ParameterList(linear.weight.detach().clone() for linear in linears) for _ in range(self.depth - 1)
@@ -207,7 +208,7 @@ class LayeredModel(nn.Module, ABC):
             raise ValueError(f"the model has a classifier for each of its layers, and the state's layer is {layer}")
         with contextlib.ExitStack() as restore:
             own = cast(nn.ParameterList, self.inner_classifiers[layer - 1])
-            for linear, weight in zip(self._output_layers(), own, strict=True):
+            for linear, weight in zip(self.output_layers(), own, strict=True):
                 restore.callback(setattr, linear, "weight", linear.weight)
                 linear.weight = weight
             yield
@@ -226,7 +227,7 @@ class LayeredModel(nn.Module, ABC):
             self.readout(state)
         return [read[linear] for linear in self.linears]
 
-    def _output_layers(self) -> list[nn.Linear]:
+    def output_layers(self) -> list[nn.Linear]:
         """A language model has no classes, and its head is its classifier."""
         modules = (self.network.get_submodule(name) for name in self.classifiers or self.head)
         return [module for module in modules if isinstance(module, nn.Linear)]
@@ -242,16 +243,17 @@ class LayeredModel(nn.Module, ABC):
     def name_outputs(self, classes: Sequence[str]) -> None:
         """Called when the classifiers' outputs have changed, for a library that keeps its own record of them."""
 
-    def cut(self, depth: int) -> dict[str, Any]:
-        """Make layer `depth` the last, with that layer's classifiers. Returns the `args` that build such a network."""
-        if self.inner_classifiers and depth < self.depth:
-            own = cast(nn.ParameterList, self.inner_classifiers[depth - 1])
-            for linear, weight in zip(self._output_layers(), own, strict=True):
-                linear.weight = weight
-        self.inner_classifiers = nn.ModuleList()
-        first = self.blocks[0]
-        del next(module for module in self.network.modules() if next(module.children(), None) is first)[depth:]
-        return {"depth": depth}
+    def keep(self, layers: Sequence[int], check: Inputs | None = None) -> dict[str, Any]:
+        """Drop all other blocks, in place, and take the last kept layer's classifiers. `layers` rise, from 1.
+
+        Returns the `args` that build such a network. With `check`, a batch, the library's forward pass must afterwards
+        give what those blocks gave before, in evaluation mode.
+        """
+        return pruning.keep(self, layers, check)
+
+    def why_not_keep(self, layers: Sequence[int]) -> str | None:
+        """What `keep` would refuse these layers for. It changes nothing, and touches no weights."""
+        return pruning.why_not_keep(self, layers)
 
     def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
         """As model.safetensors, with whatever else the model's library needs to load it and prepare its images."""

@@ -52,7 +52,7 @@ def reshape(network: Network, tuning: Tuning) -> None:
     if tuning.head < model.depth:
         if not model.shared_readout:
             raise InputError("the model's head fits only its last layer; end `train.layers` with `last`")
-        model.cut_args = model.cut(tuning.head)
+        model.keep(range(1, tuning.head + 1))
     if not tuning.adapters:
         return
     if not model.adapter_sites:

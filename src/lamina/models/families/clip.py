@@ -49,10 +49,6 @@ class ImageTower(Tower):
     projection = "visual_projection"
     prefix_tokens = 1
 
-    @property
-    def blocks_config(self) -> Any:
-        return self.network.config.vision_config
-
     def embed(self, inputs: Inputs) -> State:
         tower = self.network.vision_model
         hidden = tower.pre_layrnorm(tower.embeddings(inputs["pixels"], interpolate_pos_encoding=True))

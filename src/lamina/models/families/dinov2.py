@@ -27,12 +27,5 @@ class Dinov2(HfImageModel):
         logits: Tensor = self.network.classifier(torch.cat([self.feature(normed), self.mean(normed)], dim=1))
         return logits
 
-    def cut(self, depth: int) -> dict[str, Any]:
-        # The configuration also names the last block, as a backbone's output.
-        config = self.network.config
-        config.stage_names = config.stage_names[: depth + 1]
-        config.set_output_features_output_indices(None, None)
-        return super().cut(depth)
-
 
 build = Dinov2.build
