@@ -170,6 +170,18 @@ TASKS = Registry(
             saved_as=("ForSequenceClassification",),
             training=("distillation",),
         ),
+        "token-classification": Traits(
+            "lamina.tasks.tagging:Tagging",
+            formulas="lamina.tasks.entities:of_tags",
+            inputs=("text",),
+            columns=("text", "label"),
+            metrics=("f1", "accuracy", "loss"),
+            label="class",
+            sample="word",
+            head="word",
+            saved_as=("ForTokenClassification",),
+            training=("distillation", "label_smoothing"),
+        ),
         "language-modelling": Traits(
             "lamina.tasks.language:LanguageModelling",
             formulas="lamina.tasks.metrics:of_predictions",

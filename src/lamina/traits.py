@@ -1,6 +1,6 @@
 """What is known of a task and of a kind of input without importing it. The records are in `lamina.registry`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -54,7 +54,7 @@ class Traits(Record):
     metrics: tuple[str, ...]
     """All that it may report, the main one first."""
     label: Literal["class", "number"] | None = None
-    sample: Literal["row", "token", "query"] = "row"
+    sample: Literal["row", "token", "word", "query"] = "row"
     """What one prediction is about."""
     head: str = "row"
     """What it needs among a family's `heads`."""
@@ -84,6 +84,10 @@ class Traits(Record):
     def main_metric(self) -> str:
         return self.metrics[0]
 
+    def main_of(self, found: Container[str]) -> str:
+        """The first of its metrics that these data have. Only tags that mark entities have an F1."""
+        return next((name for name in self.metrics if name in found), self.main_metric)
+
     @property
     def higher_is_better(self) -> bool:
         return self.main_metric != "loss"
@@ -94,7 +98,12 @@ class Traits(Record):
 
     @property
     def scores_each_token(self) -> bool:
-        return self.sample == "token"
+        return self.sample in ("token", "word")
+
+    @property
+    def has_tags(self) -> bool:
+        """Whether a row is a sentence with a class for each word."""
+        return self.sample == "word"
 
     @property
     def has_objects(self) -> bool:
@@ -113,6 +122,15 @@ class Traits(Record):
     @property
     def has_row_classes(self) -> bool:
         return self.samples_are_rows and self.has_classes
+
+    @property
+    def has_labelled_features(self) -> bool:
+        """Whether each cached feature has a label of its own, which a probe can learn."""
+        return self.has_row_labels or self.has_tags
+
+    @property
+    def has_classed_features(self) -> bool:
+        return self.has_labelled_features and self.has_classes
 
     @property
     def predicts_next_token(self) -> bool:

@@ -41,6 +41,11 @@ class _Piece:
     def __len__(self) -> int:
         return len(self.columns["sample_id"])
 
+    @property
+    def rows(self) -> NDArray[Any]:
+        """The id of the split's row that each is, or is a part of."""
+        return self.columns.get("row", self.columns["sample_id"])
+
     def bytes_a_row(self, precision: str, also_share: float) -> float:
         first, second = (sum(values.size for values in one.values()) for one in (self.features, self.also))
         features = (first + also_share * second) * np.dtype(precision).itemsize
@@ -64,8 +69,9 @@ def cache_layers(
 
     `announce` is told the size of the files, in bytes, before anything is written.
     """
+    row_ids = examples.split.column("sample_id")
     most = min(filter(None, [options.max_rows, options.also.max_rows]), default=None) if options.also else None
-    also_ids = examples.ids[examples.subset(most).rows] if options.also else np.empty(0, int)
+    also_ids = row_ids[examples.subset(most).rows] if options.also else np.empty(0, int)
     examples = examples.narrowed(options.max_rows, options.skip_first)
     device = next(network.model.parameters()).device
     groups = list(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1))
@@ -78,7 +84,7 @@ def cache_layers(
         for batch in batches:
             piece = _run(network, task, batch, layers, options)
             if row_groups is not None:
-                piece.columns["group"] = row_groups[np.searchsorted(examples.ids, piece.columns["sample_id"])]
+                piece.columns["group"] = row_groups[np.searchsorted(row_ids, piece.rows)]
             if not done:
                 announce(size := round(total * piece.bytes_a_row(options.precision, len(also_ids) / total)))
                 _check_room(folder, size)
@@ -99,7 +105,7 @@ def cache_layers(
             piece = _in_order(itertools.islice(stream, len(group)))
             features.write(piece.columns, piece.features)
             if also:
-                kept = np.isin(piece.columns["sample_id"], also_ids)
+                kept = np.isin(piece.rows, also_ids)
                 also.write(
                     {name: values[kept] for name, values in piece.columns.items()},
                     {layer: values[kept] for layer, values in piece.also.items()},
@@ -142,7 +148,7 @@ def _features(network: Network, task: Task, state: State, batch: Batch, pooling:
     model = network.model
     if pooling != "classifier" or not _has_classifier(network):
         return task.features(model, state, batch, "readout" if pooling == "classifier" else pooling)
-    return torch.cat(model.classifier_inputs(state), dim=1)
+    return task.of_samples(torch.cat(model.classifier_inputs(state), dim=-1), batch)
 
 
 def _classifier(model: LayeredModel, layer: int) -> Linear:

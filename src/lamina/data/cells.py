@@ -60,7 +60,7 @@ def class_names(
     # Classes may be named by numbers that are not their indices, so the whole column is read in one way.
     by_name = declared is not None and set(declared).issuperset(cells)
     known = {*known, *(declared or ())}
-    spell = functools.lru_cache(maxsize=2**16)(lambda cell: _class_name(cell, declared, known))
+    spell = functools.lru_cache(maxsize=2**16)(lambda cell: class_name(cell, declared, known))
     names = cells if by_name else Spool(map(spell, cells))
     counts = Counter(names)
     if (set(counts) == {"-1"} and "-1" not in known) or (declared and set(counts) == {""}):
@@ -120,7 +120,7 @@ def texts(cells: Sequence[Any], place: Place) -> Sequence[str]:
     return cells if plain else Spool("" if cell is None or cell != cell else str(cell) for cell in cells)
 
 
-def _class_name(cell: Any, declared: Sequence[str] | None, known: Collection[str]) -> str:
+def class_name(cell: Any, declared: Sequence[str] | None, known: Collection[str]) -> str:
     name = one_spelling(cell)
     if not name and isinstance(cell, str) and cell.strip() in known:
         return cell.strip()

@@ -39,8 +39,8 @@ def coarsen(classes: Sequence[str], coarse: Mapping[str, Sequence[str]]) -> tupl
 
 def check_trainable(about: Summary) -> None:
     present = [name for name, count in zip(about.classes, about.class_counts, strict=True) if count]
-    if about.traits.has_row_classes and len(present) < 2:
+    if about.traits.has_classed_features and len(present) < 2:
         raise InputError(
-            f"every training row has the class '{present[0]}', so there is nothing to learn; add rows of another "
-            "class, or check `label`, `split` and `limit`"
+            f"every training {about.traits.sample} has the class '{present[0]}', so there is nothing to learn; add "
+            "rows of another class, or check `label`, `split` and `limit`"
         )

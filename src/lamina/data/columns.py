@@ -44,7 +44,7 @@ _SAMPLE = 1_000
 def choose_columns(table: Table, reading: Reading, pinned: Sequence[Path] = ()) -> dict[str, int]:
     """The index of each role's column."""
     task, roles, kind = reading.traits, reading.traits.columns, reading.kind
-    chosen = {role: _find(table, role, key, reading) for role, key in reading.given.items()}
+    chosen = {role: find_column(table, role, key, reading) for role, key in reading.given.items()}
     group = chosen.pop("group", None)
     if len(set(chosen.values())) < len(chosen):
         raise InputError(f"{table.name}: two of {', '.join(f'`{role}`' for role in chosen)} name the same column")
@@ -76,7 +76,7 @@ def describe(table: Table, index: int) -> str:
     return f"'{name}'" if name else f"column {index}"
 
 
-def _find(table: Table, role: str, key: str | int, reading: Reading) -> int:
+def find_column(table: Table, role: str, key: str | int, reading: Reading) -> int:
     everything = range(len(table.columns))
     if isinstance(key, int):
         found = [key] if key in everything else []
@@ -89,7 +89,8 @@ def _find(table: Table, role: str, key: str | int, reading: Reading) -> int:
         problem = "several columns have that name" if found else "there is no such column"
         raise InputError(f"{table.name}: `{role}` is {key!r}, and {problem}; give an index: {_menu(table, everything)}")
     column, in_files = table.columns[found[0]], role == reading.kind.name and not reading.kind.in_cells
-    if not (column.values or (in_files and column.media) or (role == "label" and column.nested)):
+    in_lists = role == "label" or (role == "text" and reading.traits.has_tags)
+    if not (column.values or (in_files and column.media) or (in_lists and column.nested)):
         needed = f"{reading.kind.noun} or their paths" if in_files else "one plain value in each row"
         raise InputError(f"{table.name}: `{role}` is {key!r}, which does not hold {needed}; choose another column")
     return found[0]

@@ -65,6 +65,12 @@ def first_rows(labels: NDArray[Any], limit: int | None) -> Indices:
     return np.sort(np.argsort(shares, kind="stable")[:limit])
 
 
+def whole_rows(sizes: Indices, least: int) -> Indices:
+    """The fewest of the shuffled rows that hold so many samples, as sentences hold words."""
+    order = stratified_order(np.zeros(len(sizes)))
+    return order[: np.searchsorted(np.cumsum(sizes[order]), least) + 1]
+
+
 def quantile_strata(scores: NDArray[np.float64]) -> NDArray[np.int8]:
     """Each score's tenth, so that a cut covers the whole range."""
     bounds = np.sort(scores)[np.arange(1, 10) * len(scores) // 10]

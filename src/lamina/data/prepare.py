@@ -1,6 +1,7 @@
 """From a reader's rows to the prepared form of one split."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,7 @@ from lamina.data.copies import group_numbers, originals_of
 from lamina.data.cuts import cut_rows, first_rows, quantile_strata
 from lamina.data.prepared import ROWS_FILE, SUMMARY_FILE, Summary
 from lamina.data.source import Indices, SourceRows, check_same_columns
+from lamina.data.tags import check_tags, tags_in
 from lamina.data.write import Progress, Values, write_rows
 from lamina.errors import InputError, a_few, notify, suggest
 from lamina.registry import INPUTS
@@ -30,7 +32,9 @@ def prepare_split(
     reading, task = settings.reading, settings.reading.traits
     inputs, running = INPUTS.load(reading.kind.name), task.predicts_next_token
     check_same_columns(training, source)
-    classes = list(training.classes or in_order(training.values["label"])) if task.has_classes else []
+    classes = []
+    if task.has_classes:
+        classes = list(training.classes or in_order(tags_in(training) if task.has_tags else training.values["label"]))
     index = {name: position for position, name in enumerate(classes)}
 
     def index_of(row: int, name: str) -> int:
@@ -59,7 +63,10 @@ def prepare_split(
             [found | {"label": index_of(row, found["label"])} for found in objects]
             for row, objects in enumerate(source.values["objects"])
         ]
-    if "label" in values and groups is not None:
+    elif task.has_tags:
+        check_tags(source, classes)
+        values |= {role: source.values[role] for role in ("words", "tags")}
+    if ("label" in values or task.has_tags) and groups is not None:
         values["group"] = groups
 
     rows = whole = cut_rows(source.count if running else strata, settings.cuts, settings.split, groups, originals)
@@ -74,10 +81,10 @@ def prepare_split(
         raise InputError(
             f"{source.place(rows[0])}: the {settings.split} split is all blank; cut more rows with `split`"
         )
-    counts, unlimited = (_class_counts(values, some, len(classes)) for some in (rows, whole))
+    counts, unlimited = (_class_counts(values, some, classes) for some in (rows, whole))
     _tell_lost(f"`limit` leaves the {settings.split} split", classes, unlimited, counts)
     if settings.split == "train" and settings.cuts:
-        everything = _class_counts(values, slice(None), len(classes))
+        everything = _class_counts(values, slice(None), classes)
         _tell_lost("`split` leaves the train split", classes, everything, unlimited)
     if training is not source and task.has_row_classes and training.classes:
         _tell_untrained(source, training)
@@ -98,13 +105,17 @@ def prepare_split(
     return summary
 
 
-def _class_counts(values: Values, rows: Indices | slice, classes: int) -> Indices:
+def _class_counts(values: Values, rows: Indices | slice, classes: Sequence[str]) -> Indices:
+    if "tags" in values:
+        chosen = np.arange(len(values["tags"]))[rows].tolist()
+        counts = Counter(tag for row in chosen for tag in values["tags"][row])
+        return np.array([counts[name] for name in classes])
     if "objects" in values:
         chosen = np.arange(len(values["objects"]))[rows]
         labels = np.array([found["label"] for row in chosen for found in values["objects"][row]], np.int64)
     else:
         labels = np.asarray(values["label"])[rows] if classes else np.zeros(0, np.int64)
-    return np.bincount(labels, minlength=classes)
+    return np.bincount(labels, minlength=len(classes))
 
 
 def _tell_lost(cause: str, classes: Sequence[str], before: Indices, after: Indices) -> None:

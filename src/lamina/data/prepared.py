@@ -30,7 +30,7 @@ class Summary:
     classes: list[str]
     """Empty where the task has none."""
     class_counts: list[int]
-    """Rows of each class; for detection, objects."""
+    """Rows of each class; for detection, objects, and for tagging, words."""
     channels: int | None = None
     image_size: list[int] | None = None
     """Height and width, if all images share them."""
@@ -114,6 +114,10 @@ class PreparedSplit:
         """For language modelling, the rows joined with nothing between them are the split's text."""
         texts: list[str] = self._table[column].to_pylist() if rows is None else self.cells(column, rows)
         return texts
+
+    def each(self, name: str) -> Iterator[Any]:
+        """A column's cells, such as the lists of `words` and of `tags` that tagged sentences have."""
+        return (cell for chunk in self._table[name].chunks for cell in chunk.to_pylist())
 
     def objects(self, rows: Indices) -> list[list[dict[str, Any]]]:
         """Each image's objects: `bbox` (left, top, width and height, in pixels), `label`, `area` and `iscrowd`."""

@@ -1,7 +1,8 @@
 """From a table to the rows that a task needs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from lamina.data.columns import choose_columns, describe, is_label_by_name
 from lamina.data.named_files import find_files
 from lamina.data.source import SourceRows, Table
 from lamina.data.spool import Spool
+from lamina.data.tags import select_sentences
 from lamina.errors import InputError, notify
 from lamina.study.schema.prepare import Reading
 
@@ -21,6 +23,9 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     task, kind = reading.traits, reading.kind
     if not task.columns:
         raise InputError(f"{table.name} is not COCO JSON, which {task.name} needs; convert it, or check `task`")
+    if task.has_tags:
+        chosen, rows = select_sentences(table, reading)
+        return replace(rows, values={**rows.values, **_groups(table, chosen)})
     chosen = choose_columns(table, reading, pinned)
     if fault := next(filter(None, (table.columns[index].fault for index in chosen.values())), None):
         raise InputError(fault)
@@ -47,13 +52,18 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     # A spreadsheet's sum would pass for one more score.
     if task.label == "number" and _SUM.fullmatch(last := "".join(column[-1].strip() for column in texts.values())):
         raise InputError(f"{table.place(table.count - 1)}: '{last}' looks like a sum of the rows above; remove the row")
-    if "group" in raw:
-        values["group"] = groups = Spool(map(cells.one_spelling, raw["group"]))
-        if "" in groups:
-            raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
+    values |= _groups(table, chosen)
     columns = {role: describe(table, index) for role, index in chosen.items()}
     guessed = "label" in chosen and reading.label is None and not is_label_by_name(table, chosen["label"], task)
     return SourceRows(table.count, table.place, {**values, **texts}, classes, media, columns, guessed)
+
+
+def _groups(table: Table, chosen: Mapping[str, int]) -> dict[str, Sequence[str]]:
+    if "group" not in chosen or not (read := table.columns[chosen["group"]].values):
+        return {}
+    if "" in (groups := Spool(map(cells.one_spelling, read()))):
+        raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
+    return {"group": groups}
 
 
 def _check_filled(table: Table, columns: list[Sequence[str]]) -> None:

@@ -39,7 +39,7 @@ class Column:
     classes: Sequence[str] | None = None
     """If the values are indices, the names that they stand for."""
     nested: Callable[[], Sequence[Any]] | None = None
-    """In place of `values`, if some cells are lists or objects. Only a label is read from such a column."""
+    """In place of `values`, if some cells are lists or objects. Only labels and words are read from it."""
     fault: str | None = None
     """Why it is refused if it gets a role."""
 
@@ -66,8 +66,8 @@ class SourceRows:
     count: int
     place: Place
     values: Mapping[str, Sequence[Any]]
-    """By role: `label` (a class's name, or a number), `text`, `text_pair`, `group`, `objects`, and `size`, which is
-    the height and width that an image's annotations assume."""
+    """By role: `label` (a class's name, or a number), `text`, `text_pair`, `group`, `words` with their `tags`,
+    `objects`, and `size`, which is the height and width that an image's annotations assume."""
     classes: Sequence[str] | None = None
     """The classes in their order, if the source declares them."""
     media: Media | None = None

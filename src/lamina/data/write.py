@@ -19,6 +19,8 @@ _TYPES = {
     "objects": pa.list_(_OBJECT),
     "group": pa.int64(),
     "fine_label": pa.int64(),
+    "words": pa.large_list(pa.large_string()),
+    "tags": pa.large_list(pa.large_string()),
     "seconds": pa.float64(),
     "file": pa.large_string(),
 }

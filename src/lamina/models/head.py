@@ -10,14 +10,17 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from lamina.errors import InputError, a_few, notify
+from lamina.errors import InputError, a_few, notify, suggest
 from lamina.models.classes import by_index, by_name, in_order, is_synonym, two_classes, unnamed
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
 from lamina.registry import tasks_with
 
+NEVER = -1e4
+"""The logit of a tag that a trained head has no output for."""
 _SHOWN = 20
 """The most classes that a notice lists for the user to check."""
+_Head = str | list[str] | dict[str, str]
 
 
 class _NoMatchError(InputError):
@@ -57,6 +60,8 @@ def fit_head(network: Network, blueprint: Blueprint) -> Network:
         try:
             if len(network.outputs) == 1 and network.shape.traits.has_row_classes and len(wanted) <= 2:
                 return _from_one_logit(network, blueprint)
+            if network.shape.traits.has_tags and settings.head not in ("by-index", "text-order", "numeric-order"):
+                return _for_tags(network, blueprint)
             return reordered(network, _places(network, settings.head, blueprint.origin.numbered_folders))
         except _NoMatchError:
             if not blueprint.trains or settings.head != "by-name":
@@ -98,7 +103,56 @@ def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
     return reordered(replace(network, outputs=pair), places)
 
 
-def _places(network: Network, head: str | list[str], numbered_folders: bool) -> list[int]:
+@torch.no_grad()
+def _for_tags(network: Network, blueprint: Blueprint) -> Network:
+    """Tag sets come in no usual order, so none is guessed. Once the user has named the outputs, some may be lacking."""
+    tags, head = network.shape.outputs, blueprint.settings.head
+    outputs = _as_named(network, head)
+    numbered = outputs == unnamed(len(outputs)) and all(map(str.isdecimal, tags))
+    near = by_index(tags, len(outputs)) if numbered else by_name(tags, outputs)
+    places = [outputs.index(tag) if tag in outputs else place for tag, place in zip(tags, near, strict=True)]
+    if twice := next((tag for tag in tags if outputs.count(tag) > 1), None):
+        raise InputError(f"several of the head's outputs are called '{twice}'; under `head`, give each its own name")
+    lost = [tag for tag, place in zip(tags, places, strict=True) if place is None]
+    if lost and (head == "by-name" or any(linear.bias is None for linear in network.model.linears)):
+        raise _NoMatchError(
+            f"the model has no output for {len(lost)} of the data's {len(tags)} tags ({a_few(lost, 6)}); its own are "
+            f"{a_few(outputs, _SHOWN)}. Under the model, set `head` to the data's names for them, as in "
+            "`{PER: person, LOC: location}`, to `by-index` if tags are the outputs' numbers, or to `new` for geometry "
+            "and probes"
+        )
+    if network.own_head and head == "by-name":
+        _tell_matches([(tag, place or 0) for tag, place in zip(tags, places, strict=True)], outputs, own_head=True)
+    if not blueprint.trains:
+        if lost:
+            notify(f"the model never gives {a_few(lost)}: those words count as wrong, and are left out of the loss")
+        if others := [name for place, name in enumerate(outputs) if place not in places]:
+            notify(f"the model also gives {a_few(others)}, which count as wrong where the data has other tags")
+    for linear in network.model.linears if lost else ():
+        linear.out_features += len(lost)
+        for parameter, value in ((linear.weight, 0), (linear.bias, 0 if blueprint.trains else NEVER)):
+            parameter.data = torch.cat([parameter, parameter.new_full((len(lost), *parameter.shape[1:]), value)])
+    added = iter(range(len(outputs), len(outputs) + len(lost)))
+    network = replace(network, outputs=[*outputs, *lost])
+    return reordered(network, [next(added) if place is None else place for place in places])
+
+
+def _as_named(network: Network, head: _Head) -> list[str]:
+    """The head's outputs as the data calls them. A mapping may name the kind of entity alone, as PER for B-PER."""
+    outputs = network.outputs
+    if isinstance(head, dict):
+        parts = [(name[:2], name[2:]) if name[1:2] == "-" and name not in head else ("", name) for name in outputs]
+        if unknown := next((name for name in head if all(name != own for _, own in parts)), None):
+            known = dict.fromkeys(own for _, own in parts)
+            raise InputError(f"`head` renames '{unknown}', and the model has no such output; {suggest(unknown, known)}")
+        return [prefix + head.get(name, name) for prefix, name in parts]
+    listed = in_order(network.shape.outputs, head) if head in ("text-order", "numeric-order") else head
+    if isinstance(listed, list) and len(listed) != len(outputs):
+        raise InputError(f"`head` names {len(listed)} outputs, and the model's head has {len(outputs)}")
+    return listed if isinstance(listed, list) else outputs
+
+
+def _places(network: Network, head: _Head, numbered_folders: bool) -> list[int]:
     """For each of the data's classes, the head's output for it."""
     classes, outputs = network.shape.outputs, network.outputs
     if network.shape.traits.label == "number":
@@ -107,11 +161,7 @@ def _places(network: Network, head: str | list[str], numbered_folders: bool) -> 
                 f"the model's head has {len(outputs)} outputs, and {network.shape.task} needs one; set `head: new`"
             )
         return [0]
-    listed = in_order(classes, head) if head in ("text-order", "numeric-order") else head
-    if isinstance(listed, list):
-        if len(listed) != len(outputs):
-            raise InputError(f"`head` names {len(listed)} outputs, and the model's head has {len(outputs)}")
-        outputs = listed
+    outputs = _as_named(network, head)
     places = by_index(classes, len(outputs)) if head == "by-index" else by_name(classes, outputs)
     if head == "by-name" and None not in places:
         matches = [(name, place) for name, place in zip(classes, places, strict=True) if place is not None]

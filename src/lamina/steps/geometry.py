@@ -32,11 +32,20 @@ def with_debiased(names: Sequence[str], samples: int) -> list[str]:
     return list(dict.fromkeys([*names, *(["cka_debiased"] if "cka" in names and samples >= LEAST_DEBIASED else [])]))
 
 
+def without_lone_tags(cache: FeatureCache) -> FeatureCache:
+    """Most tag sets have some that occur once, or in no training row. A layer score would be undefined with those."""
+    if "row" not in cache.columns:
+        return cache
+    tags, counts = np.unique(labels := cache.column("label"), return_counts=True)
+    return cache.where(np.isin(labels, tags[(counts > 1) & (tags >= 0)]))
+
+
 def kept_together(job: Job, role: str, rows: FeatureCache) -> Array:
     """A number for each row of the cache in `role`, which those of one group share, and those with one content."""
     prepared = job.frozen.plan.steps[job.step.inputs[role]].inputs["rows"]
     split = PreparedSplit(job.frozen.results.step(prepared).path)
-    digests = split.column("digest")[np.searchsorted(split.column("sample_id"), rows.column("sample_id"))]
+    ids = rows.column("row" if "row" in rows.columns else "sample_id")
+    digests = split.column("digest")[np.searchsorted(split.column("sample_id"), ids)]
     groups = rows.column("group") if "group" in rows.columns else np.arange(len(digests))
     originals = originals_of(digests)
     return groups if originals is None else joined(groups, originals)

@@ -2,14 +2,14 @@
 
 from lamina.activations.parquet import FeatureCache
 from lamina.measures.selection import best_layer
-from lamina.steps.geometry import kept_together
+from lamina.steps.geometry import kept_together, without_lone_tags
 from lamina.steps.job import Job
 from lamina.store.records import write_record
 from lamina.study.specs import SelectSpec
 
 
 def run(job: Job) -> None:
-    cache = FeatureCache(job.input("cache")).blocks()
+    cache = without_lone_tags(FeatureCache(job.input("cache")).blocks())
     groups = kept_together(job, "cache", cache)
     layer, _ = best_layer(job.spec(SelectSpec).score, cache, cache.column("label"), groups=groups)
     job.journal.metrics({"best_layer": layer})

@@ -11,14 +11,14 @@ from lamina.measures.summary import Array
 from lamina.tasks.metrics import Scores
 from lamina.traits import Traits
 
-_SHARES, _SHARES_BY_CLASS = {"accuracy", "retrieval", "saturated_at", "probe", "nc4"}, {"f1", "matthews"}
+_SHARES, _SHARES_BY_CLASS = {"accuracy", "retrieval", "saturated_at", "probe", "probe_f1", "nc4"}, {"f1", "matthews"}
 
 
 def units_of(cache: FeatureCache) -> Array:
-    """For each sample, what it was drawn with: its window, group or image, or else itself."""
+    """For each sample, what it was drawn with: its window, group, image or row, or else itself."""
     if "position" in cache.columns:
         return np.asarray(cache.column("sample_id") - cache.column("position"))
-    return cache.column(next(name for name in ("group", "image", "sample_id") if name in cache.columns))
+    return cache.column(next(name for name in ("group", "image", "row", "sample_id") if name in cache.columns))
 
 
 def folds_of(cache: FeatureCache) -> Array:
@@ -48,6 +48,11 @@ def of_scores(
     # A label then stands for an image, whose captions are drawn with it.
     folds = deal(labels) if task.has_two_towers else folds
     return jackknife(of_kept, folds if task.has_plain_output else fewer(folds))
+
+
+def as_drawn(scores: Scores, labels: Array) -> Array:
+    """The labels for `grain_of`. Words are drawn by the sentence, and those count alike."""
+    return np.zeros(scores["opens"][0].sum()) if "opens" in scores else labels
 
 
 def grain_of(metric: str, labels: Array) -> float:

@@ -9,7 +9,12 @@ TASK_METRICS = {
         "The last layer's classifier, applied to each layer. A curve that is high early means that later layers "
         "add little.",
     ),
-    "f1": Metric("F1 by layer", "F1", "Of the positive of two classes, or the mean over more, by the same classifier."),
+    "f1": Metric(
+        "F1 by layer",
+        "F1",
+        "By the last layer's classifier: of the positive of two classes, the mean over more, or for tags, of whole "
+        "entities.",
+    ),
     "matthews": Metric(
         "Matthews correlation by layer",
         "Matthews correlation",

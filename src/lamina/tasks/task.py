@@ -25,7 +25,7 @@ __all__ = ["Batch", "Examples", "Metrics", "Scores", "Task", "at_once", "in_orde
 
 
 class Task(ABC):
-    """A sample is what one prediction is about: a row, or for a language model a token."""
+    """A sample is what one prediction is about: a row, a word, or for a language model a token."""
 
     scored_alone = False
     """Whether a row's scores would depend on the others in its batch, so that each must go through alone."""
@@ -49,13 +49,17 @@ class Task(ABC):
         """Over the samples, of one number for each of the model's features."""
         return values.mean()
 
+    def of_samples(self, values: Tensor, batch: Batch) -> Tensor:
+        """Of what the classifier reads or gives, the part that is about the samples: `[samples, ...]`."""
+        return values
+
     @abstractmethod
     def score(self, model: LayeredModel, state: State, batch: Batch) -> dict[str, Tensor]:
         """The readout at this layer, as a few numbers for each sample. They are cached beside the features."""
 
     def error(self, metrics: Metrics) -> NDArray[np.float64]:
         """The main metric, turned so that lower is better."""
-        main = metrics[self.traits.main_metric]
+        main = metrics[self.traits.main_of(metrics)]
         return 1 - main if self.traits.higher_is_better else main
 
     def samples(self, batch: Batch) -> tuple[Indices, NDArray[Any]]:

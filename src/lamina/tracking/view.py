@@ -54,7 +54,7 @@ def _main_metrics(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, bool]:
     for run in study.runs:
         choices = (
             (f"{split}/{metric}", run.higher_is_better or metric != run.metric)
-            for metric in (run.metric, "probe", "cka_to_last")
+            for metric in (run.metric, "accuracy", "probe", "cka_to_last")
             for split in ("test", "validation", "train")
         )
         own = logged.get(run.id, set())

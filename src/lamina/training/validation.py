@@ -32,7 +32,8 @@ def best_step(curves: Sequence[tuple[int, Mapping[str, float]]], task: Task) -> 
     """That of the validation with the last layer's best main metric, and among equals its lowest loss."""
 
     def badness(values: Mapping[str, float]) -> list[float]:
-        main = values[f"validation/{task.traits.main_metric}"] * (-1 if task.traits.higher_is_better else 1)
+        name = task.traits.main_of([key.removeprefix("validation/") for key in values])
+        main = values[f"validation/{name}"] * (-1 if task.traits.higher_is_better else 1)
         return [math.inf if math.isnan(value) else value for value in (main, values["validation/loss"])]
 
     ranked = [(badness(values), step) for step, values in curves if "validation/loss" in values]

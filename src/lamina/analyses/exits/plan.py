@@ -35,6 +35,8 @@ def plan(planning: Planning) -> Iterator[Part]:
 def why_no_exits(run: PlannedRun) -> str | None:
     if not (task := run.config.dataset.traits).gives_probabilities:
         return f"exit rules read the probabilities of classes or tokens, and '{run.config.dataset_name}' is {task.name}"
+    if task.has_tags:
+        return f"a word cannot leave before the rest of its sentence, and '{run.config.dataset_name}' is {task.name}"
     return run.why_no_readout()
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from lamina.registry import tasks_with
 from lamina.report.curves import Curve, of_runs, pool
 from lamina.report.findings import Overview
 from lamina.report.groups import Group, Layout
@@ -17,10 +18,12 @@ MOST_PANELS = 6
 """Up to this many panels get a sentence each. More share one, and the table beside it has every setting."""
 
 _HEADLINES = {
+    "f1": "F1 by entity",
     "accuracy": "accuracy",
     "pearson": "Pearson correlation",
     "ap50": "AP50",
     "retrieval": "recall at 1",
+    "probe_f1": "probe's F1 by entity",
     "probe": "probe score",
     "cosine_to_last": "cosine to the last layer",
     "cka_debiased_to_last": "debiased CKA to the last layer",
@@ -39,6 +42,9 @@ _ABOUT_DEPTHS = (
 def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
     """Each group is reported on the first headline metric that it has, on its most held-out split."""
     left, layers = list(layout.groups), shown_layers(tables["layers"])
+    if "f1" in layers["metric"]:
+        tasks = tables["settings"].filter(pl.col("value").is_in(tasks_with(has_tags=True)), setting="data.task")
+        layers = layers.filter((pl.col("metric") != "f1") | pl.col("run").is_in(tasks["run"].to_list()))
     for metric, words in _HEADLINES.items():
         for split in ("test", "validation", "train"):
             rows = layers.filter(pl.col("metric") == metric, pl.col("split") == split)

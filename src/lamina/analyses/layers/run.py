@@ -18,7 +18,7 @@ from lamina.measures.summary import Array
 from lamina.registry import LAYER_MEASURES, MEASURES, PAST_FIRST, PLUGIN, traits_of
 from lamina.steps.analyse import Ask, CacheReader, Curves, View, as_curves
 from lamina.steps.geometry import by_name, engine_options, in_view, with_debiased
-from lamina.steps.spreads import folds_of, of_costly, of_scores, units_of
+from lamina.steps.spreads import as_drawn, folds_of, of_costly, of_scores, units_of
 from lamina.tasks.metrics import Metrics, Scores
 from lamina.tasks.positive import positive_class
 
@@ -87,10 +87,10 @@ class Reader(CacheReader):
         self.out.curves[view.split] |= as_curves(metrics, scored)
         # A detector's scores are by image, and its features by query.
         folds = folds_of(view.cache)[:: view.cache.samples // len(labels)]
-        self.out.add_deviations(view.split, of_scores(measure, scores, labels, folds, task), labels)
+        self.out.add_deviations(view.split, of_scores(measure, scores, labels, folds, task), as_drawn(scores, labels))
 
     def _add_intervals(self, view: View, curves: Curves) -> None:
-        """95% bootstrap intervals over samples. Those of one window, image or group are drawn together."""
+        """95% bootstrap intervals over samples. Those of one window, row, image or group are drawn together."""
         blocks, by_sample = view.cache.blocks(), {}
         if blocks.samples < 2:
             return
@@ -102,7 +102,7 @@ class Reader(CacheReader):
             self.out.add_deviations(view.split, deviations, units_of(blocks))
         if "accuracy" in curves and not view.suffix and (stored := read_scores(self.job.input(view.split))):
             by_sample["accuracy"] = (stored[0]["prediction"] == stored[1]).T
-        groups = units_of(blocks) if {"image", "group", "position"} & set(blocks.columns) else None
+        groups = units_of(blocks) if {"image", "group", "position", "row"} & set(blocks.columns) else None
         for name, values in by_sample.items():
             interval = bootstrap_interval(values, groups=groups)
             for layer, low, high in zip(curves[name], interval.low, interval.high, strict=True):

@@ -12,6 +12,7 @@ _METRICS = {
         "Probe's score",
         "A ridge probe fitted to each layer on other rows: its accuracy or, for regression, its correlation.",
     ),
+    "probe_f1": Metric("Probe's F1 by layer", "Probe's F1", "Of the whole entities that the same probe finds."),
     "variability": Metric(
         "Variability by layer",
         "Variability ν",
@@ -58,7 +59,7 @@ _METRICS = {
 
 def _metrics(planning: Planning) -> dict[str, Metric]:
     asked = planning.settings.scores if planning.settings else ()
-    return {name: metric for name, metric in _METRICS.items() if name in ("probe", *asked)}
+    return {name: metric for name, metric in _METRICS.items() if name in ("probe", "probe_f1", *asked)}
 
 
 ANALYSIS = Analysis(

@@ -13,9 +13,10 @@ from lamina.study.step import Step
 
 def plan(planning: Planning) -> list[Part]:
     """It has no step of its own."""
-    labelled = any(run.config.dataset.traits.has_row_labels for run in planning.runs)
+    labelled = any(run.config.dataset.traits.has_labelled_features for run in planning.runs)
     if planning.asked("probe") and not labelled and not planning.study.only:
-        raise planning.error(f"needs a label for each row, as in {', '.join(tasks_with(has_row_labels=True))}", "probe")
+        able = ", ".join(tasks_with(has_labelled_features=True))
+        raise planning.error(f"needs a label for each row or word, as in {able}", "probe")
     return []
 
 
@@ -24,7 +25,7 @@ def share(planning: Planning, run: PlannedRun) -> Share | None:
     probe: Probe = planning.asked("probe") or Probe()
     family, has_head = run.subject.model.family, run.subject.has_trained_head
     needed = has_head is False or (family is not None and not family.shared_readout)
-    labelled = run.config.dataset.traits.has_row_labels
+    labelled = run.config.dataset.traits.has_labelled_features
     probed = labelled and bool(needed or planning.asked("probe") or (selection and selection.probe))
     may_be_probed = probed or (labelled and has_head is None)
     inputs = _selection_caches(planning, run)
@@ -52,9 +53,11 @@ def _selection_caches(planning: Planning, run: PlannedRun) -> dict[str, Step]:
             problem = "picks the rows that `analyses.selection` scores, and the study has none; add it, or remove this"
             raise config.document.error(config.place("selection"), problem)
         return {}
-    if not config.dataset.traits.has_row_classes:
-        problem = f"needs a class for each row, and '{config.dataset_name}' is {config.dataset.task}"
+    if not config.dataset.traits.has_classed_features:
+        problem = f"needs a class for each row or word, and '{config.dataset_name}' is {config.dataset.task}"
         raise planning.error(f"{problem}; remove one of the two")
+    if config.dataset.traits.has_tags and selection.pooling not in (None, "readout"):
+        raise planning.error("does not apply to words, which are read at their first piece", "selection", "pooling")
     if selection.split not in run.splits:
         problem = f"the data set '{config.dataset_name}' has no {selection.split} split"
         raise planning.error(f"{problem}; choose from: {', '.join(run.splits)}", "selection", "split")

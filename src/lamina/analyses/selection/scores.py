@@ -17,7 +17,7 @@ from lamina.measures.selection import correlation, preferred, roughness, score_l
 from lamina.measures.summary import Array
 from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER, SELECTION_SCORES
 from lamina.steps.analyse import Curves, Output, as_curves
-from lamina.steps.geometry import kept_together
+from lamina.steps.geometry import kept_together, without_lone_tags
 from lamina.steps.job import Job
 from lamina.steps.spreads import of_costly
 from lamina.study.schema.run import ScoredRows
@@ -37,7 +37,7 @@ def score_run(job: Job, out: Output, settings: Selection, rows: ScoredRows, *, a
             notify(f"the model has no trained linear classifier, so it gets no {' or '.join(scores)}")
             continue
         blocks = FeatureCache(cache / ALSO_NAME if also and not with_head else cache).blocks()
-        blocks = blocks.where(scored_rows(blocks.column("label"), rows))
+        blocks = without_lone_tags(blocks.where(scored_rows(blocks.column("label"), rows)))
         found, deviations = _scores(blocks, cache, scores, classifiers, kept_together(job, role, blocks))
         curves |= found
         out.add_deviations(settings.split, deviations, blocks.column("label"))
@@ -86,6 +86,7 @@ def _scores(
     names = about["classes"]
     if (present := len(np.unique(labels))) < len(names):
         covered = f"the {present} of {len(names)} classes that have {about['split']} rows"
+        covered += ", and more than one word among them" if "row" in blocks.columns else ""
         notify(f"layer scores cover {covered}")
     found = score_layers(blocks, labels, scores, classifiers=classifiers, groups=groups, class_names=names)
 

@@ -18,7 +18,7 @@ from lamina.progress import counted
 from lamina.registry import TASKS
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
-from lamina.steps.spreads import grain_of, of_scores
+from lamina.steps.spreads import as_drawn, grain_of, of_scores
 from lamina.steps.subject import load_subject
 from lamina.tasks.examples import GPU_BATCH_SCALE
 from lamina.tasks.folds import Folds
@@ -49,7 +49,11 @@ def run(job: Job) -> None:
         deviations = of_scores(measure, scores, labels, folds.by_row[folds.rows_of(ids)], task.traits)
         for metric, (value,) in measure(scores, labels).items():
             job.journal.metrics({f"layers/{name}/{metric}_if_skipped": float(value)}, step=layer)
-            spread = Spread(deviations[metric][0], grain_of(metric, labels)).stored() if deviations else None
+            spread = (
+                Spread(deviations[metric][0], grain_of(metric, as_drawn(scores, labels))).stored()
+                if deviations
+                else None
+            )
             row = {"split": name, "layer": layer, "metric": f"{metric}_if_skipped", "value": float(value)}
             rows.append(row | {f"value{SPREAD}": spread})
     job.write("layers", rows)

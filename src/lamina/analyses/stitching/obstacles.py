@@ -24,8 +24,8 @@ def obstacles(bottom: PlannedRun, top: PlannedRun, experiment: Stitching, source
 
 
 def _of_tasks(bottom: PlannedRun, top: PlannedRun) -> Iterator[str]:
-    if not (task := top.config.dataset.traits).gives_probabilities:
-        yield f"stitching has no penalty for {task.name}; it has for {', '.join(tasks_with(gives_probabilities=True))}"
+    if (task := top.config.dataset.task) not in (able := tasks_with(gives_probabilities=True, has_tags=False)):
+        yield f"stitching has no penalty for {task}; it has for {', '.join(able)}"
     if bottom.config.dataset.traits.has_objects:
         yield f"the layers of '{bottom.config.model_name}' hold a detector's queries, which match no place in an image"
     if (below := bottom.config.input_kind.noun) != (above := top.config.input_kind.noun):

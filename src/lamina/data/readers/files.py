@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lamina.data.readers.cifar import read_cifar
 from lamina.data.readers.coco import is_coco, read_coco
+from lamina.data.readers.conll import has_a_word_a_line, read_conll
 from lamina.data.readers.decoding import LONGEST_ROW, TextFile, read_bytes
 from lamina.data.readers.delimited import read_delimited
 from lamina.data.readers.folders import open_folder, plain_suffix, refuse_unused
@@ -97,6 +98,9 @@ def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bo
     if suffix in _WORKBOOKS and read_bytes(path, 2) == b"PK":
         return read_workbook(path, reading)
     file = TextFile(path, reading.encoding)
+    in_lines = reading.traits.has_tags and suffix not in (".csv", *_JSON) and not file.start().startswith('{"')
+    if in_lines and (suffix not in _DELIMITED or has_a_word_a_line(file)):
+        return read_conll(file, reading.header)
     if suffix in _DELIMITED:
         return read_delimited(file, reading)
     if suffix not in _JSON and reading.traits.predicts_next_token:

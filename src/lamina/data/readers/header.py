@@ -1,12 +1,13 @@
 """Whether a table starts with its columns' names, and in which row."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from lamina.data.cells import is_number, tidy
 from lamina.data.columns import USUAL_NAMES
 from lamina.data.readers.records import Record, Records
 from lamina.data.source import Place, plain_name
+from lamina.data.tags import TAG_COLUMNS, WORD_COLUMNS
 from lamina.errors import InputError, notify
 from lamina.registry import is_input_file
 from lamina.study.schema.prepare import Reading
@@ -19,6 +20,7 @@ def find_header(records: Sequence[Record], reading: Reading, at: Place) -> int |
     if reading.header is False:
         return None
     given = {plain_name(key) for key in reading.given.values() if isinstance(key, str)}
+    usual = USUAL_NAMES | {*WORD_COLUMNS, *TAG_COLUMNS} if reading.traits.has_tags else USUAL_NAMES
     several = Records(lambda: records).usual_width > 1
     wide = [row for row, record in enumerate(records[:_TITLE_ROWS]) if len(_filled(record)) > several] or [0]
     for row in wide:
@@ -27,7 +29,7 @@ def find_header(records: Sequence[Record], reading: Reading, at: Place) -> int |
             return row
         # Only a title may be passed over, and a title is narrower than the table.
         titled = all(len(_filled(record)) < len(names) for record in records[:row])
-        if not given and len(names & USUAL_NAMES) > (not titled) and _could_be_header(records, row):
+        if not given and len(names & usual) > (not titled) and _could_be_header(records, row, usual):
             return row
     row = wide[0]
     if reading.header or given:
@@ -52,11 +54,11 @@ def find_header(records: Sequence[Record], reading: Reading, at: Place) -> int |
     )
 
 
-def _could_be_header(records: Sequence[Record], row: int) -> bool:
+def _could_be_header(records: Sequence[Record], row: int, names: Set[str] = USUAL_NAMES) -> bool:
     """A header's cells are no numbers, files or sentences, and are not among the values below them."""
     top = records[row][1]
     below = [cells for _, cells in records[row + 1 :] if cells != top]
-    usual = len(USUAL_NAMES & set(map(plain_name, top)))
+    usual = len(names & set(map(plain_name, top)))
     if usual > 1:
         return True
     return not any(

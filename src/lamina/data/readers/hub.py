@@ -9,7 +9,7 @@ from typing import Any
 from lamina.data.readers.decoding import TextFile
 from lamina.data.readers.delimited import read_delimited
 from lamina.data.readers.files import join_parts
-from lamina.data.readers.parquet import arrow_columns, distinct_names, read_parquet
+from lamina.data.readers.parquet import arrow_columns, class_names, read_parquet
 from lamina.data.source import SourceRows, Table
 from lamina.errors import InputError
 from lamina.study.hub_layout import READ_DIRECTLY, Layout, layout_of, local_files
@@ -62,6 +62,6 @@ def _built_table(layout: Layout, files: dict[str, list[Path]], part: str, name: 
 
 def _with_classes(table: Table, features: dict[str, Any]) -> Table:
     """The data set's card may name classes that its files only number."""
-    named = {name: distinct_names(one.get("names")) for name, one in features.items() if isinstance(one, dict)}
+    named = {name: class_names(one) for name, one in features.items() if isinstance(one, dict | list)}
     columns = [replace(column, classes=column.classes or named.get(column.name or "")) for column in table.columns]
     return replace(table, columns=columns)

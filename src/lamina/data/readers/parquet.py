@@ -70,10 +70,16 @@ def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], S
             return Column(field.name, media=functools.partial(media, field.name))
         feature, cells = features.get(field.name, {}), functools.partial(values, field.name)
         if pa.types.is_nested(field.type):
-            return Column(field.name, nested=cells, classes=distinct_names(_item_names(feature)))
-        return Column(field.name, cells, classes=distinct_names(feature.get("names")))
+            return Column(field.name, nested=cells, classes=class_names(feature))
+        return Column(field.name, cells, classes=class_names(feature))
 
     return [column(field) for field in schema]
+
+
+def class_names(feature: Any) -> list[str] | None:
+    """Those of a column, or of a list's items, which the Hub describes as `[item]` or as `{"feature": item}`."""
+    item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    return distinct_names(names) if isinstance(item, dict) and isinstance(names := item.get("names"), list) else None
 
 
 def distinct_names(names: Sequence[str] | None) -> list[str] | None:
@@ -82,12 +88,6 @@ def distinct_names(names: Sequence[str] | None) -> list[str] | None:
         return None
     first = {name: index for index, name in reversed(list(enumerate(names)))}
     return [name if first[name] == index else f"{name} ({index})" for index, name in enumerate(names)]
-
-
-def _item_names(feature: Any) -> list[str] | None:
-    """The classes of a list's items, which the Hub describes as `[item]` or as `{"feature": item}`."""
-    item = feature[0] if isinstance(feature, list) else feature.get("feature")
-    return names if isinstance(item, dict) and isinstance(names := item.get("names"), list) else None
 
 
 def _holds_bytes(kind: Any) -> bool:

@@ -34,7 +34,7 @@ def _of_task(config: Config) -> Iterator[_Problem]:
     task, cache, train = config.dataset.traits, config.run.cache, config.run.train
     data, given = f"'{config.dataset_name}' is {task.name}", train.identity() if train else {}
     if task.scores_each_token and cache.pooling != "readout":
-        yield ("cache", "pooling"), f"does not apply to {task.name}, where each token is a sample; remove it"
+        yield ("cache", "pooling"), f"does not apply to {task.name}, where each {task.sample} is a sample; remove it"
     if cache.skip_first and not task.predicts_next_token:
         yield ("cache", "skip_first"), f"applies to language modelling, and {data}"
     for key, value in given.items():
@@ -44,7 +44,7 @@ def _of_task(config: Config) -> Iterator[_Problem]:
             yield ("train", key), f"{what} to {', '.join(able)}, and {data}; remove it"
     if "accumulate" in given and task.batch_loss:
         yield ("train", "accumulate"), f"would change {task.batch_loss}, which is no mean over rows; remove it"
-    if train and train.selects and not task.has_row_classes:
+    if train and train.selects and not task.has_classed_features:
         yield ("train", "layers"), f"`best` needs classes, and {data}; give numbers"
 
 

@@ -139,7 +139,7 @@ def _pin_files(config: Config, split: SplitName, patterns: Sequence[str], source
 
 def _is_folded_by_group(config: Config, split: SplitName, provided: Provided) -> bool:
     """Whether a probe on an uncut split would be cross-validated. Other uncut files need not have the column."""
-    if not config.dataset.traits.has_row_labels:
+    if not config.dataset.traits.has_labelled_features:
         return False
     return "train" not in provided or split == config.dataset.split.validation_from == "train"
 

@@ -58,8 +58,9 @@ class Model(Settings):
     head: (
         Literal["by-name", "by-index", "text-order", "numeric-order", "new"]
         | Annotated[list[Label], Field(min_length=1)]
+        | Annotated[dict[Label, Label], Field(min_length=1)]
     ) = "by-name"
-    """How a trained head's outputs meet the data's classes; or their names as the data has them; `new` drops it."""
+    """How a trained head's outputs meet the data's classes; or the data's names for all or some; `new` drops it."""
     preprocess: Preprocessing = Preprocessing()
     """Changes to the model's own preprocessing."""
     args: dict[str, Any] = {}

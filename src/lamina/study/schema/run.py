@@ -32,7 +32,7 @@ class Cache(Settings):
     precision: Literal["float32", "float16"] = "float32"
     """Of the stored features. The model runs in float32 either way."""
     max_rows: Count | None = None
-    """At most this many rows of each split: a stratified subset or, for a language model, its first tokens."""
+    """At most this many rows of each split: a stratified subset, a language model's first tokens, or tagged words."""
     skip_first: Natural = 0
     """For a language model, leave this many positions at the start of each window out of features and metrics."""
     norm: bool = True
