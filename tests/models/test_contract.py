@@ -84,7 +84,8 @@ def inputs_of(network, rows=None):
 
 
 def test_every_family_has_a_case():
-    assert {family for family, _, _ in CASES.values()} == set(FAMILIES.entries)
+    general = {"encoder", "decoder", "encoder_decoder", "vision", "stages", "timm", "timm_stages"}
+    assert {family for family, _, _ in CASES.values()} == set(FAMILIES.entries) - general
 
 
 @torch.no_grad()

@@ -15,9 +15,8 @@ from lamina.models.build import build_network
 from lamina.models.layered import State
 from lamina.models.network import Shape
 from lamina.models.preprocess import ImagePreprocess
-from lamina.study.architectures import timm_families
+from lamina.study.catalogues import catalogue, find_published
 from lamina.study.schema.model import Model
-from lamina.study.timm_catalogue import catalogue, find_published
 from tests.lab import TINY_VIT
 from tests.zoo import CLASSES
 
@@ -38,7 +37,7 @@ def test_published_preprocessing_is_timm_s(size, mode):
 def test_planning_picks_the_weights_that_timm_would():
     import timm
 
-    for name in timm_families():
+    for name in catalogue("timm"):
         if ours := find_published(name):
             theirs = timm.get_pretrained_cfg(name)
             assert (ours.name, ours.repository) == (f"{name}.{theirs.tag}", theirs.hf_hub_id)
@@ -54,11 +53,11 @@ def test_timm_is_asked_once_for_each_version_even_if_the_answer_is_damaged_or_ca
 
     def times_asked(version):
         monkeypatch.setattr("importlib.metadata.version", lambda _: version)
-        assert catalogue.__wrapped__() == {"net": ["module", []]}
+        assert catalogue.__wrapped__("timm") == {"net": ["module", []]}
         return len(asked)
 
     assert [times_asked(version) for version in "112"] == [1, 1, 2]
-    (kept := tmp_path / "lamina" / "timm-1.json").write_text("{")
+    (kept := next((tmp_path / "lamina").glob("timm-1-*.json"))).write_text("{")
     assert [times_asked("1"), times_asked("1")] == [3, 3]
     monkeypatch.setenv("XDG_CACHE_HOME", str(kept))
     assert times_asked("1") == 4

@@ -19,7 +19,7 @@ from lamina.launch.folder import freeze, results_at
 from lamina.registry import BUILTINS, DEFAULT_TASK, tasks_with, traits_of
 from lamina.store.layout import Results
 from lamina.store.records import digest_of, write_atomically
-from lamina.study.architectures import timm_families
+from lamina.study.catalogues import catalogue
 from lamina.study.configs import Config
 from lamina.study.load import load_study
 from lamina.study.plan.models import pin_model
@@ -86,7 +86,7 @@ def _model(name: str) -> dict[str, Any]:
         return {"hf": str(Path(name).expanduser().absolute())}
     if name.startswith(("timm:", "timm/")):
         return {"timm": name[len("timm:") :]}
-    return {"timm": name} if "/" not in name and name.partition(".")[0] in timm_families() else {"hf": name}
+    return {"timm": name} if "/" not in name and name.partition(".")[0] in catalogue("timm") else {"hf": name}
 
 
 def _data(name: str) -> dict[str, Any]:

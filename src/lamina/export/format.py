@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from lamina.analyses.exits.rules import Policy
 from lamina.errors import InputError
 from lamina.models.build import CLASSIFIERS_FILE, load_saved, save_classifiers
-from lamina.models.decoder import LastToken
+from lamina.models.general.text import LastToken
 from lamina.models.network import Network, Shape
 from lamina.models.preprocess import ImagePreprocess
 from lamina.registry import traits_of

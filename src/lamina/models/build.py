@@ -13,7 +13,7 @@ from safetensors.torch import load_file, load_model, save_file, save_model
 from lamina.errors import InputError, Notice
 from lamina.models.head import fit_head, output_count, outputs_for, resize_head
 from lamina.models.hf import read_config
-from lamina.models.layered import LayeredModel, check_layering
+from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.models.peft_adapters import merge_adapter, split_wrapped
 from lamina.models.sentences import tell_body_alone, with_sentence_readout
@@ -194,10 +194,14 @@ def _construct(blueprint: Blueprint, seed: int | None) -> Network:
         network = build(blueprint)
     except InputError:
         raise
-    except (TypeError, AssertionError, RuntimeError, ValueError) as error:
-        if not settings.args:
+    except (TypeError, AssertionError, RuntimeError, ValueError, AttributeError, ImportError, KeyError) as error:
+        if settings.args:
+            problem = f"cannot be built with {settings.args}: {error}; check `args`"
+        elif settings.family:
             raise
-        raise InputError(f"'{blueprint.name}' cannot be built with {settings.args}: {error}; check `args`") from error
+        else:
+            problem = f"is not supported: its library cannot build it for {blueprint.shape.task} ({error})"
+        raise InputError(f"'{blueprint.name}' {problem}") from error
     if not (isinstance(network, Network) and isinstance(network.model, LayeredModel)):
         raise InputError(f"the family '{name}' must return a Network that holds a LayeredModel; see docs/models.md")
     return network
@@ -205,7 +209,7 @@ def _construct(blueprint: Blueprint, seed: int | None) -> Network:
 
 def _checked(network: Network, blueprint: Blueprint) -> Network:
     try:
-        check_layering(network.model, network.example(), blueprint.name)
+        network.model.check(network.example(), blueprint.name)
     except (TypeError, AssertionError, RuntimeError) as error:
         raise InputError(
             f"'{blueprint.name}' cannot run on its input: {error}; check `args` and `preprocess`"

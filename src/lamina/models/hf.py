@@ -5,7 +5,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from PIL import Image
@@ -32,8 +32,17 @@ class HfModel(LayeredModel):
     """`network` is replaced when weights are loaded, so a subclass keeps no reference to its parts."""
 
     auto_class: str
+    has_classes = True
+    """Whether its head has an output for each label in the configuration."""
     blocks_at: str
     """The name of the list of blocks within `body`."""
+
+    @classmethod
+    def make(cls, config: Any, **options: Any) -> Self:
+        """With random weights."""
+        import transformers
+
+        return cls(getattr(transformers, cls.auto_class).from_config(config, **options))
 
     @property
     def body(self) -> Any:
@@ -70,19 +79,6 @@ class HfModel(LayeredModel):
             _as_processor(preprocess).save_pretrained(folder)
 
 
-class HfImageModel(HfModel):
-    auto_class = "AutoModelForImageClassification"
-
-    @classmethod
-    def build(cls, blueprint: Blueprint) -> Network:
-        config = configured(blueprint)
-        return load_network(cls, blueprint, config, load_preprocess(blueprint, config))
-
-    def own_output(self, inputs: Inputs) -> torch.Tensor:
-        logits: torch.Tensor = self.network(inputs["pixels"]).logits
-        return logits
-
-
 def read_config(blueprint: Blueprint) -> Any:
     return _load("AutoConfig", blueprint, "configuration")
 
@@ -109,25 +105,23 @@ def load_network(
     preprocess: Preprocess | None = None,
     tokenizer: Tokenizer | None = None,
 ) -> Network:
-    import transformers
-
     suffix = kind.auto_class.removeprefix("AutoModel")
     # A head for another task, such as tagging, can have the same weight names.
     own_head = blueprint.settings.published and any(name.endswith(suffix) for name in config.architectures or ())
     outputs = []
-    if kind.classifiers and own_head:
+    if kind.has_classes and own_head:
         outputs = with_synsets(output_names(config.to_dict()))
-    elif kind.classifiers:
+    elif kind.has_classes:
         _name_outputs(config, blueprint.shape.outputs)
     # A model that loading will replace gets no memory or random numbers.
     with torch.device("meta") if blueprint.fetch else contextlib.nullcontext():
-        model = kind(getattr(transformers, kind.auto_class).from_config(config, **_LOADING))
+        model = kind.make(config, **_LOADING)
     if not blueprint.fetch:
         return Network(model, preprocess, blueprint.shape, False, tokenizer, outputs)
     unfilled = _load_published(model, blueprint, own_head=own_head)
-    trained = not unfilled and (own_head or not kind.classifiers)
+    trained = not unfilled and (own_head or not kind.has_classes)
     if not own_head:
-        for name in kind.classifiers:
+        for name in model.classifiers:
             model.network.get_submodule(name).weight.data.normal_(std=0.02)
     return Network(model, preprocess, blueprint.shape, trained, tokenizer, outputs, unfilled=unfilled)
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import torch
 from safetensors.torch import save_model
@@ -18,6 +18,7 @@ from lamina.models.state_dicts import Mismatch, StateDict, load_by_name
 
 Inputs = Mapping[str, Tensor]
 """A batch as the network takes it. Each tensor's first dimension is the rows."""
+Operation = Literal["training", "skipping", "stitching", "exits", "generation"]
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,13 @@ class LayeredModel(nn.Module, ABC):
     @abstractmethod
     def own_output(self, inputs: Inputs) -> Tensor:
         """The logits of the library's own forward pass."""
+
+    def check(self, example: Inputs, name: str) -> None:
+        """Run at every load. It refuses the model by name, or leaves it in evaluation mode."""
+        check_layering(self, example, name)
+
+    def require(self, operation: Operation) -> None:
+        """Refuse an operation that cannot be shown right on this model. A family's own file answers for all."""
 
     def mean(self, state: State) -> Tensor:
         """`[rows, width]`: the mean over positions, without padding, special tokens and prefix tokens."""

@@ -56,7 +56,9 @@ def reshape(network: Network, tuning: Tuning) -> None:
     if not tuning.adapters:
         return
     if not model.adapter_sites:
-        raise InputError("the model names no `adapter_sites`; add them to its family, or remove `train.adapters`")
+        raise InputError(
+            "the model has no `adapter_sites`, after a plain attention and feed-forward; remove `train.adapters`"
+        )
     with torch.no_grad():
         width = model.embed(network.example()).hidden.shape[-1]
     # Through hooks, so that the library's model keeps its weights' names, and its own forward pass has them too.

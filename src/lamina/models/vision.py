@@ -31,11 +31,13 @@ class Cnn(ImageModel):
     shared_readout = False
 
     def block(self, layer: int, state: State) -> State:
-        # With AVX2, torch 2.14 corrupts memory in the backward pass of a strided 1 × 1 convolution of 2 to 7 channels
-        # that are stored last, as they are after a grey image.
-        if state.hidden.is_cpu and state.hidden.shape[1] < _NARROW:
-            state = state.holding(state.hidden.contiguous())
-        return super().block(layer, state)
+        return super().block(layer, state.holding(safely_laid_out(state.hidden)))
+
+
+def safely_laid_out(maps: Tensor) -> Tensor:
+    """With AVX2, torch 2.14 corrupts memory in the backward pass of a strided 1 × 1 convolution of 2 to 7 channels
+    that are stored last, as they are after a grey image."""
+    return maps.contiguous() if maps.is_cpu and maps.shape[1] < _NARROW else maps
 
 
 def check_width(width: object) -> float:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lamina.data.prepared import PreparedSplit
-from lamina.errors import DivergedError
+from lamina.errors import DivergedError, InputError
 from lamina.models.build import save_trained
 from lamina.models.network import Network
 from lamina.models.tuning import Tuning, load_changing
@@ -54,7 +54,9 @@ def work(job: Job, team: Team) -> None:
         return
     if tuning:
         prepare(network, tuning, seed)
-    network.model.to(device)
+    network.model.to(device).require("training")
+    if settings.reads_inner_layers and not network.model.shared_readout:
+        raise InputError(f"'{settings.objective}' needs one readout for all layers, and the model's widths differ")
     validation = task.examples(PreparedSplit(job.input("validation")), network) if job.has("validation") else None
     examples = chosen(task.examples(split, network).for_training(), settings)
     reset_peak(device)

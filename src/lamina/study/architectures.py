@@ -1,20 +1,23 @@
 """The families of models, and what planning knows of each without importing it."""
 
-import functools
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from lamina.errors import InputError, suggest
 from lamina.registry import TASKS, Registry
+from lamina.study.catalogues import catalogue
 from lamina.study.schema.base import Pooling
-from lamina.study.timm_catalogue import catalogue
 from lamina.traits import Record
 
 _IMAGE, _TEXT = ("image",), ("text",)
 _POOLINGS = get_args(Pooling)
 _CNN: dict[str, Any] = {"shared_readout": False, "poolings": _POOLINGS[:2]}
-_ENCODER: dict[str, Any] = {"final_norm": False, "adapters": True}
-_DECODER: dict[str, Any] = {"heads": ("next-token", "row"), "adapters": True}
+_HF: dict[str, Any] = {"source": "hf", "adapters": True}
+_ENCODER = {"code": "lamina.models.general.text:encoder", "inputs": _TEXT, **_HF}
+_DECODER = {**_ENCODER, "code": "lamina.models.general.text:decoder", "heads": ("next-token", "row")}
+_VISION = {"code": "lamina.models.general.images:from_transformers", "inputs": _IMAGE, **_HF}
+_STAGES = {**_VISION, **_CNN, "adapters": False}
+_TIMM: dict[str, Any] = {"code": "lamina.models.general.images:from_timm", "inputs": _IMAGE, "source": "timm"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,10 @@ class Family(Record):
 
     inputs: tuple[str, ...]
     """A task may use only the first."""
+    source: Literal["hf", "timm"] | None = None
+    """The key that must name its architecture."""
     model_types: tuple[str, ...] = ()
-    """As in a config.json of transformers."""
+    """As in a config.json. For these, planning need not ask transformers."""
     timm_modules: tuple[str, ...] = ()
     heads: tuple[str, ...] = ("row",)
     """Those that it can end in, the usual one first. See `Traits.head`."""
@@ -33,7 +38,9 @@ class Family(Record):
     final_norm: bool = True
     poolings: tuple[str, ...] = _POOLINGS
     adapters: bool = False
-    """Whether its blocks have `adapter_sites`."""
+    """Whether its blocks may have `adapter_sites`."""
+    reads_saved_heads: bool = True
+    """False where a published head follows a decoder, which is left out."""
     has_positions: bool = True
     """False where a layer is one vector for the whole input."""
 
@@ -50,57 +57,63 @@ class Family(Record):
 FAMILIES = Registry(
     "model family",
     {
+        "encoder": Family(**_ENCODER),
+        "decoder": Family(**_DECODER),
+        "encoder_decoder": Family(**_ENCODER, reads_saved_heads=False),
+        "vision": Family(**_VISION),
+        "stages": Family(**_STAGES),
+        "timm": Family(**_TIMM, adapters=True),
+        "timm_stages": Family(**_TIMM, **_CNN),
+        "bert": Family(**_ENCODER, model_types=("bert",), final_norm=False),
+        "roberta": Family(**_ENCODER, model_types=("roberta", "xlm-roberta"), final_norm=False),
+        "distilbert": Family(**_ENCODER, model_types=("distilbert",), final_norm=False),
+        "gpt2": Family(**_DECODER, model_types=("gpt2",)),
+        "llama": Family(**_DECODER, model_types=("llama",)),
+        "vit": Family(**_VISION, model_types=("vit",)),
+        "dinov2": Family(**_VISION, model_types=("dinov2", "dinov2_with_registers")),
+        "resnet": Family(**_STAGES, model_types=("resnet",), final_norm=False),
         "timm_vit": Family(
-            "lamina.models.families.timm_vit:build", _IMAGE, timm_modules=("vision_transformer", "deit"), adapters=True
+            "lamina.models.families.timm_vit:build",
+            _IMAGE,
+            "timm",
+            timm_modules=("vision_transformer", "deit"),
+            adapters=True,
         ),
         "timm_resnet": Family(
-            "lamina.models.families.timm_resnet:build", _IMAGE, timm_modules=("resnet",), final_norm=False, **_CNN
+            "lamina.models.families.timm_resnet:build",
+            _IMAGE,
+            "timm",
+            timm_modules=("resnet",),
+            final_norm=False,
+            **_CNN,
         ),
         "mlp": Family("lamina.models.families.mlp:build", _IMAGE, poolings=_POOLINGS[:1], has_positions=False),
         "myrtle": Family("lamina.models.families.myrtle:build", _IMAGE, final_norm=False, **_CNN),
         "resnet164": Family("lamina.models.families.resnet164:build", _IMAGE, **_CNN),
-        "vit": Family("lamina.models.families.vit:build", _IMAGE, ("vit",), adapters=True),
-        "dinov2": Family(
-            "lamina.models.families.dinov2:build", _IMAGE, ("dinov2", "dinov2_with_registers"), adapters=True
+        "clip": Family(
+            "lamina.models.families.clip:build", ("image", "text"), "hf", ("clip",), heads=("towers", "row")
         ),
-        "resnet": Family("lamina.models.families.resnet:build", _IMAGE, ("resnet",), final_norm=False, **_CNN),
-        "bert": Family("lamina.models.families.bert:build", _TEXT, ("bert",), **_ENCODER),
-        "roberta": Family("lamina.models.families.roberta:build", _TEXT, ("roberta", "xlm-roberta"), **_ENCODER),
-        "distilbert": Family("lamina.models.families.distilbert:build", _TEXT, ("distilbert",), **_ENCODER),
-        "gpt2": Family("lamina.models.families.gpt2:build", _TEXT, ("gpt2",), **_DECODER),
-        "llama": Family("lamina.models.families.llama:build", _TEXT, ("llama",), **_DECODER),
-        "clip": Family("lamina.models.families.clip:build", ("image", "text"), ("clip",), heads=("towers", "row")),
         "detr": Family(
-            "lamina.models.families.detr:build", _IMAGE, ("detr",), heads=("boxes",), poolings=_POOLINGS[:1]
+            "lamina.models.families.detr:build", _IMAGE, "hf", ("detr",), heads=("boxes",), poolings=_POOLINGS[:1]
         ),
     },
     takes_plugins=True,
 )
 
-_OWN_FAMILY = "For another, write a plug-in and name it under `family`"
-
-
-@functools.cache
-def timm_families() -> dict[str, str]:
-    """That of each architecture that lamina can take apart."""
-    homes = {module: key for key, family in FAMILIES.entries.items() for module in family.timm_modules}
-    return {name: homes[module] for name, (module, _) in catalogue().items() if module in homes}
-
 
 def timm_family(name: str) -> str:
-    if (architecture := name.partition(".")[0]) not in timm_families():
-        modules = ", ".join(module for family in FAMILIES.entries.values() for module in family.timm_modules)
-        raise InputError(
-            f"'{architecture}' is not among the timm architectures that lamina supports (those in timm.models."
-            f"{modules}); {suggest(architecture, timm_families())} ({_OWN_FAMILY.lower()})"
-        )
-    return timm_families()[architecture]
+    if (architecture := name.partition(".")[0]) not in (known := catalogue("timm")):
+        raise InputError(f"'{architecture}' is not among timm's architectures; {suggest(architecture, known)}")
+    module, _, has_one_width = known[architecture]
+    own = (key for key, family in FAMILIES.entries.items() if module in family.timm_modules)
+    return next(own, "timm" if has_one_width else "timm_stages")
 
 
-def hf_family(model_type: str | None) -> str:
-    homes = {kind: key for key, family in FAMILIES.entries.items() for kind in family.model_types}
-    if model_type not in homes:
+def hf_family(model_type: str) -> str:
+    own = next((key for key, family in FAMILIES.entries.items() if model_type in family.model_types), None)
+    if not (family := own or catalogue("transformers").get(model_type)):
         raise InputError(
-            f"the model type '{model_type}' is not supported; these are: {', '.join(homes)}. {_OWN_FAMILY}"
+            f"the model type '{model_type}' is not supported: transformers lists it as no model of one kind of input "
+            "that lamina reads. Write a plug-in for it, and name that under `family`"
         )
-    return homes[model_type]
+    return family

@@ -65,7 +65,7 @@ def _extended(history: Scores, logits: Tensor, state: State) -> Scores:
     """With the texts' `length` too, if their padding can be cut. Any further context may not bear that."""
     scores = score_logits(logits, logits.new_zeros(len(logits), dtype=torch.long))
     del scores["loss"]
-    if state.context.keys() == {"mask", "content"}:
+    if "mask" in state.context and all(one.shape == state.hidden.shape[:2] for one in state.context.values()):
         scores["length"] = state.context["mask"].sum(dim=1)
     # All in one copy. float32 holds whole numbers up to 16 million exactly.
     latest = dict(zip(scores, torch.stack([*scores.values()]).cpu().numpy()[:, None], strict=True))

@@ -27,6 +27,7 @@ def run(job: Job) -> None:
     options, split = spec.options, PreparedSplit(job.input("rows"))
     network, device = load_subject(job, "subject", spec.subject, split), device_of(job)
     model = network.model
+    model.require("exits")
     sweep: Any = read_rows(job.input("exits"), "exits")
     if not (policies := _worth_timing(sweep.to_pylist())):
         return

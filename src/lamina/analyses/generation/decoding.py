@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lamina.errors import InputError
-from lamina.models.decoder import NextToken
+from lamina.models.general.text import NextToken
 from lamina.models.layered import State
 from lamina.models.readout import Readout
 
@@ -95,7 +95,7 @@ def plain_greedy(readout: Readout, prompt: Tensor, length: int) -> Speculated:
 
 def _as_decoder(readout: Readout) -> NextToken:
     if not isinstance(readout.model, NextToken):
-        raise InputError("generating text needs a language model of the GPT-2 or Llama layout; leave this run out")
+        raise InputError("generating text needs a language model of transformers; leave this run out")
     return readout.model
 
 

@@ -25,6 +25,7 @@ def run(job: Job) -> None:
     spec = job.spec(GenerateSpec)
     options, split = spec.options, PreparedSplit(job.input("rows"))
     network = load_subject(job, "subject", spec.subject, split)
+    network.model.require("generation")
     readout, depth = Readout(network.model, spec.norm), network.model.depth
     layers = options.layers or range(1, depth + 1)
     if max(layers) > depth:

@@ -19,6 +19,7 @@ def run(job: Job) -> None:
     spec = job.spec(SpeculateSpec)
     options, split = spec.options, PreparedSplit(job.input("rows"))
     network, device = load_subject(job, "subject", spec.subject, split), device_of(job)
+    network.model.require("generation")
     readout, depth = Readout(network.model, spec.norm), network.model.depth
     layers = options.layers or [math.ceil(depth / 2)]
     if max(layers) >= depth:

@@ -34,6 +34,7 @@ def run(job: Job) -> None:
     network = load_subject(job, "subject", spec.subject, split)
     if not network.has_trained_head:
         raise InputError("`analyses.skipping` needs a trained head, and this model has none; train it, or remove that")
+    network.model.require("skipping")
     examples = as_trained(task.examples(split, network), spec.trained_on)
     examples = examples.narrowed(spec.cache.max_rows, spec.cache.skip_first)
     groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))

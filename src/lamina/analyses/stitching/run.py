@@ -31,6 +31,7 @@ def run(job: Job) -> None:
     top = load_subject(job, "top", spec.top, training)
     if not top.has_trained_head:
         raise InputError("the top of a stitched pair needs a trained head; choose trained runs with `top`")
+    top.model.require("stitching")
     pair = _pair(bottom, top, options, training)
     rows, test_rows = (PairedRows.of(task, split, bottom, top, device, job.threads) for split in (training, held_out))
     windows = task.traits.predicts_next_token

@@ -22,7 +22,7 @@ _PROMPTS_AT_ONCE = 128
 
 
 class Tower(HfModel):
-    auto_class = "AutoModel"
+    auto_class, has_classes = "AutoModel", False
     projection: str
 
     @property

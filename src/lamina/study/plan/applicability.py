@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from lamina.registry import INPUTS, TASKS
-from lamina.study.architectures import FAMILIES, Family
+from lamina.study.architectures import Family
 from lamina.study.configs import Config
 from lamina.study.plan.models import PinnedModel
 from lamina.study.schema.tuning import FULL
-
-_READ_INNER_LAYERS = ("aligned", "alternating", "cosine", "per-layer")
 
 _Problem = tuple[tuple[str, ...], str]
 """A path under `run`, and what is wrong there."""
@@ -17,9 +15,8 @@ _Problem = tuple[tuple[str, ...], str]
 def check_applicable(config: Config, model: PinnedModel) -> None:
     family, task = model.family, config.dataset.task
     if family and task not in family.tasks:
-        able = [name for name, other in FAMILIES.entries.items() if task in other.tasks]
         problem = f"'{config.model_name}' does {' and '.join(family.tasks)}, and '{config.dataset_name}' is {task}"
-        raise config.document.error(config.place("model"), f"{problem}; the families for that are {', '.join(able)}")
+        raise config.document.error(config.place("model"), f"{problem}; choose another model, or another `task`")
     given = config.model.preprocess.identity()
     if family and given and not (kind := INPUTS.entries[family.inputs[0]]).has_pixels:
         cure = "a text model's length is the data's `max_length`" if kind.is_tokenised else "remove it"
@@ -50,14 +47,13 @@ def _of_task(config: Config) -> Iterator[_Problem]:
 
 def _of_family(config: Config, family: Family) -> Iterator[_Problem]:
     name, train, pooling = config.model_name, config.run.train, config.run.cache.pooling
-    if train and train.objective in _READ_INNER_LAYERS and not family.shared_readout:
+    if train and train.reads_inner_layers and not family.shared_readout:
         problem = f"'{train.objective}' needs one readout for all layers, and the widths of '{name}' differ by layer"
         yield ("train", "objective"), f"{problem}; use `standard`, or leave these runs out with `grid.exclude`"
     if train and train.objective in ("per-layer", "simclr") and family.has_two_towers:
         yield ("train", "objective"), f"'{train.objective}' needs a classifier, and '{name}' has none; use `aligned`"
     if train and train.adapters and not family.adapters:
-        able = ", ".join(key for key, other in FAMILIES.entries.items() if other.adapters)
-        yield ("train", "adapters"), f"'{name}' has no place for them; the families that have are {able}"
+        yield ("train", "adapters"), f"'{name}' has no place for them, as a transformer of one width has; remove it"
     if train and train.layers[-1] != "last" and not family.shared_readout:
         yield ("train", "layers"), f"the head of '{name}' fits only its last layer; end the list with `last`"
     if train and (train.layers != FULL or train.frozen_layers is not None) and family.has_two_towers:

@@ -7,12 +7,12 @@ from typing import Any
 from lamina.errors import InputError
 from lamina.registry import PLUGIN
 from lamina.study.architectures import FAMILIES, Family, hf_family, timm_family
+from lamina.study.catalogues import find_published
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES
 from lamina.study.plan.hf_source import HfSource, foreign_modules, pin_adapter, pin_hf
 from lamina.study.sources import Sources
-from lamina.study.timm_catalogue import find_published
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,9 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
     config, wrapped = _adapter_files(config, sources)
     model = config.model
     named = FAMILIES.entries.get(model.family or "")
-    if named and named.timm_modules and not model.timm:
-        raise config.model_error("family", "needs `timm`, the name of an architecture")
-    if named and named.model_types and not model.hf:
-        raise config.model_error("family", "needs `hf`: a Hub id, or a folder")
+    if named and named.source and not getattr(model, named.source):
+        what = {"timm": "the name of an architecture", "hf": "a Hub id, or a folder"}[named.source]
+        raise config.model_error("family", f"needs `{named.source}`: {what}")
     if model.hf:
         wanted = False if not model.adapter and (wrapped or not model.published) else model.adapter
         found = pin_hf(config, model.hf, sources, wanted=wanted)
@@ -130,6 +129,8 @@ def _hf(config: Config, found: HfSource, sources: Sources) -> PinnedModel:
         family = FAMILIES.entries[hf_family(about["model_type"])]
     except InputError as error:
         raise config.model_error("hf", str(error)) from None
+    if not family.reads_saved_heads:
+        has_head, reading = False, {}
     reading |= _of_sentences(config, found) if has_head is False else {}
     return replace(source, family=family, has_trained_head=has_head, reading=reading)
 

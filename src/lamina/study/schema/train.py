@@ -170,6 +170,10 @@ class Train(Settings):
         return self
 
     @property
+    def reads_inner_layers(self) -> bool:
+        return self.objective in ("aligned", "alternating", "cosine", "per-layer")
+
+    @property
     def selects(self) -> bool:
         """Whether a `select` step must come first."""
         return needs_best(self.layers)
