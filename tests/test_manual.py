@@ -126,3 +126,11 @@ def test_the_examples_of_measures_run(tmp_path, monkeypatch):
     for example in (writing, *reading, *blocks("docs/selection.md", "python")):
         exec(example, names)
     assert names["result"].pairs["cka"][12, 0] == pytest.approx(1)
+
+
+def test_the_example_of_capturing_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, labels = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()), torch.arange(600) % 2
+    loader = [(torch.randn(600, 4) + 9 * labels[:, None], labels)]
+    exec(named("docs/python.md", "capture"), {"model": model, "other_model": model, "loader": loader})
+    assert (tmp_path / "cka.png").exists()

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from lamina import shipped
 
 if TYPE_CHECKING:
-    from lamina.api import layer_scores, load, similarity, variability
+    from lamina.api import capture, layer_scores, load, plot, similarity, variability
 
 __version__ = "0.1.0"
 SNAKEFILE = str(shipped.SNAKEFILE)
 """The workflow, for Snakemake's `module` and `include`."""
-__all__ = ["SNAKEFILE", "layer_scores", "load", "similarity", "variability"]
+__all__ = ["SNAKEFILE", "capture", "layer_scores", "load", "plot", "similarity", "variability"]
 
 
 def __getattr__(name: str) -> Any:
@@ -19,3 +19,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(importlib.import_module("lamina.api"), name)
     raise AttributeError(f"module 'lamina' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,18 +1,55 @@
 """The functions that `import lamina` offers, which work without a study."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lamina.errors import InputError
-from lamina.measures import ArraySource, Source, as_source, compare
+from lamina.measures import ArraySource, Source, compare
+from lamina.measures.features import Features
 from lamina.measures.kinds import Choice
+from lamina.measures.pairing import check_second
 from lamina.measures.selection import score_layers
 from lamina.measures.summary import Array
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor, nn
+
     from lamina.export.predictor import Predictor
+
+Layers = Sequence[int | str] | None
+
+
+def capture(
+    model: "nn.Module",
+    batches: Iterable[Any],
+    layers: "str | nn.Module | Iterable[str | nn.Module] | None" = None,
+    pooling: "str | Callable[[Tensor], Tensor]" = "mean",
+) -> Features:
+    """Run `model` over `batches`, and return a dict of each layer's name and its `[samples, width]` array.
+
+    A batch is a tensor, a tuple such as `(x, y)`, or a dict of the model's arguments, which may hold further keys.
+    `layers` are modules, their names or patterns such as `"encoder.layer.*"`; by default they are the model's blocks.
+    `pooling` is `mean`, `first`, `last`, `tokens` (a row for each) or `flatten`, none of which counts padding, or a
+    function from a layer's output to `[samples, width]`. The result's `labels` are those that the batches held.
+
+    The model runs in evaluation mode, and is left as it was. Bad or ambiguous input raises `ValueError`.
+    """
+    from lamina.capturing import run
+
+    return run.capture(model, batches, layers, pooling)
+
+
+def plot(result: Any, *, title: str | None = None) -> "Figure":
+    """A heat map of a `[layers, layers]` result, a curve of a `[layers]` one, or a panel for each in a dict of them.
+
+    A notebook shows the figure, and `figure.savefig("cka.pdf")` stores it.
+    """
+    from lamina.report.plot import draw
+
+    return draw(result, title)
 
 
 def similarity(
@@ -20,15 +57,18 @@ def similarity(
     b: Any = None,
     measure: Choice = "cka",
     *,
-    layers: Sequence[int] | None = None,
+    layers: Layers = None,
+    pooling: str = "mean",
     inputs: Any = None,
     **options: Any,
 ) -> Array:
     """The similarity of every layer of `a` to every layer of `b` (by default `a`), as `[layers of a, layers of b]`.
 
-    `a` and `b` are each a `[layers, samples, width]` array or tensor, a list of `[samples, width]` ones, or the path
-    of a cache. `measure` is a name, or a function of two `[samples, width]` arrays. `layers` picks layers of both by
-    number. Arrays count from 1, and a cache gives its blocks 1..L unless `layers` asks for 0, the embedding.
+    `a` and `b` are each what `capture` returns, a `[layers, samples, width]` array or tensor, a list or dict of
+    layers, or the path of a cache. A layer is `[samples, width]`, or else `[samples, tokens, width]` or
+    `[samples, channels, height, width]`, which `pooling` reduces as in `capture`. `measure` is a name, or a function
+    of two `[samples, width]` arrays. `layers` picks layers of both by name or number. Arrays count from 1, and a cache
+    gives its blocks 1..L unless `layers` asks for 0, the embedding.
     The deconfounded measures need the network's `inputs`. `options` are the fields of `lamina.measures.Options`.
 
     Bad input raises `ValueError`. An undefined value is NaN, with a `MeasureWarning` that names the layer.
@@ -37,8 +77,9 @@ def similarity(
         raise InputError(
             f"measure must be one name or function, got {measure!r}; lamina.measures.compare takes several"
         )
-    first = open_features(a, layers)
-    second = first if b is None or b is a else open_features(b, layers)
+    check_second(a, b)
+    first = open_features(a, layers, pooling)
+    second = first if b is None or b is a else open_features(b, layers, pooling)
     if measure in ("cosine", "cosine_raw") and not set(first.widths) & set(second.widths):
         raise InputError(
             f"{measure} needs equal widths, but a has {sorted(set(first.widths))} and b has "
@@ -48,22 +89,23 @@ def similarity(
     return values
 
 
-def variability(a: Any, labels: Any, *, layers: Sequence[int] | None = None) -> Array:
+def variability(a: Any, labels: Any = None, *, layers: Layers = None, pooling: str = "mean") -> Array:
     """Hidden-state variability ν of each layer (Xie et al. 2022), as `[layers]`. The lowest sets classes apart best.
 
-    `a` and `layers` are as for `similarity`, and `labels` holds a class for each sample.
+    `labels` holds a class for each sample, and by default is what `capture` found. The rest is as for `similarity`.
 
     Bad input raises `ValueError`. An undefined value is NaN, with a `MeasureWarning` that says why.
     """
-    return score_layers(open_features(a, layers), labels, ["variability"])["variability"]
+    return layer_scores(a, labels, "variability", layers=layers, pooling=pooling)["variability"]
 
 
 def layer_scores(
     a: Any,
-    labels: Any,
+    labels: Any = None,
     scores: str | Sequence[str] = ("variability", "cca", "rank"),
     *,
-    layers: Sequence[int] | None = None,
+    layers: Layers = None,
+    pooling: str = "mean",
     classifier: Any = None,
     groups: Any = None,
 ) -> dict[str, Array]:
@@ -74,7 +116,9 @@ def layer_scores(
     Labels are then the numbers of its outputs. Rows with the same one of `groups` share a fold of `cca`.
     The rest is as for `variability`.
     """
-    source = open_features(a, layers)
+    source = open_features(a, layers, pooling)
+    if labels is None and (labels := a.labels if isinstance(a, Features) else None) is None:
+        raise InputError("pass `labels`, with a class for each sample")
     if hasattr(classifier, "weight"):
         classifier = (classifier.weight, getattr(classifier, "bias", None))
     linear = classifier if isinstance(classifier, tuple) and len(classifier) == 2 else (classifier, None)
@@ -94,15 +138,13 @@ def load(folder: str | os.PathLike[str]) -> "Predictor":
     return Predictor(read_export(Path(folder).expanduser().absolute()))
 
 
-def open_features(features: Any, layers: Sequence[int] | None = None) -> Source:
+def open_features(features: Any, layers: Any = None, pooling: str = "mean") -> Source:
     """The source for whatever a user passes as features."""
     if isinstance(features, str | os.PathLike):
         from lamina.activations.parquet import FeatureCache
 
         cache = FeatureCache(Path(features))
         return cache.select([layer for layer in cache.layers if layer] or cache.layers if layers is None else layers)
-    if layers is None:
-        return as_source(features)
-    source: Any = features if isinstance(features, Source) else ArraySource.of(features)
-    chosen: Source = source.select(layers)
+    source: Any = features if isinstance(features, Source) else ArraySource.of(features, pooling=pooling)
+    chosen: Source = source if layers is None else source.select(layers)
     return chosen

@@ -37,6 +37,45 @@ def test_arrays_lists_tensors_and_paths_give_the_same_matrix(cache):
             )
 
 
+def test_dir_shows_the_functions():
+    assert {"capture", "plot", "similarity", "variability"} <= set(dir(lamina))
+
+
+def test_dicts_tokens_and_maps_give_the_matrix_of_their_pooled_layers():
+    rng = np.random.default_rng(0)
+    tokens, maps = rng.normal(size=(200, 5, 3)), rng.normal(size=(200, 3, 2, 4))
+    maps[..., 0, 0] += 3 * tokens[:, 1]
+    for pooling, rows in (
+        ("mean", [tokens.mean(1), maps.mean((2, 3))]),
+        ("flatten", [tokens.reshape(200, -1), maps.reshape(200, -1)]),
+    ):
+        result = lamina.similarity({"text": tokens, "image": maps}, measure="cka_debiased", pooling=pooling)
+        np.testing.assert_allclose(result, lamina.similarity(rows, measure="cka_debiased"))
+    np.testing.assert_allclose(lamina.similarity({7: X[0], 0: X[1]}, layers=[0, 7]), lamina.similarity(X[::-1]))
+
+
+def test_a_result_acts_as_a_plain_array():
+    result = lamina.similarity(X)
+    assert (type(result.mean()), type(1 - result), repr(result)[:6]) == (np.float64, np.ndarray, "array(")
+
+
+def test_a_plot_names_the_layers_of_each_kind_of_result():
+    def ticks(axis):
+        return [label.get_text() for label in axis.get_ticklabels()]
+
+    a, b = {"stem": X[0], "$x_$": X[1]}, {4: X[0], 0: X[1], 9: X[0] ** 2}
+    figure = lamina.plot(result := lamina.similarity(a, b))
+    assert (ticks(figure.axes[0].yaxis), ticks(figure.axes[0].xaxis)) == (list(a), ["4", "0", "9"])
+    np.testing.assert_array_equal(figure.axes[0].images[0].get_array(), result)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    with pytest.warns(MeasureWarning, match="too few"):
+        curves = lamina.plot(scores := lamina.layer_scores(a, np.arange(60) % 2)).axes
+    assert [(axes.get_ylabel(), ticks(axes.xaxis)) for axes in curves] == [(name, list(a)) for name in scores]
+    assert ticks(lamina.plot(result[:, ::-1]).axes[0].xaxis) == ["1", "2", "3"]
+    with pytest.raises(ValueError, match="plot takes the result of a measure"):
+        lamina.plot(X)
+
+
 def test_a_cache_s_embedding_is_left_out_unless_asked_for(network, cache):
     layers = network(3)
     path, expected = cache(layers, first=0).path, lamina.similarity(layers)
@@ -74,9 +113,13 @@ def test_a_warning_points_at_the_caller_s_line():
     ("arguments", "message"),
     [
         ({"a": X[0]}, r"got shape \(60, 3\); for a single layer x, pass \[x\]"),
-        ({"a": {1: X[0]}}, "got dict"),
+        ({"a": X[None]}, r"if its first axis is the layers, pass list\(x\)"),
+        ({"a": [X[None]], "pooling": "last"}, "no last token"),
+        ({"a": {"one": X[0]}, "layers": ["on"]}, "did you mean 'one'"),
+        ({"b": "cka_debiased"}, 'write similarity\\(a, measure="cka_debiased"'),
+        ({"b": np.dot}, "pass a function as `measure=`"),
         ({"a": []}, "no layers"),
-        ({"a": [X]}, r"layer 1 must be \[samples, width\]"),
+        ({"a": [X[0, 0]]}, r"layer 1 must be \[samples, width\]"),
         ({"a": [[[1, 2], [3]]]}, r"layer 1 is not a \[samples, width\] array"),
         ({"a": [X[0], X[1, :9]]}, "layer 1 has 60, layer 2 has 9"),
         ({"a": X * 1j}, "real numbers"),

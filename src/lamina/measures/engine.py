@@ -11,6 +11,7 @@ from lamina.measures import caveats, subsampled
 from lamina.measures.kinds import Choices, Measure, Statistic, chosen, reading
 from lamina.measures.options import Options
 from lamina.measures.pairing import Comparison, comparison
+from lamina.measures.sources import named
 from lamina.measures.streamed import stream
 from lamina.measures.summary import Array
 from lamina.registry import LAYER_MEASURES, MEASURES
@@ -59,7 +60,7 @@ def survey(
 ) -> Survey:
     """Pair measures between `a` and `b`, and per-layer measures of `a`, from shared passes.
 
-    `a` and `b` are sources, `[layers, samples, width]` arrays or tensors, or lists of `[samples, width]` ones.
+    `a` and `b` are sources, or what `ArraySource.of` takes.
     A measure is a name, or a function of two `[samples, width]` arrays (of one, for a per-layer measure). Deconfounded
     measures need `inputs`: `[samples, ...]`, or a source of one layer. `options` are the fields of `Options`.
     """
@@ -101,8 +102,8 @@ def _run(
         values[name] = subsampled.own_layer_measure(task, name, measure, rows)
 
     result = Survey(
-        pairs={name: task.result(values[name]) for name in pair},
-        layers={name: values[name] for name in layer},
+        pairs={name: named(task.result(values[name]), name, *task.sources) for name in pair},
+        layers={name: named(values[name], name, task.sources[0]) for name in layer},
         per_sample={name: np.concatenate(mean.kept) for name, mean in streamed.rows.items() if per_sample},
         samples={name: len(rows) if name in partial else task.samples for name in measures},
         passes=streamed.passes,

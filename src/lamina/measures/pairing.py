@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lamina.errors import InputError
+from lamina.measures.features import Features
 from lamina.measures.layers import Layer
 from lamina.measures.sources import ArraySource, Source, as_source
 from lamina.measures.summary import Array
+from lamina.registry import MEASURES
 
 Pair = tuple[int, int]
 
@@ -22,6 +25,7 @@ class Comparison:
     left: tuple[int, ...]
     right: tuple[int, ...]
     samples: int
+    sources: tuple[Source, Source]
     inputs: tuple[Layer, ...] = ()
     """For each of `layers`, the network's inputs with their rows in that layer's order."""
 
@@ -46,6 +50,7 @@ class Comparison:
 
 def comparison(a: Any, b: Any = None, inputs: Any = None, shuffle_seed: int | None = None) -> Comparison:
     """With a `shuffle_seed`, every row of `a` is paired with some other sample's row of `b`."""
+    check_second(a, b)
     first = as_source(a)
     second = first if b is None or b is a else as_source(b)
     if first.samples < 2:
@@ -65,8 +70,25 @@ def comparison(a: Any, b: Any = None, inputs: Any = None, shuffle_seed: int | No
         tuple(range(len(left))),
         tuple(names.index(layer.name) for layer in right),
         first.samples,
+        (first, second),
         (*left_inputs * len(left), *right_inputs * len(extra)),
     )
+
+
+def check_second(a: Any, b: Any) -> None:
+    """Refuse a `b` that is a measure, or that was captured from the samples of `a` in another order."""
+    one = b[0] if isinstance(b, list | tuple) and b else b
+    if isinstance(one, str) and one.lower() in MEASURES.entries and not Path(one).exists():
+        raise InputError(
+            f"the second argument is the features to compare with, and '{one}' is a measure; "
+            f'write similarity(a, measure="{one.lower()}"), or compare(a, measures=["{one.lower()}"])'
+        )
+    if callable(one):
+        raise InputError("the second argument is the features to compare with; pass a function as `measure=`")
+    if isinstance(a, Features) and isinstance(b, Features) and a.reorders(b):
+        raise InputError(
+            "a and b were captured from the same samples in another order; use batches that do not shuffle"
+        )
 
 
 def row_order(a: Source, b: Source, name: str) -> Array | None:

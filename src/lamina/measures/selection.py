@@ -11,7 +11,7 @@ from lamina.measures.caveats import warn
 from lamina.measures.classes import ClassedLayer, Classes, Classifier, UndefinedError, as_array
 from lamina.measures.formulas.collapse import noise_share
 from lamina.measures.probe import pearson
-from lamina.measures.sources import Source
+from lamina.measures.sources import Source, named
 from lamina.measures.summary import Array
 from lamina.progress import counted
 from lamina.registry import CHOOSING_SCORES, NEED_CLASSIFIER, SELECTION_SCORES
@@ -40,7 +40,7 @@ def score_layers(
     if (headless := [name for name in formulas if name in NEED_CLASSIFIER]) and not classifiers:
         raise InputError(f"{headless[0]} compares a classifier with the class means; pass `classifier`")
     classes = Classes.of(labels, source.samples, groups)
-    found = {name: np.full(len(source.layers), np.nan) for name in formulas}
+    found: dict[str, Array] = {name: named(np.full(len(source.layers), np.nan), name, source) for name in formulas}
     if cause := _unusable(classes, class_names):
         for name in formulas:
             warn(f"{name} is undefined at every layer, since {cause}")

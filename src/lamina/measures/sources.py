@@ -1,12 +1,14 @@
 """Where features come from: the protocol that the measures read, and its adapter for arrays and tensors."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from lamina.errors import InputError
+from lamina.errors import InputError, suggest
+from lamina.measures.features import Named, pooling_named
 from lamina.measures.summary import Array, Summary
 
 Rows: TypeAlias = slice | Array
@@ -55,27 +57,34 @@ class ArraySource:
 
     arrays: dict[int, Any]
     origin: Hashable
+    names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, features: Any, layers: Sequence[int] | None = None) -> "ArraySource":
-        """From `[layers, samples, width]`, or a list of `[samples, width]`. Layers count from 1 unless numbered."""
+    def of(cls, features: Any, layers: Sequence[int] | None = None, pooling: str = "mean") -> "ArraySource":
+        """From `[layers, samples, width]`, or a list or dict of layers. They count from 1 unless numbered.
+
+        A layer that is `[samples, tokens, width]` or `[samples, channels, height, width]` is pooled.
+        """
+        keys = list(features) if isinstance(features, Mapping) else []
+        features = list(features.values()) if isinstance(features, Mapping) else features
         shape = getattr(features, "shape", None)
-        if not (len(shape) == 3 if shape is not None else isinstance(features, list | tuple)):
+        if not (len(shape) in (3, 5) if shape is not None else isinstance(features, list | tuple)):
             got = type(features).__name__ if shape is None else f"shape {tuple(shape)}"
             raise InputError(
-                f"features must be [layers, samples, width] or a list of [samples, width], got {got}; "
-                "for a single layer x, pass [x]"
+                f"features must be [layers, samples, width], or a list or dict of layers, got {got}; "
+                "for a single layer x, pass [x], and if its first axis is the layers, pass list(x)"
             )
-        numbers = tuple(range(1, len(features) + 1) if layers is None else layers)
+        numbered = bool(keys) and all(isinstance(key, Integral) for key in keys)
+        numbers = tuple(layers if layers is not None else keys if numbered else range(1, len(features) + 1))
         if not len(features):
             raise InputError("the features hold no layers")
         if len(numbers) != len(features) or len(set(numbers)) != len(numbers):
             raise InputError(f"{len(features)} layers need as many distinct numbers, got {numbers}")
-        arrays = {number: _checked(number, array) for number, array in zip(numbers, features, strict=True)}
+        arrays = {n: _pooled(n, _checked(n, array), pooling) for n, array in zip(numbers, features, strict=True)}
         if len({len(array) for array in arrays.values()}) > 1:
             counts = ", ".join(f"layer {number} has {len(array)}" for number, array in arrays.items())
             raise InputError(f"all layers must hold the same samples, but {counts}")
-        return cls(arrays, object())
+        return cls(arrays, object(), {} if numbered else dict(zip(numbers, map(str, keys), strict=False)))
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -89,21 +98,21 @@ class ArraySource:
     def samples(self) -> int:
         return len(self.arrays[self.layers[0]])
 
-    def select(self, layers: Iterable[int]) -> "ArraySource":
-        """A view on some layers, in the order given."""
-        return ArraySource({layer: self.arrays[layer] for layer in chosen_layers(layers, self.layers)}, self.origin)
+    def select(self, layers: Iterable[int | str]) -> "ArraySource":
+        """A view on some layers, by number or by name, in the order given."""
+        numbers = {name: number for number, name in self.names.items()}
+        layers = [layers] if isinstance(layers, str) else list(layers)
+        if unknown := [layer for layer in layers if isinstance(layer, str) and layer not in numbers]:
+            raise InputError(f"there is no layer named '{unknown[0]}'; {suggest(unknown[0], numbers)}")
+        wanted = (numbers[layer] if isinstance(layer, str) else layer for layer in layers)
+        return replace(self, arrays={layer: self.arrays[layer] for layer in chosen_layers(wanted, self.layers)})
 
     def read(self, layer: int, rows: Rows) -> Array:
         array = self.arrays[layer]
         # `take` is quicker than indexing, but would first copy the whole of an array that is not contiguous.
         gathers = isinstance(array, np.ndarray) and array.flags.c_contiguous and not isinstance(rows, slice)
         piece = array.take(rows, axis=0) if gathers and np.asarray(rows).dtype.kind == "i" else array[rows]
-        if not isinstance(piece, np.ndarray):
-            piece = piece.detach().cpu()
-            # NumPy has no bfloat16 or float8.
-            piece = (piece.float() if piece.element_size() < 4 else piece).numpy()
-        narrow = piece.dtype.kind == "f" and piece.dtype.itemsize <= 4
-        return np.asarray(piece, dtype=np.float32 if narrow else np.float64)
+        return _floats(piece)
 
     def row_ids(self) -> None:
         return None
@@ -115,6 +124,17 @@ class ArraySource:
 def as_source(features: Any) -> Source:
     """A source as it is; arrays, tensors and lists of them through `ArraySource`."""
     return features if isinstance(features, Source) else ArraySource.of(features)
+
+
+def named(values: Array, measure: str, *sources: Source) -> Named:
+    """`values`, which has an axis for the layers of each source, with their names."""
+    result = values.view(Named)
+    result.measure = measure
+    result.layers = tuple(
+        tuple(source.names.get(layer, layer) if isinstance(source, ArraySource) else layer for layer in source.layers)
+        for source in sources
+    )
+    return result
 
 
 def chosen_layers(wanted: Iterable[int], held: Sequence[int]) -> tuple[int, ...]:
@@ -147,6 +167,29 @@ def _checked(layer: int, array: Any) -> Any:
         real = array.dtype.kind in "fiub"
     if not real:
         raise InputError(f"layer {layer} must hold real numbers, got {array.dtype}")
-    if array.ndim != 2 or not array.shape[1]:
-        raise InputError(f"layer {layer} must be [samples, width], got shape {tuple(array.shape)}")
+    if array.ndim not in (2, 3, 4) or not all(array.shape[1:]):
+        raise InputError(
+            f"layer {layer} must be [samples, width], [samples, tokens, width] or [samples, channels, height, width], "
+            f"got shape {tuple(array.shape)}"
+        )
     return array
+
+
+def _pooled(layer: int, array: Any, pooling: str) -> Any:
+    pool = pooling_named(pooling)
+    if array.ndim == 2:
+        return array
+    if array.ndim == 4 and pooling in ("first", "last"):
+        raise InputError(f"layer {layer} is a map, which has no {pooling} token; use pooling='mean'")
+    pieces = (_floats(array[rows]) for rows in spans(len(array) or 1, 64))
+    tokens = (p if p.ndim == 3 else p.reshape(*p.shape[:2], p.shape[2] * p.shape[3]).mT for p in pieces)
+    return np.concatenate([np.array(pool(piece)) for piece in tokens])
+
+
+def _floats(piece: Any) -> Array:
+    if not isinstance(piece, np.ndarray):
+        piece = piece.detach().cpu()
+        # NumPy has no bfloat16 or float8.
+        piece = (piece.float() if piece.element_size() < 4 else piece).numpy()
+    narrow = piece.dtype.kind == "f" and piece.dtype.itemsize <= 4
+    return np.asarray(piece, dtype=np.float32 if narrow else np.float64)
