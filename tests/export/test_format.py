@@ -15,7 +15,9 @@ from torch.testing import assert_close
 import lamina
 from lamina.analyses.exits.rules import Policy
 from lamina.errors import InputError
-from lamina.export.format import Export, write_export
+from lamina.export.card import Card
+from lamina.export.folder import write_model
+from lamina.export.format import Export
 from lamina.models.build import build_network
 from lamina.models.network import Shape
 from lamina.study.schema.model import Model
@@ -50,6 +52,12 @@ def make(zoo, task, settings, policy=None, *, pairs=False, max_length=None):
     scramble(network.model.network)
     network.model.eval()
     return Export(network, settings, max_length, pairs, policy, {})
+
+
+def write_export(export, folder, depth=None, **options):
+    if depth:
+        export.network.model.keep(range(1, depth + 1))
+    return write_model(export, folder, Card(), **options)
 
 
 @torch.no_grad()
@@ -91,9 +99,9 @@ def test_a_cut_model_gives_that_layer_s_logits_with_and_without_lamina(zoo, tmp_
     assert not torch.allclose(expected, last, atol=1e-2)
     write_export(export, tmp_path / "first", 2)
     folder = (tmp_path / "first").rename(tmp_path / "moved é")
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".md", ".safetensors"}
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
-    assert str(zoo.folder("vit").parent) not in (folder / "lamina.json").read_text()
+    assert not [path for path in folder.iterdir() if bytes(tmp_path.parent) in path.read_bytes()]
     found = lamina.load(folder).infer(items, batch_size=2)
     assert_close(torch.from_numpy(found.logits), expected, atol=1e-4, rtol=1e-4)
     assert task == LANGUAGE or found.labels == [CLASSES[place] for place in expected.argmax(dim=1)]
@@ -114,7 +122,13 @@ def test_a_regressor_predicts_values_from_pairs_cut_to_the_run_s_length(zoo, tmp
     export = make(zoo, "regression", {"hf": "bert", "head": "new"}, pairs=True, max_length=9)
     write_export(export, tmp_path / "out", 2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
-    options = {"truncation": True, "padding": True, "return_token_type_ids": True, "return_tensors": "pt"}
+    options = {
+        "truncation": True,
+        "max_length": 9,
+        "padding": True,
+        "return_token_type_ids": True,
+        "return_tensors": "pt",
+    }
     inputs = tokenizer(texts[:4], texts[4:8], **options)
     assert inputs["input_ids"].shape == (4, 9)
     expected = export.network.model.network(**inputs).logits[:, 0].tolist()

@@ -8,9 +8,9 @@ import typer
 from lamina.analyses.exits.plan import kept_best
 from lamina.analyses.exits.settings import EXIT_RULES, KEPT_BEST, Exits
 from lamina.analyses.layers.settings import Depth
-from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, ResultsOption, SetOption, load_studies
+from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, OnnxOption, ResultsOption, SetOption, load_studies
 from lamina.errors import InputError
-from lamina.export.plan import check_depth_can_be_chosen, run_to_export
+from lamina.export.plan import check_depth_can_be_chosen, check_onnx_installed, check_unused, run_to_export
 from lamina.launch.folder import freeze, results_at
 from lamina.launch.summary import OUT, print_warning
 from lamina.store.skipped import ending_of
@@ -41,11 +41,15 @@ def export(
         str | None,
         typer.Option(metavar="NAME", help="The exit rule for --risk. Default: the study's only one, or `confidence`."),
     ] = None,
+    onnx: OnnxOption = False,
     results: ResultsOption = DEFAULT_RESULTS,
     overrides: SetOption = None,
 ) -> None:
     """Save one run for use elsewhere: cut at a depth, or with early exit."""
     _check_options(depth, risk, rule)
+    check_unused(out)
+    if onnx:
+        check_onnx_installed()
     (loaded,) = load_studies([study], overrides, only)
     frozen = freeze([loaded], results_at(results), preview=False)
     sources = Sources(frozen.results, provisional=False)
@@ -54,17 +58,16 @@ def export(
         check_depth_can_be_chosen(run)
     _check_current(frozen, run)
     # Only now, so that a refusal need not wait for torch.
-    from lamina.export.format import check_unused
     from lamina.export.run import Promise, effective_depth, export_run
 
-    check_unused(out)
     exits = dict(loaded.file.analyses)["exits"] or Exits()
     rule = rule or (exits.rules[0] if len(exits.rules) == 1 else "confidence")
     if risk and kept_best(run, sources):
         print_warning(KEPT_BEST)
     tolerance = (dict(loaded.file.analyses)["depth"] or Depth()).tolerance
     how = Promise(rule, risk, exits.delta) if risk else depth or effective_depth(frozen, run, tolerance)
-    OUT.print(f"Saved {run.id} in {out}: {export_run(frozen, run, out, how)}.")
+    saved, *remarks = export_run(frozen, run, out, how, onnx=onnx)
+    OUT.print(" ".join([f"Saved {run.id} in {out}: {saved}.", *remarks]))
 
 
 def _check_options(depth: int | None, risk: float | None, rule: str | None) -> None:

@@ -24,6 +24,7 @@ StudiesArgument = Annotated[
 ResultsOption = Annotated[
     Path, typer.Option("--results", metavar="DIR", help="The results folder. Studies may share one.")
 ]
+OnnxOption = Annotated[bool, typer.Option("--onnx", help="Add model.onnx, checked in ONNX Runtime.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in `run.train.lr=1e-3`. Repeatable."),

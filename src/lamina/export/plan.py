@@ -1,11 +1,26 @@
 """Choosing the one run that `lamina export` saves, and refusing one that cannot be."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 from lamina.analyses.exits.plan import why_no_exits, why_uncalibrated
 from lamina.errors import InputError
 from lamina.registry import PLUGIN, tasks_with
 from lamina.study.load import Study
 from lamina.study.plan.runs import PlannedRun, plan_runs
 from lamina.study.sources import Sources
+
+
+def check_unused(folder: Path) -> None:
+    if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise InputError(f"{folder} already exists, and an export never overwrites; name a new folder")
+    if not (nearest := next(path for path in folder.absolute().parents if path.exists())).is_dir():
+        raise InputError(f"{folder} cannot be made, because {nearest} is a file; name another folder")
+
+
+def check_onnx_installed() -> None:
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
+        raise InputError(f"--onnx needs {', '.join(missing)}; install the extra, with `pip install 'lamina[onnx]'`")
 
 
 def run_to_export(study: Study, sources: Sources, *, with_exits: bool) -> PlannedRun:

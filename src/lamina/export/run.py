@@ -5,26 +5,30 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import lamina
+from lamina.activations.about import about_cache
+from lamina.activations.scores import read_scores
 from lamina.analyses.exits.calibration import calibrate, why_unpromised
 from lamina.analyses.exits.scored import Scored, read_independent, read_scored
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
-from lamina.export.format import Export, write_export
+from lamina.export.card import Card
+from lamina.export.folder import write_model
+from lamina.export.format import Export
 from lamina.measures.depth import relative_depth
 from lamina.steps import cache
 from lamina.steps.job import Job
-from lamina.steps.subject import load_subject
+from lamina.steps.subject import load_subject, origin_of
 from lamina.store.journal import Journal
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.requests import Need
-from lamina.study.plan.runs import PlannedRun
+from lamina.study.plan.runs import PlannedRun, most_held_out
 from lamina.study.schema.model import Model
 from lamina.study.step import Step
+from lamina.tasks.positive import positive_class
 
 
 @dataclass(frozen=True)
@@ -34,28 +38,60 @@ class Promise:
     delta: float
 
 
-def export_run(frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Promise) -> str:
-    """`how` is a depth to cut at, or what early exit must keep to. Returns a description of what was saved."""
-    source: dict[str, Any] = {"lamina": lamina.__version__, "study": frozen.plan.studies[0].name, "run": run.id}
-    depth, policy = how if isinstance(how, int) else None, None
+def export_run(
+    frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Promise, *, onnx: bool = False
+) -> list[str]:
+    """`how` is a depth to cut at, or what early exit must keep to. Returns what was saved, and then any remarks."""
     if isinstance(how, Promise):
         rows = _validation_rows(frozen, run, read_independent)
         if (policy := calibrate(rows, how.rule, how.risk, how.delta)) is None:
             raise InputError(f"--risk {how.risk:g}: {why_unpromised(len(rows), how.rule, how.risk, how.delta)}")
-        source |= {"risk_bound": how.risk, "delta": how.delta, "calibration_rows": len(rows)}
+    export = load_run(frozen, run)
+    model, full = export.network.model, export.network.model.depth
+    if not export.network.has_trained_head:
+        raise InputError(f"'{run.config.model_name}' has no trained head, so it predicts nothing; train it first")
+    if isinstance(how, int):
+        if how > full:
+            raise InputError(f"--depth {how}: the model has {full} layers; give 1 to {full}")
+        model.keep(range(1, how + 1), export.network.example())
+        saved = f"layers 1 to {how} of {full}"
+        done = f"It keeps {saved}."
+    elif policy:
+        promise = {"risk_bound": how.risk, "delta": how.delta, "calibration_rows": len(rows)}
+        export = replace(export, policy=policy, source=export.source | promise)
+        saved = f"early exit by {policy.rule} at {policy.threshold:g}, calibrated on {len(rows):,} validation rows"
+        done = f"Opened by lamina.load, it has {saved}. Anywhere else it runs all its layers."
+    trained = [f"It was trained on '{run.config.dataset_name}'."] if run.subject.training else []
+    card = Card([*trained, done], *_figures(frozen, run, {model.depth, full}))
+    return [saved, *write_model(export, folder, card, onnx=onnx)]
+
+
+def load_run(frozen: FrozenPlan, run: PlannedRun) -> Export:
+    """A finished run's whole network, on the CPU, with all that `write_model` needs."""
+    spec, dataset = run.subject.spec, run.config.dataset
     with _job(frozen, next(iter(run.caches.values()))) as job:
         split = PreparedSplit(job.input("rows"))
-        network = load_subject(job, "subject", run.subject.spec, split)
-    if not network.has_trained_head:
-        raise InputError(f"'{run.config.model_name}' has no trained head, so it predicts nothing; train it first")
-    if (depth or 0) > (full := network.model.depth):
-        raise InputError(f"--depth {depth}: the model has {full} layers; give 1 to {full}")
-    settings = Model.model_validate(run.subject.spec.model.identity())
-    pairs, pixel_range = split.has("text_pair"), run.config.dataset.pixel_range
-    write_export(Export(network, settings, split.summary.max_length, pairs, policy, source, pixel_range), folder, depth)
-    if policy is None:
-        return f"layers 1 to {depth} of {full}"
-    return f"early exit by {policy.rule} at {policy.threshold:g}, calibrated on {len(rows):,} validation rows"
+        network, origin = load_subject(job, "subject", spec, split), origin_of(job, spec)
+    settings = Model.model_validate(spec.model.identity())
+    source = {"lamina": lamina.__version__, "study": frozen.plan.studies[0].name, "run": run.id}
+    pairs = split.has("text_pair")
+    return Export(network, settings, split.summary.max_length, pairs, None, source, dataset.pixel_range, origin)
+
+
+def _figures(frozen: FrozenPlan, run: PlannedRun, layers: set[int]) -> tuple[list[dict[str, str]], str]:
+    """The task's metrics at these layers, on the most held-out rows that the run reports, and a sentence on those."""
+    split = most_held_out(run.caches)
+    cache = frozen.results.step(run.caches[split].key).path
+    if (stored := read_scores(cache)) is None:
+        return [], ""
+    about, dataset = about_cache(cache), run.config.dataset
+    positive = positive_class(about["task"], about["classes"], dataset.positive)
+    metrics = dataset.traits.measure(*stored, len(about["classes"]), dataset.metrics, positive)
+    rows = [
+        {"Layers": str(layer)} | {name: f"{values[layer - max(layers) - 1]:.4g}" for name, values in metrics.items()}
+        for layer in sorted(layers)
+    ]
+    return rows, f"Measured on {len(stored[1]):,} samples of the {split} split of '{run.config.dataset_name}'."
 
 
 def effective_depth(frozen: FrozenPlan, run: PlannedRun, tolerance: float) -> int:

@@ -159,7 +159,7 @@ def _checksum_without(model: LayeredModel, tuned: Container[str]) -> int:
 
 
 def load_saved(settings: Model, shape: Shape, outputs: list[str], folder: Path) -> Network:
-    """What `LayeredModel.save` wrote, where a library may have given the weights other names than it uses itself."""
+    """What an export holds, where a library may have given the weights other names than it uses itself."""
     blueprint = Blueprint(settings, shape, Origin(lambda _: folder))
     network = _with_outputs(_construct(blueprint, seed=None), outputs)
     if mismatch := network.model.load_weights(load_file(folder / WEIGHTS_FILE)):

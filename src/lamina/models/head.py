@@ -62,7 +62,7 @@ def fit_head(network: Network, blueprint: Blueprint) -> Network:
                 return _from_one_logit(network, blueprint)
             if network.shape.traits.has_tags and settings.head not in ("by-index", "text-order", "numeric-order"):
                 return _for_tags(network, blueprint)
-            return reordered(network, _places(network, settings.head, blueprint.origin.numbered_folders))
+            return reordered(network, places_in_head(network, settings.head, blueprint.origin.numbered_folders))
         except _NoMatchError:
             if not blueprint.trains or settings.head != "by-name":
                 raise
@@ -90,7 +90,7 @@ def _from_one_logit(network: Network, blueprint: Blueprint) -> Network:
         head = pair
     try:
         guessed = replace(network, outputs=pair, own_head=network.own_head and pair == unnamed(2))
-        places = _places(guessed, head, blueprint.origin.numbered_folders)
+        places = places_in_head(guessed, head, blueprint.origin.numbered_folders)
     except _NoMatchError:
         cure = f"name it, as in `head: [{classes[-1]}]`, or set `head: new` for geometry and probes"
         raise _NoMatchError(f"the model has one logit, and it is unclear which class that stands for; {cure}") from None
@@ -152,7 +152,7 @@ def _as_named(network: Network, head: _Head) -> list[str]:
     return listed if isinstance(listed, list) else outputs
 
 
-def _places(network: Network, head: _Head, numbered_folders: bool) -> list[int]:
+def places_in_head(network: Network, head: _Head, numbered_folders: bool) -> list[int]:
     """For each of the data's classes, the head's output for it."""
     classes, outputs = network.shape.outputs, network.outputs
     if network.shape.traits.label == "number":

@@ -4,11 +4,9 @@ import contextlib
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import torch
-from PIL import Image
 
 from lamina.errors import InputError, suggest
 from lamina.models.classes import with_synsets
@@ -72,11 +70,6 @@ class HfModel(LayeredModel):
         self.network.num_labels = len(classes)
         if len(classes) > 1 and getattr(self.network.config, "problem_type", None) == "regression":
             self.network.config.problem_type = None
-
-    def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
-        self.network.save_pretrained(folder, max_shard_size=2**62)
-        if preprocess is not None:
-            _as_processor(preprocess).save_pretrained(folder)
 
 
 def read_config(blueprint: Blueprint) -> Any:
@@ -164,8 +157,12 @@ def _load_published(model: HfModel, blueprint: Blueprint, *, own_head: bool) -> 
     return unfilled
 
 
+def read_tokenizer(blueprint: Blueprint) -> Any:
+    return _load("AutoTokenizer", blueprint, "tokenizer", ("tokenizer.json", "vocab.txt", "vocab.json"))
+
+
 def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Tokenizer:
-    library = _load("AutoTokenizer", blueprint, "tokenizer", ("tokenizer.json", "vocab.txt", "vocab.json"))
+    library = read_tokenizer(blueprint)
     # Without its files, the library makes a tokenizer that knows only its special tokens.
     if len(library) <= len(set(library.all_special_ids)) + 1:
         raise InputError(f"'{blueprint.name}' has no tokenizer; save one there with `tokenizer.save_pretrained`")
@@ -238,23 +235,6 @@ def load_preprocess(blueprint: Blueprint, config: Any) -> Preprocess:
     mean, std = (own.processor.image_mean, own.processor.image_std) if own.processor.do_normalize else (0.0, 1.0)
     mean, std = ([values] if isinstance(values, int | float) else values for values in (mean, std))
     return ImagePreprocess((height, width), channels, mean, std).overridden(settings)
-
-
-def _as_processor(images: ProcessedImages | ImagePreprocess) -> Any:
-    """The library's own image processor, or else the one of its processors that comes nearest."""
-    from transformers import BitImageProcessor
-
-    if isinstance(images, ProcessedImages):
-        return images.processor
-    height, width = (int(side / (images.crop or 1)) for side in images.size)
-    return BitImageProcessor(
-        size={"shortest_edge": height} if height == width and not images.squash else {"height": height, "width": width},
-        resample=Image.Resampling[images.interpolation.upper()],
-        crop_size={"height": images.size[0], "width": images.size[1]},
-        image_mean=list(images.mean) * (images.channels // len(images.mean)),
-        image_std=list(images.std) * (images.channels // len(images.std)),
-        do_convert_rgb=images.channels == 3,
-    )
 
 
 def _load(auto_class: str, blueprint: Blueprint, what: str, files: Sequence[str] = ()) -> Any:

@@ -5,11 +5,9 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 import torch
-from safetensors.torch import save_model
 from torch import Tensor, nn
 
 from lamina.errors import InputError
@@ -262,10 +260,6 @@ class LayeredModel(nn.Module, ABC):
     def why_not_keep(self, layers: Sequence[int]) -> str | None:
         """What `keep` would refuse these layers for. It changes nothing, and touches no weights."""
         return pruning.why_not_keep(self, layers)
-
-    def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
-        """As model.safetensors, with whatever else the model's library needs to load it and prepare its images."""
-        save_model(self.network, str(folder / "model.safetensors"))
 
     def states(self, state: State, after: int = 0, until: int | None = None) -> Iterator[State]:
         """Given layer `after`, each later layer up to `until`, or the last."""

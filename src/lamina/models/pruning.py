@@ -68,9 +68,9 @@ def keep(model: "LayeredModel", layers: Sequence[int], check: "Inputs | None") -
     return args
 
 
-def same_logits(found: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Up to the rounding of their type."""
-    share = max(1e-4, 4 * torch.finfo(expected.dtype).eps)
+def same_logits(found: torch.Tensor, expected: torch.Tensor, share: float = 1e-4) -> bool:
+    """Up to a share of the largest, or the rounding of their type."""
+    share = max(share, 4 * torch.finfo(expected.dtype).eps)
     found, expected = found.float().cpu(), expected.float().cpu()
     scale = float(expected.nan_to_num(0, 0, 0).abs().max())
     return found.shape == expected.shape and torch.allclose(found, expected, rtol=share, atol=share * max(scale, 1e-2))

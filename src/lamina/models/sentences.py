@@ -14,7 +14,7 @@ from lamina.models.tokens import Encoded, Tokenizer
 from lamina.models.weight_files import read_folder
 from lamina.study.places import Place
 
-_TEXT_SETTINGS = (
+TEXT_SETTINGS = (
     "sentence_bert_config.json",
     "sentence_roberta_config.json",
     "sentence_distilbert_config.json",
@@ -56,7 +56,7 @@ def with_sentence_readout(network: Network, blueprint: Blueprint, place: Place) 
     """`place` holds modules.json, whose modules planning has checked."""
     first, *later = place.settings("modules.json")
     about = place.settings("config_sentence_transformers.json") or {}
-    text = (place / first["path"]).settings(*_TEXT_SETTINGS) or {}
+    text = (place / first["path"]).settings(*TEXT_SETTINGS) or {}
     if network.tokenizer is None:
         return network
     library = copy.deepcopy(network.tokenizer.library)

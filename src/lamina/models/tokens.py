@@ -5,7 +5,6 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -123,15 +122,6 @@ class Tokenizer:
         if library.pad_token is None or library.pad_token in others:
             library.add_special_tokens({"pad_token": _PADDING})
         return replace(self, library=library, vocabulary=max(self.vocabulary, library.pad_token_id + 1))
-
-    def save(self, folder: Path, max_length: int | None, *, whole_texts: bool) -> None:
-        """For the library. It then cuts and pads `whole_texts` as the run did; a language model's are left to it."""
-        library = copy.deepcopy(self.library)
-        library.model_max_length = self.length(max_length if whole_texts else None)
-        if whole_texts:
-            library.init_kwargs |= {"padding_side": "right", "truncation_side": "right"}
-            library.padding_side = "right"
-        library.save_pretrained(folder)
 
     def digest(self) -> str:
         """Equal for two that make the same `stream` of any text."""

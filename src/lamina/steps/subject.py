@@ -49,6 +49,10 @@ def load_tokenizer_alone(job: Job, spec: SubjectSpec, split: PreparedSplit) -> T
     return load_tokenizer(Blueprint(loader.model, _shape(split), loader.origin), sys.maxsize, sys.maxsize)
 
 
+def origin_of(job: Job, spec: SubjectSpec) -> Origin:
+    return Origin(lambda digest: job.locate(digest)[0], spec.commit, **spec.reading)
+
+
 def _with_corpora(job: Job, network: Network) -> Network:
     frozen = job.frozen
     keys = (key for key in frozen.plan.after.get(job.step.key, ()) if key.startswith("tokenise/"))
@@ -68,7 +72,7 @@ class _Loader:
         torch.set_num_threads(job.threads)
         self.steps, self.results = job.frozen.plan.steps, job.frozen.results
         self.model = Model.model_validate(spec.model.identity() | ({"head": "new"} if spec.headless else {}))
-        self.origin = Origin(lambda digest: job.locate(digest)[0], spec.commit, **spec.reading)
+        self.origin = origin_of(job, spec)
 
     def trained(self, key: str, snapshot: int | None = None) -> Network:
         folder = snapshot_folder(self.results.step(key).path, snapshot)

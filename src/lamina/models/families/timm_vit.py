@@ -1,7 +1,5 @@
 """timm's ViT and DeiT: with a class token or average pooling, distilled, or with registers."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -35,21 +33,6 @@ class TimmViT(TimmModel):
         read = state.hidden[:, : net.num_prefix_tokens] if net.global_pool == "token" else state.hidden
         logits: Tensor = net.forward_head(net.norm(read))
         return logits
-
-    def save(self, folder: Path, preprocess: Any, outputs: Sequence[str]) -> None:
-        """For `timm.create_model("local-dir:FOLDER", pretrained=True)`."""
-        from timm.models._hub import save_for_hf
-
-        data = {
-            "input_size": (preprocess.channels, *preprocess.size),
-            "mean": tuple(preprocess.mean),
-            "std": tuple(preprocess.std),
-            "interpolation": preprocess.interpolation,
-            "crop_pct": preprocess.crop or 1.0,
-            "crop_mode": "squash" if preprocess.squash else "center",
-        }
-        labels, args = {"label_names": list(outputs)}, {"depth": self.depth}
-        save_for_hf(self.network, folder, labels, args, safe_serialization=True, data_config=data)
 
 
 def build(blueprint: Blueprint) -> Network:

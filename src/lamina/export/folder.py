@@ -1,0 +1,53 @@
+"""Writing a model's folder, which appears only once all that is in it has been loaded again and checked."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from lamina.export.card import Card, write_card
+from lamina.export.classes import with_published_classes
+from lamina.export.format import RECORD_FILE, Export, read_export, write_settings
+from lamina.export.library import library_of, save
+from lamina.export.onnx_file import write_onnx
+from lamina.export.plain import check_plain, expect, output_of, samples
+from lamina.export.plan import check_unused
+
+
+@torch.no_grad()
+def write_model(export: Export, folder: Path, card: Card, *, onnx: bool = False) -> list[str]:
+    """Returns sentences on what differs from the base model, which the card has too. The network changes in place."""
+    check_unused(folder)
+    library = library_of(export)
+    export.network.model.cpu().eval()
+    network, labels = with_published_classes(export)
+    export = replace(export, network=network)
+    with _staged(folder) as staging:
+        export, remarks = save(export, labels, staging)
+        write_settings(export, staging)
+        batch = samples(export)[0]
+        found = output_of(read_export(staging).network, batch)
+        expect(export, found, output_of(export.network, batch), batch, "loaded again by lamina")
+        plain = check_plain(export, staging) if library else None
+        ports = write_onnx(export, plain, staging) if onnx else None
+        write_card(export, card, remarks, ports, staging)
+        # safetensors closes its files to other users, whatever the umask.
+        for weights in staging.rglob("*.safetensors"):
+            shutil.copymode(staging / RECORD_FILE, weights)
+    return remarks
+
+
+@contextlib.contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    folder = folder.absolute()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".lamina-export-", dir=folder.parent) as scratch:
+        # A folder inside, since the temporary one is closed to other users.
+        (staging := Path(scratch, "export")).mkdir()
+        yield staging
+        check_unused(folder)
+        staging.rename(folder)

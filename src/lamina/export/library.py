@@ -1,0 +1,158 @@
+"""Saving a network as its own library would, with the settings that came with the base model."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from safetensors.torch import save_model
+
+from lamina.errors import InputError
+from lamina.export.classes import published_classes
+from lamina.export.format import Export
+from lamina.models.build import WEIGHTS_FILE, save_classifiers
+from lamina.models.general.text import LastToken
+from lamina.models.hf import read_tokenizer
+from lamina.models.preprocess import ImagePreprocess
+from lamina.models.sentences import TEXT_SETTINGS, SentenceReadout
+from lamina.study.places import Place
+
+TRANSFORMERS, TIMM, SENTENCES = "transformers", "timm", "sentence-transformers"
+_GENERATION, _ABOUT = "generation_config.json", "config_sentence_transformers.json"
+
+
+def library_of(export: Export) -> str | None:
+    """None for one of lamina's own families. A model that its library could not load again is refused."""
+    import transformers
+
+    model = export.network.model
+    if not export.settings.hf:
+        return TIMM if hasattr(model.network, "pretrained_cfg") else None
+    if model.own_pooling is not None:
+        return SENTENCES
+    if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):
+        problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
+        raise InputError(f"{name} cannot be saved as a folder: {problem}; choose another model")
+    return TRANSFORMERS
+
+
+def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[str]]:
+    """Returns the export as it was saved, and a sentence for each thing that a user of the base would not expect."""
+    model, library, remarks = export.network.model, library_of(export), list[str]()
+    if model.classifiers:
+        model.name_outputs(labels)
+    if len(published_classes(export)) == 1 < len(labels):
+        remarks.append("It has a logit for each of two classes, where the base model has one for both.")
+    save_classifiers(model, folder)
+    if library is None:
+        save_model(model.network, str(folder / WEIGHTS_FILE))
+    elif library == TIMM:
+        _save_timm(export, labels, folder)
+    else:
+        if export.network.tokenizer:
+            export = _save_tokenizer(export, folder, remarks)
+        _save_transformers(export, folder)
+    if isinstance(model.own_pooling, SentenceReadout):
+        _save_sentences(export, model.own_pooling, folder)
+    return export, remarks
+
+
+def _save_timm(export: Export, labels: list[str], folder: Path) -> None:
+    from timm.models._hub import save_for_hf
+
+    model, images = export.network.model, export.network.preprocess
+    if not isinstance(images, ImagePreprocess):
+        raise TypeError("timm's models have lamina's own preprocessing")
+    data = {
+        "input_size": (images.channels, *images.size),
+        "mean": tuple(images.mean),
+        "std": tuple(images.std),
+        "interpolation": images.interpolation,
+        "crop_pct": images.crop or 1.0,
+        "crop_mode": "squash" if images.squash else "center",
+    }
+    save_for_hf(
+        model.network, folder, {"label_names": labels}, model.cut_args, safe_serialization=True, data_config=data
+    )
+
+
+def _save_transformers(export: Export, folder: Path) -> None:
+    from transformers import GenerationConfig
+
+    network, base = export.network.model.network, export.blueprint.places[-1]
+    if generates := network.can_generate():
+        # The library refuses to save some settings that it loads, such as a temperature without sampling.
+        network.generation_config = GenerationConfig()
+    network.save_pretrained(folder, max_shard_size=2**62)
+    if generates and (own := base.file(_GENERATION)):
+        shutil.copyfile(own, folder / _GENERATION)
+    elif generates:
+        GenerationConfig.from_model_config(base.settings("config.json")).to_json_file(folder / _GENERATION)
+    if export.network.preprocess is not None:
+        _as_processor(export.network.preprocess).save_pretrained(folder)
+
+
+def _as_processor(images: Any) -> Any:
+    """The library's own processor, or else the one of its image processors that comes nearest."""
+    from transformers import BitImageProcessor
+
+    if not isinstance(images, ImagePreprocess):
+        return images.processor
+    height, width = (int(side / (images.crop or 1)) for side in images.size)
+    return BitImageProcessor(
+        size={"shortest_edge": height} if height == width and not images.squash else {"height": height, "width": width},
+        resample=Image.Resampling[images.interpolation.upper()],
+        crop_size={"height": images.size[0], "width": images.size[1]},
+        image_mean=list(images.mean) * (images.channels // len(images.mean)),
+        image_std=list(images.std) * (images.channels // len(images.std)),
+        do_convert_rgb=images.channels == 3,
+    )
+
+
+def _save_tokenizer(export: Export, folder: Path, remarks: list[str]) -> Export:
+    """It is read anew, because a tokenizer remembers how it last cut and padded, and would save that."""
+    network, own = export.network, read_tokenizer(export.blueprint)
+    if (tokenizer := network.tokenizer) is None or network.shape.traits.predicts_next_token:
+        own.save_pretrained(folder)
+        return export
+    if isinstance(network.model, LastToken):
+        tokenizer, before = network.model.agree_on_padding(replace(tokenizer, library=own)), own.pad_token
+        if (own := tokenizer.library).pad_token != before:
+            remarks.append(
+                f"The tokenizer pads with the new token {own.pad_token}, by which the model finds a text's end."
+            )
+    for key, verb in (("padding_side", "pads"), ("truncation_side", "cuts")):
+        if getattr(own, key) != "right":
+            vars(own)[key] = own.init_kwargs[key] = "right"
+            remarks.append(f"The tokenizer {verb} on the right, as it did when the model was measured.")
+    if export.max_length and export.max_length < tokenizer.length(None):
+        remarks.append(
+            f"It was measured on texts cut at {export.max_length} tokens, and takes {tokenizer.length(None)}."
+        )
+    own.save_pretrained(folder)
+    return replace(export, network=replace(network, tokenizer=tokenizer))
+
+
+def _save_sentences(export: Export, readout: SentenceReadout, folder: Path) -> None:
+    """The base's own files are kept where it has them, so that the same releases of the library read them."""
+    base: Place | None = export.origin.place(*export.origin.sentences) if export.origin.sentences else None
+    own = base.settings("modules.json") if base else []
+    kinds = ["Transformer", *(type(step).__name__ for step in readout.steps)]
+    modules = [
+        {"idx": place, "name": str(place), "path": f"{place}_{kind}", "type": f"sentence_transformers.models.{kind}"}
+        for place, kind in enumerate(kinds)
+    ]
+    modules[0]["path"] = ""
+    for place, step in enumerate(readout.steps, start=1):
+        (inner := folder / str(modules[place]["path"])).mkdir()
+        step.save(str(inner))  # type: ignore[operator]
+        if base and (settings := (base / own[place]["path"]).file("config.json")):
+            shutil.copyfile(settings, inner / "config.json")
+    text = (base and (base / own[0]["path"]).settings(*TEXT_SETTINGS)) or {}
+    if tokenizer := export.network.tokenizer:
+        text = text | {"max_seq_length": tokenizer.length(None if base else export.max_length)}
+    files = {"modules.json": modules, TEXT_SETTINGS[0]: text, _ABOUT: (base and base.settings(_ABOUT)) or {}}
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")

@@ -1,0 +1,170 @@
+"""A saved folder as someone without lamina loads it, and the check that it gives what lamina measured."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lamina.errors import InputError
+from lamina.export.format import Export
+from lamina.export.library import SENTENCES, TIMM, library_of
+from lamina.models.layered import Inputs
+from lamina.models.network import Network
+from lamina.models.pruning import same_logits
+
+_TEXTS = ("A dog.", "The cat sat on the very good mat, under a tree.", "Naïve  CAFÉ 12 東京 , a bird ran")
+_LONG, _NEW_TOKENS = 160, 8
+_OF_TEXT = {"input_ids": "tokens", "attention_mask": "mask", "token_type_ids": "segments"}
+
+
+class Plain(nn.Module):
+    """A library's model as a function of the tensors in `ports`, which go by the library's names."""
+
+    def __init__(self, export: Export, model: nn.Module, batch: Inputs) -> None:
+        super().__init__()
+        self.model, self.library, network = model, library_of(export), export.network
+        self.output = "sentence_embedding" if self.library == SENTENCES else "logits"
+        called = _call_of(network, batch) if export.settings.hf else {}
+        self.ports: dict[str, str] = {"pixel_values": "pixels"}
+        """For each, the key in lamina's batches."""
+        if network.preprocess is None:
+            segments = called.get("token_type_ids") is not None
+            self.ports = {name: key for name, key in _OF_TEXT.items() if segments or key != "segments"}
+        elif "waves" in batch:
+            self.ports = {network.model.network.main_input_name: "waves"}
+            self.ports |= {"attention_mask": "mask"} if called.get("attention_mask") is not None else {}
+        self.fixed = {name: value for name, value in called.items() if name not in self.ports}
+        """Such as the prompts of a zero-shot classifier."""
+        if self.library == SENTENCES:
+            self.fixed = {"prompt_length": getattr(network.tokenizer, "prompt_length", 0)}
+
+    def given(self, batch: Inputs) -> list[Tensor]:
+        segments = getattr(getattr(self.model, "config", None), "type_vocab_size", 2)
+        ready = {key: value.long() if key == "mask" else value for key, value in batch.items()}
+        return [ready[key].clamp(max=segments - 1) if key == "segments" else ready[key] for key in self.ports.values()]
+
+    def forward(self, *tensors: Tensor) -> Any:
+        if self.library in (TIMM, None):
+            return self.model(*tensors)
+        named = dict(zip(self.ports, tensors, strict=True)) | self.fixed
+        if self.library == SENTENCES:
+            return self.model(named)[self.output]
+        found = self.model(**named | {"return_dict": True})
+        return found["logits"] if "logits" in found else found["logits_per_image"]
+
+
+def _call_of(network: Network, batch: Inputs) -> dict[str, Any]:
+    """The arguments with which lamina runs the library's model."""
+    called, own = dict[str, Any](), network.model.network
+
+    def note(_: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        called.update(zip(inspect.signature(own.forward).parameters, args, strict=False), **kwargs)
+
+    with own.register_forward_pre_hook(note, with_kwargs=True):
+        network.model.own_output(batch)
+    return called
+
+
+def samples(export: Export) -> list[Inputs]:
+    """Batches of three rows, one and two. Where rows have lengths, those differ, and the last batch is the longest."""
+    network = export.network
+    if network.preprocess is not None or (tokenizer := network.tokenizer) is None:
+        example = (network.preprocess or network).example()
+        batches = [{key: value[rows] for key, value in example.items()} for rows in ([0, 1, 1], [0], [1, 0])]
+        if "waves" in example and example["waves"].ndim == 2:
+            batches[1] = {key: value[:, : int(example["mask"][0].sum())] for key, value in batches[1].items()}
+        return batches
+    lots = (_TEXTS, ["good"], [" ".join(_TEXTS * _LONG), _TEXTS[0]])
+    length = min(_LONG, tokenizer.length(None))
+    encoded = (tokenizer.encode(texts, texts[::-1] if export.pairs else None, length) for texts in lots)
+    return [tokenizer.pad(one, np.arange(len(one.lengths))) for one in encoded]
+
+
+def output_of(network: Network, batch: Inputs) -> Tensor:
+    """Block by block, as lamina measures: logits or, for a model of embeddings, those."""
+    model = network.model
+    state = model.advance(model.embed(batch))
+    return model.readout(state) if model.own_pooling is None else model.pool(state, "readout")
+
+
+def expect(export: Export, found: Tensor, expected: Tensor, batch: Inputs, where: str) -> None:
+    if expected.ndim == 3 and found.shape == expected.shape:
+        found, expected = found[batch["mask"]], expected[batch["mask"]]
+    if not same_logits(found, expected):
+        refuse(export, f"{where}, it does not give what lamina measured")
+
+
+def refuse(export: Export, problem: str) -> NoReturn:
+    raise InputError(f"{type(export.network.model.network).__name__} cannot be saved as a folder: {problem}")
+
+
+@contextlib.contextmanager
+def refusing(export: Export, where: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, OSError):
+        raise
+    except Exception as error:  # The libraries' errors share no narrower class.
+        while error.__cause__:
+            error = error.__cause__  # type: ignore[assignment]
+        cause = str(error).strip().partition("\n")[0]
+        refuse(export, f"{where}, it fails ({type(error).__name__}: {cause:.300})")
+
+
+def check_plain(export: Export, folder: Path) -> Plain:
+    network, library, batch = export.network, library_of(export), samples(export)[0]
+    where = f"loaded again by {library}"
+    with refusing(export, where), torch.random.fork_rng(devices=[]):
+        plain = Plain(export, model := _load(export, folder), batch).eval()
+        expect(export, plain(*plain.given(batch)), output_of(network, batch), batch, where)
+        if library == SENTENCES and network.tokenizer:
+            batch = network.tokenizer(_TEXTS)
+            expect(export, model.encode(list(_TEXTS), convert_to_tensor=True), output_of(network, batch), batch, where)
+        elif network.tokenizer:
+            from transformers import AutoTokenizer
+
+            saved = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            if saved(list(_TEXTS))["input_ids"] != network.tokenizer.library(list(_TEXTS))["input_ids"]:
+                refuse(export, f"{where}, its tokenizer gives other tokens")
+        if network.shape.traits.predicts_next_token:
+            _check_cache(export, plain, batch["tokens"][1:2, :4])
+    return plain
+
+
+def auto_class_of(export: Export) -> str:
+    return str(export.network.model.auto_class)
+
+
+def _load(export: Export, folder: Path) -> Any:
+    if (library := library_of(export)) == TIMM:
+        import timm
+
+        return timm.create_model(f"local-dir:{folder}", pretrained=True)
+    if library == SENTENCES:
+        from sentence_transformers import SentenceTransformer
+
+        return SentenceTransformer(str(folder), device="cpu", local_files_only=True)
+    import transformers
+
+    auto = getattr(transformers, auto_class_of(export))
+    model, report = auto.from_pretrained(folder, trust_remote_code=False, output_loading_info=True)
+    if missing := report["missing_keys"]:
+        refuse(export, f"loaded again by {library}, it lacks {min(missing)}")
+    return model
+
+
+def _check_cache(export: Export, plain: Plain, prompt: Tensor) -> None:
+    """By logits and not by text, in which a fault can hide and a tie can look like one."""
+    options = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_new_tokens": _NEW_TOKENS}
+    options |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
+    model: Any = plain.model
+    cached = model.generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), **options)
+    tokens = cached.sequences[:, :-1]
+    whole = plain(*plain.given({"tokens": tokens, "mask": torch.ones_like(tokens), "segments": 0 * tokens}))
+    if not same_logits(torch.stack(cached.logits, dim=1), whole[:, prompt.shape[1] - 1 :], 1e-3):
+        refuse(export, "it generates otherwise with its KV cache than without")
