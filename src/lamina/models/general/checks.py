@@ -64,7 +64,7 @@ def check_layers(model: "Traced", example: Inputs, name: str) -> None:
         expect(_within(logits, own), own, padding)
         if model.shared_readout and depth > 1:
             given = model.native(alone[0].hidden, 1)
-            with _outputs(model, {depth: lambda _, __: given}):
+            with _outputs(model, {depth: lambda _, __: given}), model.classifiers_of(1):
                 own = model.own_output(row)
             expect(model.readout(alone[0]), own, "its head does not read the last layer alone")
 
