@@ -170,6 +170,16 @@ TASKS = Registry(
             saved_as=("ForSequenceClassification",),
             training=("distillation",),
         ),
+        "text-similarity": Traits(
+            "lamina.tasks.similarity:Similarity",
+            formulas="lamina.tasks.metrics:of_cosines",
+            inputs=("text",),
+            columns=("text", "text_pair", "label"),
+            metrics=("spearman", "loss"),
+            label="number",
+            head="embedding",
+            batch_loss="the ranking loss",
+        ),
         "token-classification": Traits(
             "lamina.tasks.tagging:Tagging",
             formulas="lamina.tasks.entities:of_tags",

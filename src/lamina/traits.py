@@ -126,7 +126,7 @@ class Traits(Record):
     @property
     def has_labelled_features(self) -> bool:
         """Whether each cached feature has a label of its own, which a probe can learn."""
-        return self.has_row_labels or self.has_tags
+        return (self.has_row_labels and not self.embeds) or self.has_tags
 
     @property
     def has_classed_features(self) -> bool:
@@ -136,6 +136,11 @@ class Traits(Record):
     def predicts_next_token(self) -> bool:
         """Its rows are then one running text."""
         return self.head == "next-token"
+
+    @property
+    def embeds(self) -> bool:
+        """Whether the readout is a text's embedding, which needs no trained head, and a label is of two texts."""
+        return self.head == "embedding"
 
     @property
     def has_two_towers(self) -> bool:

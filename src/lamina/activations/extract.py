@@ -169,17 +169,18 @@ def _in_order(group: Iterable[_Piece]) -> _Piece:
     pieces = list(group)
     if len(pieces) == 1 and (np.diff(pieces[0].ids) > 0).all():
         return pieces[0]
-    order = np.argsort(np.concatenate([piece.ids for piece in pieces]))
+    order = np.argsort(np.concatenate([piece.columns["sample_id"] for piece in pieces]))
+    scored = np.argsort(np.concatenate([piece.ids for piece in pieces]))
 
-    def joined(parts: Iterable[NDArray[Any]], axis: int = 0) -> NDArray[Any]:
+    def joined(parts: Iterable[NDArray[Any]], order: NDArray[Any] = order, axis: int = 0) -> NDArray[Any]:
         return np.concatenate(list(parts), axis).take(order, axis)
 
     return _Piece(
         {name: joined(piece.columns[name] for piece in pieces) for name in pieces[0].columns},
         {layer: joined(piece.features.pop(layer) for piece in pieces) for layer in list(pieces[0].features)},
-        joined(piece.ids for piece in pieces),
-        joined(piece.labels for piece in pieces),
-        {name: joined((piece.scores[name] for piece in pieces), axis=1) for name in pieces[0].scores},
+        joined((piece.ids for piece in pieces), scored),
+        joined((piece.labels for piece in pieces), scored),
+        {name: joined((piece.scores[name] for piece in pieces), scored, axis=1) for name in pieces[0].scores},
         {layer: joined(piece.also.pop(layer) for piece in pieces) for layer in list(pieces[0].also)},
     )
 

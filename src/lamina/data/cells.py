@@ -93,7 +93,7 @@ def numbers(cells: Sequence[Any], place: Place) -> Sequence[float]:
                 raise InputError(f"{place(row)}: the label is missing; label the row, or remove it")
             if not is_number(text) or not math.isfinite(number := float(text.replace(",", "."))):
                 raise InputError(
-                    f"{place(row)}: the label '{text[:60]}' is not a plain number, as regression needs; write it like "
+                    f"{place(row)}: the label '{text[:60]}' is not a plain number, as the task needs; write it like "
                     "1234.5, or check `label` and `task`"
                 )
             points |= "." in text

@@ -27,6 +27,10 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
         chosen, rows = select_sentences(table, reading)
         return replace(rows, values={**rows.values, **_groups(table, chosen)})
     chosen = choose_columns(table, reading, pinned)
+    if task.embeds and "text_pair" not in chosen:
+        raise InputError(
+            f"{table.name}: {task.name} needs two texts in each row; set `text` and `text_pair` to their columns"
+        )
     if fault := next(filter(None, (table.columns[index].fault for index in chosen.values())), None):
         raise InputError(fault)
     raw = {role: read() for role, index in chosen.items() if (read := table.columns[index].values)}

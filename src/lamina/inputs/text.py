@@ -15,7 +15,7 @@ from lamina.study.schema.prepare import Reading
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs
-    from lamina.models.tokens import Tokenizer
+    from lamina.models.tokens import Encoded, Tokenizer
 
 BATCH_TOKENS = 1024
 """Beyond this a CPU gains no speed, and memory grows."""
@@ -26,15 +26,8 @@ _CHUNK = 4_096
 
 class Texts(Input):
     def __init__(self, split: PreparedSplit, tokenizer: "Tokenizer") -> None:
-        about, self._tokenizer = split.summary, tokenizer
         pairs = split.texts(column="text_pair") if split.has("text_pair") else None
-        self._encoded = encoded = tokenizer.encode(split.texts(), pairs, about.max_length)
-        if len(empty := np.flatnonzero(encoded.lengths == 0)):
-            row = f"row {split.column('sample_id')[empty[0]] + 1} of the {about.split} data"
-            raise InputError(f"{row} gives this model no token; remove it, or give it a text")
-        if encoded.truncated:
-            share = f"{encoded.truncated:,} of the {about.rows:,} {about.split} texts"
-            warnings.warn(f"{share} are cut short at {tokenizer.length(about.max_length)} tokens", Notice, 1)
+        self._tokenizer, self._encoded = tokenizer, encode_rows(split, tokenizer, split.texts(), pairs)
 
     @staticmethod
     def digests(source: SourceRows, reading: Reading, threads: int) -> Iterator[int]:
@@ -50,6 +43,21 @@ class Texts(Input):
 
     def groups(self, rows: Indices, scale: int) -> Iterator[list[Indices]]:
         return by_length(rows, self._encoded.lengths, BATCH_TOKENS, scale)
+
+
+def encode_rows(
+    split: PreparedSplit, tokenizer: "Tokenizer", texts: Sequence[str], pairs: Sequence[str] | None = None
+) -> "Encoded":
+    """`texts` are in the order of the split's rows, with equally many for each."""
+    about = split.summary
+    encoded = tokenizer.encode(texts, pairs, about.max_length)
+    if len(empty := np.flatnonzero(encoded.lengths == 0)):
+        row = f"row {split.column('sample_id')[empty[0] * about.rows // len(texts)] + 1} of the {about.split} data"
+        raise InputError(f"{row} gives this model no token; remove it, or give it a text")
+    if encoded.truncated:
+        share = f"{encoded.truncated:,} of the {len(texts):,} {about.split} texts"
+        warnings.warn(f"{share} are cut short at {tokenizer.length(about.max_length)} tokens", Notice, 1)
+    return encoded
 
 
 def _digests(values: Mapping[str, Sequence[str]], reading: Reading) -> Iterator[int]:

@@ -23,8 +23,8 @@ def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array 
     from scipy.stats import hypergeom
 
     rows = len(labels)
-    if "pearson" in metrics:
-        return metrics["pearson"] > math.tanh(1.645 / math.sqrt(max(rows - 3, 1)))
+    if (correlation := metrics.get("pearson", metrics.get("spearman"))) is not None:
+        return correlation > math.tanh(1.645 / math.sqrt(max(rows - 3, 1)))
     if "ap50" in metrics:
         return metrics["ap50"] > LEAST_AP50
     if (right := metrics.get("accuracy", metrics.get("retrieval"))) is None:

@@ -16,7 +16,7 @@ from lamina.models.hf import read_config
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.models.peft_adapters import merge_adapter, split_wrapped
-from lamina.models.sentences import tell_body_alone, with_sentence_readout
+from lamina.models.sentences import as_embedder, forget_pooling, tell_body_alone, with_sentence_readout
 from lamina.models.state_dicts import StateDict, is_under
 from lamina.models.tuning import Tuning, changing, reshape
 from lamina.models.weight_files import read_folder, read_tensors
@@ -30,6 +30,8 @@ WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
 TUNED_FILE, ADAPTERS_FILE = "tuned.safetensors", "adapters.safetensors"
 CLASSIFIERS_FILE = "classifiers.safetensors"
 """Those of the inner layers, if they have their own. They are apart so that the weights fit the library's model."""
+POOLING_FILE = "pooling.safetensors"
+"""The weights of the modules that make an embedding, if they have any."""
 _HERE = Origin()
 
 
@@ -63,10 +65,14 @@ def build_network(
     elif wrapped and origin.adapter_config:
         network = merge_adapter(network, blueprint, Place(str(origin.locate(origin.adapter_config).parent)), wrapped)
     network = fit_head(network, blueprint)
-    if origin.sentences and not network.has_trained_head:
+    if shape.traits.embeds:
+        network = replace(network, has_trained_head=True)
+    elif origin.sentences and not network.has_trained_head:
         network = with_sentence_readout(network, blueprint, origin.place(*origin.sentences))
     elif settings.hf and blueprint.fetch and trains:
         tell_body_alone(blueprint.places[-1])
+    if not settings.published or (random and not trains):
+        forget_pooling(network)
     return _checked(network, blueprint)
 
 
@@ -112,6 +118,8 @@ def save_trained(network: Network, folder: Path, tuning: Tuning | None = None, *
         record["frozen"] = _checksum_without(model, tuned)
     if model.adapters:
         save_model(model.adapters, str(folder / ADAPTERS_FILE))
+    if model.own_pooling and model.own_pooling.state_dict():
+        save_model(model.own_pooling, str(folder / POOLING_FILE))
     save_classifiers(model, folder)
     write_record(folder / SHAPE_FILE, record)
 
@@ -149,6 +157,8 @@ def load_trained(
             )
     if model.adapters:
         load_model(model.adapters, folder / ADAPTERS_FILE, strict=True)
+    if model.own_pooling and model.own_pooling.state_dict() and (folder / POOLING_FILE).exists():
+        load_model(model.own_pooling, folder / POOLING_FILE, strict=True)
     return _checked(_with_classifiers(network, folder), blueprint)
 
 
@@ -204,7 +214,7 @@ def _construct(blueprint: Blueprint, seed: int | None) -> Network:
         raise InputError(f"'{blueprint.name}' {problem}") from error
     if not (isinstance(network, Network) and isinstance(network.model, LayeredModel)):
         raise InputError(f"the family '{name}' must return a Network that holds a LayeredModel; see docs/models.md")
-    return network
+    return as_embedder(network, blueprint) if blueprint.shape.traits.embeds else network
 
 
 def _checked(network: Network, blueprint: Blueprint) -> Network:

@@ -47,6 +47,8 @@ class Origin:
     """The adapter_config.json beside `weights`."""
     sentences: Sequence[Any] | None = None
     """The name and commit of the sentence-transformers folder whose modules read the model out."""
+    pooling: str | None = None
+    """How tokens become an embedding, if the study chooses that."""
     numbered_folders: bool = False
     """Whether the data's classes are folders whose order as text is not their order as numbers."""
     head: Sequence[str] = ()

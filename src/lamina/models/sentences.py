@@ -3,7 +3,9 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -20,6 +22,11 @@ TEXT_SETTINGS = (
     "sentence_distilbert_config.json",
     "sentence_xlm-roberta_config.json",
 )
+_POOLINGS: dict[str, Any] = {
+    "mean": ("mean", "the mean of its tokens, the special ones too"),
+    "first": ("cls", "its first token"),
+    "last": ("lasttoken", "its last token"),
+}
 
 
 @dataclass(frozen=True)
@@ -70,12 +77,35 @@ def with_sentence_readout(network: Network, blueprint: Blueprint, place: Place) 
         usual=text.get("max_seq_length") or library.model_max_length,
         prompt=(about.get("prompts") or {}).get(about.get("default_prompt_name")) or "",
     )
-    kinds = [module["type"].rpartition(".")[2] for module in later]
-    modules = [_module(kind, place / module["path"], blueprint) for kind, module in zip(kinds, later, strict=True)]
-    network.model.own_pooling = SentenceReadout(modules, tokenizer.prompt_length, about.get("truncate_dim"))
-    note = f"Read out by its own {', '.join(kinds)}."
-    note += f" Each text follows “{tokenizer.prompt}”." if tokenizer.prompt else ""
+    note = f"Each text follows “{tokenizer.prompt}”." if tokenizer.prompt else ""
+    if not blueprint.origin.pooling:
+        kinds = [module["type"].rpartition(".")[2] for module in later]
+        modules = [_module(kind, place / module["path"], blueprint) for kind, module in zip(kinds, later, strict=True)]
+        network.model.own_pooling = SentenceReadout(modules, tokenizer.prompt_length, about.get("truncate_dim"))
+        note = f"Read out by its own {', '.join(kinds)}. {note}"
     return replace(network, tokenizer=tokenizer, note=f"{network.note} {note}".strip())
+
+
+def as_embedder(network: Network, blueprint: Blueprint) -> Network:
+    """Its `own_pooling` is then always a `SentenceReadout`, whose `steps` are modules of sentence-transformers."""
+    from sentence_transformers.sentence_transformer.modules import Pooling
+
+    origin, model = blueprint.origin, network.model
+    if origin.sentences:
+        network = with_sentence_readout(network, blueprint, origin.place(*origin.sentences))
+    if model.own_pooling is None:
+        mode, words = _POOLINGS[origin.pooling or "mean"]
+        with torch.no_grad():
+            width = model.embed(network.example()).hidden.shape[-1]
+        model.own_pooling = SentenceReadout([Pooling(width, mode)], 0, None)
+        network = replace(network, note=f"{network.note} A text's embedding is {words}.".strip())
+    return network
+
+
+def forget_pooling(network: Network) -> None:
+    """Random weights for the modules that follow the pooling."""
+    for part in network.model.own_pooling.modules() if network.model.own_pooling else ():
+        getattr(part, "reset_parameters", lambda: None)()
 
 
 def tell_body_alone(place: Place) -> None:
@@ -99,7 +129,4 @@ def _module(kind: str, place: Place, blueprint: Blueprint) -> nn.Module:
         module: nn.Module = modules.Normalize() if bare else getattr(modules, kind).load(place.name, **place.options)
     except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"cannot load the {kind} module in '{place}' ({error}); copy or save it again") from error
-    if not blueprint.fetch:
-        for part in module.modules():
-            getattr(part, "reset_parameters", lambda: None)()
     return module

@@ -25,7 +25,11 @@ TASK_METRICS = {
         "Pearson correlation",
         "Between the labels and the last layer's head at each layer.",
     ),
-    "spearman": Metric("Spearman correlation by layer", "Spearman correlation", "The same, between their ranks."),
+    "spearman": Metric(
+        "Spearman correlation by layer",
+        "Spearman correlation",
+        "Between the ranks of the labels and of each layer's estimates: the head's, or the cosine between two texts.",
+    ),
     "ap50": Metric(
         "AP50 by layer",
         "AP50",
@@ -37,5 +41,5 @@ TASK_METRICS = {
         "Recall at 1",
         "How often this layer of one tower finds its own image or caption first, among the other tower's outputs.",
     ),
-    "loss": Metric("Loss by layer", "Loss", "The loss of the same classifier at each layer; lower is better."),
+    "loss": Metric("Loss by layer", "Loss", "The task's loss at each layer; lower is better."),
 }

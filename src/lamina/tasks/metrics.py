@@ -14,6 +14,8 @@ Scores = Mapping[str, NDArray[Any]]
 Metrics = dict[str, NDArray[np.float64]]
 """Each `[layers]`."""
 
+RANKING_SCALE = 20.0
+"""That of the cosines in the loss of text similarity, as in sentence-transformers."""
 _QUERIES_AT_ONCE = 1024
 
 
@@ -38,6 +40,20 @@ def of_estimates(scores: Scores, labels: NDArray[Any], *_: object) -> Metrics:
         "pearson": np.array([pearson(estimates, labels) for estimates in scores["estimate"]]),
         "spearman": np.array([pearson(rankdata(estimates), rankdata(labels)) for estimates in scores["estimate"]]),
     } | mean_loss(scores)
+
+
+def of_cosines(scores: Scores, labels: NDArray[Any], *_: object) -> Metrics:
+    """The loss ranks each pair against all others, so it depends on how many there are."""
+    from scipy.special import logsumexp
+    from scipy.stats import rankdata
+
+    order = np.argsort(labels)
+    scaled, lower = RANKING_SCALE * scores["cosine"][:, order].astype(np.float64), rankdata(labels[order], "min") - 1
+    sums = np.logaddexp.accumulate(np.pad(scaled, ((0, 0), (1, 0)), constant_values=-np.inf), axis=1)
+    return {
+        "spearman": np.array([pearson(rankdata(cosines), rankdata(labels)) for cosines in scores["cosine"]]),
+        "loss": np.logaddexp(0, logsumexp(sums[:, lower.astype(np.int64)] - scaled, axis=1)),
+    }
 
 
 def of_retrieval(scores: Scores, labels: NDArray[Any], *_: object) -> Metrics:

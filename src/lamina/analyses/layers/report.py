@@ -21,6 +21,7 @@ _HEADLINES = {
     "f1": "F1 by entity",
     "accuracy": "accuracy",
     "pearson": "Pearson correlation",
+    "spearman": "Spearman correlation",
     "ap50": "AP50",
     "retrieval": "recall at 1",
     "probe_f1": "probe's F1 by entity",

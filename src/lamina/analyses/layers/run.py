@@ -85,7 +85,7 @@ class Reader(CacheReader):
                 cause = "the predictions or the labels are all alike"
                 notify(f"{name} is undefined at layer {', '.join(undefined)}, where {cause}")
         self.out.curves[view.split] |= as_curves(metrics, scored)
-        # A detector's scores are by image, and its features by query.
+        # Scores may be by image or by pair, where features are by query or by text.
         folds = folds_of(view.cache)[:: view.cache.samples // len(labels)]
         self.out.add_deviations(view.split, of_scores(measure, scores, labels, folds, task), as_drawn(scores, labels))
 

@@ -41,6 +41,10 @@ def _of_task(config: Config) -> Iterator[_Problem]:
             yield ("train", key), f"{what} to {', '.join(able)}, and {data}; remove it"
     if "accumulate" in given and task.batch_loss:
         yield ("train", "accumulate"), f"would change {task.batch_loss}, which is no mean over rows; remove it"
+    if train and task.embeds and train.objective == "per-layer":
+        yield ("train", "objective"), f"'per-layer' needs a classifier, and {data}; use `aligned`"
+    if train and task.embeds and train.batch_size < 2:
+        yield ("train", "batch_size"), f"is 1, and {task.batch_loss} compares the rows of a batch; raise it"
     if train and train.selects and not task.has_classed_features:
         yield ("train", "layers"), f"`best` needs classes, and {data}; give numbers"
 

@@ -57,6 +57,10 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
         reading["numbered_folders"] = True
     family = named if model.family else source.family
     has_head = False if model.head == "new" else has_head
+    if config.dataset.traits.embeds:
+        # The pooling is then the model's head, in training and in an export too.
+        has_head, pooling = True, config.run.cache.pooling
+        reading |= {} if pooling == "readout" else {"pooling": pooling}
     return replace(source, identity=identity, family=family, has_trained_head=has_head, reading=reading)
 
 
@@ -131,7 +135,7 @@ def _hf(config: Config, found: HfSource, sources: Sources) -> PinnedModel:
         raise config.model_error("hf", str(error)) from None
     if not family.reads_saved_heads:
         has_head, reading = False, {}
-    reading |= _of_sentences(config, found) if has_head is False else {}
+    reading |= _of_sentences(config, found) if task.embeds or (has_head is False and not task.has_tags) else {}
     return replace(source, family=family, has_trained_head=has_head, reading=reading)
 
 
@@ -156,8 +160,8 @@ def _check_labels(config: Config, about: dict[str, Any]) -> None:
 
 
 def _of_sentences(config: Config, found: HfSource) -> dict[str, Any]:
-    """A run that trains gets the classifier of transformers, with the pooling that belongs to that."""
-    if not found.sentences or config.run.train:
+    """A classifier that trains is that of transformers, with the pooling that belongs to that."""
+    if not found.sentences or (config.run.train and not config.dataset.traits.embeds):
         return {}
     if not (foreign := foreign_modules(found.sentences.about["modules"])):
         return {"sentences": [found.sentences.name, found.sentences.commit]}

@@ -79,6 +79,7 @@ def plan_cache(config: Config, subject: Subject, split: Step, **changes: Any) ->
     family = subject.model.family
     idle = {"splits", "norm"} if family and not family.final_norm else {"splits"}
     idle |= {"also"} if changes else set()
+    idle |= {"pooling"} if "pooling" in subject.spec.reading else set()
     options = {key: value for key, value in config.run.cache.identity().items() if key not in idle}
     spec = CacheSpec(
         subject=subject.spec, cache=CacheOptions(**options | changes), trained_on=trained_on(config, split)
