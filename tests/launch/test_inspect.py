@@ -2,7 +2,7 @@ import pytest
 import yaml
 from polars.testing import assert_frame_equal
 
-from lamina.cli.inspect import _model, _usual_task
+from lamina.cli.inspect import _model, _task_by_content, _usual_task
 from lamina.errors import InputError
 from tests.zoo import CLASSES
 
@@ -65,3 +65,26 @@ def test_the_task_follows_from_the_model_and_the_file(lab, zoo, model, data, tas
 def test_a_missing_file_is_bad_input(lab):
     done = lab.cli("inspect", "resnet18", "gone.csv")
     assert (done.returncode, "no file matches 'gone.csv'" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "content", "task"),
+    [
+        ("bert-masked", "a.conllu", "", "token-classification"),
+        ("gpt2", "a.annotated", "a\tO\ncat\tB-X\nsat\tO\n\n" * 3, "token-classification"),
+        ("bert-tagger", "a.jsonl", '{"tokens": ["a", "cat"], "ner_tags": [0, 1]}', "token-classification"),
+        ("bert-masked", "a.tsv", "sentence1\tsentence2\tlabel\na\tb\t2.5\n", "text-similarity"),
+        ("bert-masked", "a.tsv", "sentence1\tsentence2\tscore\na\tb\t2\n", "text-similarity"),
+        ("bert-masked", "a.csv", "text,label\na,2.5\n", "regression"),
+        ("bert-masked", "a.tsv", "sentence1\tsentence2\tlabel\na\tb\t1.0\n", None),
+        ("bert", "a.tsv", "sentence1\tsentence2\tscore\na\tb\t2\n", None),
+        ("bert-tagger", "a.tsv", "cat\tPET\nmat\tTHING\n" * 9, None),
+        ("bert", "a.jsonl", '{"text": "a", "label": 1, "tokens": ["a"], "pos": ["DET"]}', None),
+        ("gpt2", "a.txt", "the cat\nsat on\nthe mat\n\n" * 3, None),
+        ("vit", "a.csv", "text,label\na,2.5\n", None),
+    ],
+)
+def test_tags_and_scores_decide_the_task_and_other_files_keep_theirs(lab, zoo, model, name, content, task):
+    (lab.folder / name).write_text(content)
+    dataset = {"files": {"test": [str(lab.folder / name)]}}
+    assert _task_by_content(_model(str(zoo.folder(model))), dataset, lab.results) == task

@@ -17,17 +17,21 @@ from lamina.launch import summary
 from lamina.launch.driver import run_plan, snakemake_command
 from lamina.launch.folder import freeze, results_at
 from lamina.registry import BUILTINS, DEFAULT_TASK, tasks_with, traits_of
+from lamina.store.digests import files_under
 from lamina.store.layout import Results
 from lamina.store.records import digest_of, write_atomically
 from lamina.study.catalogues import catalogue
 from lamina.study.configs import Config
 from lamina.study.load import load_study
-from lamina.study.plan.models import pin_model
+from lamina.study.plan.models import PinnedModel, pin_model
 from lamina.study.plan.runs import most_held_out
 from lamina.study.plan.splits import plan_splits
 from lamina.study.sources import Sources, find_paths
 
-_COLUMNS = ("accuracy", "pearson", "ap50", "retrieval", "probe", "loss", "saturated_at", "variability")
+_COLUMNS = (
+    *("accuracy", "f1", "pearson", "spearman", "ap50", "retrieval"),
+    *("probe", "probe_f1", "loss", "saturated_at", "variability"),
+)
 _GEOMETRY = ("cosine_to_last", "cka_debiased_to_last", "block_influence")
 _SCORED_ROWS = 5_000
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".label", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -54,14 +58,14 @@ def inspect(
     dataset = _data(data) | ({"limit": dict.fromkeys(("train", "validation", "test"), limit)} if limit else {})
     dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}
     dataset |= {"sheet": sheet} if sheet else {}
-    dataset["task"] = task = task or _usual_task(entry, data, store)
+    dataset["task"] = task = task or _task_by_content(entry, dataset, store) or _usual_task(entry, data, store)
     study: dict[str, Any] = {"datasets": {data_name: dataset}, "models": {model_name: entry}}
     study["analyses"] = {"similarity": {}, "profile": {}}
-    if task in tasks_with(has_row_classes=True):
+    if task in tasks_with(has_classed_features=True):
         with _tried(study, overrides or ()) as tried:
             splits = plan_splits(tried, Sources(store, provisional=False))
         split = next(name for name in ("train", "validation", "test") if name in splits)
-        scored = {"pooling": "mean", "max_rows": _SCORED_ROWS}
+        scored = {"pooling": "readout" if traits_of(task).has_tags else "mean", "max_rows": _SCORED_ROWS}
         study["analyses"]["selection"] = {"split": split, **scored, "probe": False}
         # If the rows that are scored are those that are reported on, one pass of the model serves both.
         if split == most_held_out(splits) and not any(re.search("selection|cache", text) for text in overrides or ()):
@@ -113,10 +117,39 @@ def _tried(study: dict[str, Any], overrides: Sequence[str] = ()) -> Iterator[Con
             raise InputError(re.sub(rf"^{re.escape(str(path))}[^:]*: ", "", str(error))) from None
 
 
+def _pinned(entry: dict[str, Any], store: Results, task: str = DEFAULT_TASK) -> PinnedModel:
+    with _tried({"datasets": {"any": {"task": task, "hub": "any"}}, "models": {"model": entry}}) as tried:
+        return pin_model(tried, Sources(store, provisional=False))
+
+
+def _task_by_content(entry: dict[str, Any], dataset: dict[str, Any], store: Results) -> str | None:
+    """Tags and scores decide a text model's task. Data on the Hub is not at hand, so there a tagger's head does."""
+    from lamina.data.content import content_of
+
+    (tagging,), (similarity,), regression = (
+        tasks_with(has_tags=True),
+        tasks_with(embeds=True),
+        tasks_with(label="number")[0],
+    )
+    if not (family := _pinned(entry, store).family) or tagging not in family.tasks:
+        return None
+    if "files" not in dataset:
+        return tagging if "hub" in dataset and _pinned(entry, store, tagging).has_trained_head else None
+    first = Path(dataset["files"]["test"][0])
+    files = files_under(first) if first.is_dir() else [first]
+    keys = {key: dataset[key] for key in ("text", "label", "sheet") if key in dataset}
+    content = content_of(files[-1], **keys) if files else None
+    if content in (None, "tags"):
+        return content and tagging
+    model = _pinned(entry, store, regression)
+    if content == "graded pairs" and model.has_trained_head:
+        return None
+    return regression if content == "scores" or (model.has_trained_head and len(model.labels) == 1) else similarity
+
+
 def _usual_task(entry: dict[str, Any], data: str, store: Results) -> str:
     """A model's first task, but a language model classifies a table, and CLIP all but a file of captions."""
-    with _tried({"datasets": {"digits": {"builtin": "digits"}}, "models": {"model": entry}}) as tried:
-        family = pin_model(tried, Sources(store, provisional=False)).family
+    family = _pinned(entry, store).family
     tasks, suffix = family.tasks if family else [DEFAULT_TASK], Path(data.removesuffix(".gz")).suffix.lower()
     classifies = suffix in _TABLES if traits_of(tasks[0]).predicts_next_token else suffix != ".json"
     return next((task for task in tasks if classifies and traits_of(task).has_row_classes), tasks[0])

@@ -35,14 +35,16 @@ def has_a_word_a_line(file: TextFile) -> bool:
 
 
 def is_conll(file: TextFile) -> bool:
-    """Whether it starts with several sentences whose lines have the same few fields, one of them a word."""
+    """Whether it starts with several sentences whose lines have the same few fields, and end in a tag."""
     lines = (line for line in itertools.islice(file.lines(), _SAMPLE_LINES) if not line.startswith(("#", "-DOC")))
     blocks = [list(map(_fields, block)) for blank, block in itertools.groupby(lines, _is_blank) if not blank]
     widths = Counter(len(fields) for block in blocks for fields in block)
     if len(blocks) < 2 or not 2 * len(blocks) < widths.total() < 200 * len(blocks):
         return False
     width, count = widths.most_common(1)[0]
-    return width > 1 and count > 0.9 * widths.total() and has_a_word_a_line(file)
+    ends = [fields[-1] for block in blocks for fields in block]
+    tagged = _counts_words(enumerate(blocks[0])) or 2 * sum(end[0].isupper() for end in ends) > len(ends)
+    return width > 1 and count > 0.9 * widths.total() and tagged and has_a_word_a_line(file)
 
 
 def read_conll(file: TextFile, header: bool | None) -> Table:

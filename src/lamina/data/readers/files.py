@@ -66,7 +66,7 @@ def _parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
     yield from _for_images(read_idx(idx), reading)
     others = [path for path in files if path not in idx]
     for position, path in enumerate(others, 1):
-        yield _read_file(path, reading, paths, last=position == len(others))
+        yield read_file(path, reading, paths, last=position == len(others))
 
 
 def _is_indexed(paths: Sequence[Path], reading: Reading) -> bool:
@@ -87,7 +87,7 @@ def _for_images(tables: list[Table], reading: Reading) -> list[Table]:
     return tables
 
 
-def _read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bool) -> Part:
+def read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: bool) -> Part:
     suffix = plain_suffix(path)
     if suffix == ".parquet" or read_bytes(path, 5) == b"PAR1\x15":
         return read_parquet(path, reading.kind, pinned)
