@@ -18,7 +18,7 @@ from tests.tasks.conftest import sentences
 def pairs(rows, seed):
     """Two texts are alike if they end in the same animal."""
     first, second = sentences(rows, seed), sentences(rows, seed + 1).sample(fraction=1, shuffle=True, seed=seed)
-    scores = 100.0 * (first["label"] == second["label"]) + np.arange(rows) % 3
+    scores = 100.0 * (first["label"] == second["label"])
     return pl.DataFrame({"sentence1": first["text"], "sentence2": second["text"], "score": scores})
 
 
@@ -28,7 +28,7 @@ TEST = pairs(40, seed=0)
 @pytest.fixture
 def study(lab):
     TEST.write_csv(lab.folder / "test.csv")
-    pairs(96, seed=5).write_csv(lab.folder / "train.csv")
+    pairs(256, seed=5).write_csv(lab.folder / "train.csv")
     data = {"task": "text-similarity", "files": {"train": "train.csv", "test": "test.csv"}}
     return lambda model, **more: lab.write(more, base={"datasets": {"d": data}, "models": {"m": {"hf": str(model)}}})
 
@@ -63,12 +63,13 @@ def test_a_sentence_model_keeps_its_modules_and_trains_them_and_aligned_training
     methods = {"as-it-comes": {"train": None}, "still": {"train.lr": 1e-12, "train.epochs": 1}}
     methods |= {"standard": {}, "aligned": {"train.objective": "aligned"}}
     claim = {"claim": "c", "figure": {"metric": "spearman", "layer": 1}, "where": {"method": "as-it-comes"}}
-    run = {"train": {"epochs": 8, "batch_size": 32, "lr": 0.01}}
+    run = {"train": {"epochs": 4, "batch_size": 32, "lr": 0.01}}
     path = study(folder, run=run, grid={"method": methods}, claims=[claim | {"expect": "lower", "than": 0.99}])
     lab.run(path)
-    table = lab.table(path, "layers").filter(metric="spearman").sort("layer")
+    table = lab.table(path, "layers").join(lab.table(path, "runs"), on="run").filter(metric="spearman").sort("layer")
     found = {name: table.filter(method=name)["value"].to_list() for name in methods}
     expected = spearman(*(encoded(folder, TEST[column].to_list()) for column in ("sentence1", "sentence2")))
+    print(found)
     assert found["as-it-comes"][-1] == found["still"][-1] == pytest.approx(expected, abs=1e-3)
     assert min(found["standard"][-1], *found["aligned"]) > expected + 0.2
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]

@@ -101,6 +101,7 @@ def load_network(
     suffix = kind.auto_class.removeprefix("AutoModel")
     # A head for another task, such as tagging, can have the same weight names.
     own_head = blueprint.settings.published and any(name.endswith(suffix) for name in config.architectures or ())
+    own_head &= not blueprint.shape.traits.embeds
     outputs = []
     if kind.has_classes and own_head:
         outputs = with_synsets(output_names(config.to_dict()))

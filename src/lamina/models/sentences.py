@@ -96,7 +96,7 @@ def as_embedder(network: Network, blueprint: Blueprint) -> Network:
     if model.own_pooling is None:
         mode, words = _POOLINGS[origin.pooling or "mean"]
         with torch.no_grad():
-            width = model.embed(network.example()).hidden.shape[-1]
+            width = model.own_output(network.example()).shape[-1]
         model.own_pooling = SentenceReadout([Pooling(width, mode)], 0, None)
         network = replace(network, note=f"{network.note} A text's embedding is {words}.".strip())
     return network

@@ -58,7 +58,8 @@ def check_layers(model: "Traced", example: Inputs, name: str) -> None:
             hidden = model.native(state.hidden, layer)
             expect(hidden, theirs[layer - 1], f"run block by block, its layer {layer} is not its own")
         expect(model.readout(alone[-1]), own, "run block by block, it does not give its own output")
-        padding = "its tokens read those after them" if model.reads == "each" else "padding changes a row's features"
+        causal = model.reads == "each" and not model.classifiers
+        padding = "its tokens read those after them" if causal else "padding changes a row's features"
         for one, together in zip(alone, states, strict=True):
             expect(_within(together.positions, one.positions), one.positions, padding)
         expect(_within(logits, own), own, padding)

@@ -26,6 +26,7 @@ _OTHER_TASKS = (
     "AutoModelForMaskedLM",
     "AutoModelForSeq2SeqLM",
     "AutoModelForSequenceClassification",
+    "AutoModelForTokenClassification",
     "AutoModelForMaskedImageModeling",
     "AutoModelForCTC",
 )
@@ -102,7 +103,7 @@ class Pretrained(Traced, HfModel):
     def call(self, arguments: Mapping[str, Any]) -> Tensor:
         off = {key: value for key, value in _OFF.items() if self.takes(key)}
         output = self.network(**{**off, **arguments})
-        logits: Tensor = output[0] if isinstance(output, tuple) else output.logits
+        logits: Tensor = output.logits if hasattr(output, "logits") else output[0]
         return logits
 
 

@@ -1,9 +1,9 @@
-"""Models of text: encoders, and language models as predictors of the next token or as classifiers."""
+"""Models of text, with each head that a task may need."""
 
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from lamina.models.general.checks import expect
 from lamina.models.general.pretrained import Pretrained
 from lamina.models.general.traced import Reads, Recording
 from lamina.models.general.wiring import UnsupportedError
-from lamina.models.general.with_head import text_config
+from lamina.models.general.with_head import has_decoder, text_config, with_head
 from lamina.models.hf import configured, load_tokenizer
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
@@ -46,7 +46,7 @@ class Text(Pretrained):
         tokens, width = one["tokens"].shape[1], self.wiring.shapes[0][-1]
         if set(self.wiring.shapes) != {(tokens, width)}:
             raise UnsupportedError("its layers do not hold one vector for each token")
-        if self.reads != "each":
+        if self.reads != "each" and self.has_classes:
             self.reads = self._read_positions(self.embed(one))
 
     def _read_positions(self, state: State) -> Reads:
@@ -176,8 +176,41 @@ class NextToken(Text):
         return list(tokens[0, len(prompt) :].tolist())
 
 
-ENCODER_HEADS: dict[str, type[Text]] = {"row": Text}
-DECODER_HEADS: dict[str, type[Text]] = {"row": LastToken, "next-token": NextToken}
+class Tagger(Text):
+    """A classifier of each token."""
+
+    auto_class = "AutoModelForTokenClassification"
+    reads: Reads = "each"
+
+
+class Embedder(Text):
+    """A body alone. Its `own_pooling`, which it gets once it is built, makes one vector of the library's output."""
+
+    auto_class = "AutoModel"
+    has_classes = False
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network)
+        # No embedding reads it, and other tasks' checkpoints lack it.
+        self.head = [name for name in self.head if name == "pooler"]
+
+    @classmethod
+    def make(cls, config: Any, **options: Any) -> Self:
+        """An encoder without its decoder, in the class that sentence-transformers gives it if there is one."""
+        from transformers import AutoModelForTextEncoding
+
+        if not has_decoder(config):
+            return super().make(config, **options)
+        own = AutoModelForTextEncoding._model_mapping.get(type(config), None)
+        return cls((own or with_head(config, None))._from_config(config, **options))
+
+    def run(self, inputs: Inputs) -> Tensor:
+        tokens = super().run(inputs)
+        return tokens if self.own_pooling is None else self.own_pooling(State(tokens, inputs))
+
+
+ENCODER_HEADS: dict[str, type[Text]] = {"row": Text, "word": Tagger, "embedding": Embedder}
+DECODER_HEADS = ENCODER_HEADS | {"row": LastToken, "next-token": NextToken}
 """By `Traits.head`."""
 
 

@@ -22,8 +22,11 @@ def text_config(config: Any) -> Any:
     return getattr(config, "encoder", config) if config.is_encoder_decoder else config.get_text_config()
 
 
-def with_head(config: Any, reads: Reads) -> Any:
-    """A class of the body's own kind, so that the library loads the body's checkpoints into it."""
+def with_head(config: Any, reads: Reads | None) -> Any:
+    """A class of the body's own kind, so that the library loads the body's checkpoints into it.
+
+    If it `reads` nothing, it has no head, and gives the body's output.
+    """
     import transformers
 
     body = transformers.AutoModel._model_mapping[type(config)]
@@ -31,7 +34,7 @@ def with_head(config: Any, reads: Reads) -> Any:
 
 
 @functools.cache
-def _headed(body: Any, reads: Reads) -> Any:
+def _headed(body: Any, reads: Reads | None) -> Any:
     from transformers.modeling_outputs import SequenceClassifierOutput
 
     base: Any = next(kind for kind in body.__mro__ if kind.__name__.endswith("PreTrainedModel"))
@@ -50,7 +53,7 @@ def _headed(body: Any, reads: Reads) -> Any:
                     tied = (getattr(own, key, None) or {}).items()
                     setattr(own, key, {one: other for one, other in tied if "decoder" not in one + other})
             setattr(self, self.base_model_prefix, own)
-            self.classifier = nn.Linear(text_config(config).hidden_size, config.num_labels)
+            self.classifier = nn.Linear(text_config(config).hidden_size, config.num_labels) if reads else nn.Identity()
             self.post_init()
 
         def forward(self, attention_mask: Tensor | None = None, token_type_ids: Any = None, **inputs: Any) -> Any:
@@ -58,7 +61,7 @@ def _headed(body: Any, reads: Reads) -> Any:
             inputs |= {key: value for key, value in given.items() if value is not None}
             whole = self.base_model
             hidden = (whole.encoder(**inputs) if self.encoder_alone else whole(**inputs, **off))[0]
-            if reads == "each":
+            if reads in ("each", None):
                 return SequenceClassifierOutput(logits=self.classifier(hidden))
             mask = attention_mask
             if mask is None or mask.shape != hidden.shape[:2]:
