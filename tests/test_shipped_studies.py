@@ -31,10 +31,10 @@ def test_a_shipped_study_is_found_by_name_and_plans_offline(lab, path):
         assert read_document(path).values["claims"]
 
 
-def test_two_names_stand_for_all_shipped_studies_whose_results_have_folders_of_their_own():
+def test_two_names_stand_for_the_papers_studies_whose_results_have_folders_of_their_own():
     studies = load_studies(["cpu-size", "full-size", "digits"])
-    assert sorted(study.document.path for study in studies[:-1]) == FILES
-    assert len({study.file.name for study in studies}) == len(shipped_studies())
+    assert sorted(study.document.path for study in studies[:-1]) == [p for p in FILES if p.parent.name != "tasks"]
+    assert len({read_document(path).values["name"] for path in shipped_studies().values()}) == len(FILES) + 1
     assert shipped_sets()["full-size"] == FULL
     with pytest.raises(InputError, match="did you mean 'cpu-size'"):
         load_studies(["cpu-sized"])

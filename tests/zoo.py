@@ -31,6 +31,26 @@ _CLIP = {
     "vision_config": {**_SIZES, **_PATCHES, "num_hidden_layers": 2},
     "projection_dim": 8,
 }
+_WAVES = {
+    **_SIZES,
+    "conv_dim": [8, 8],
+    "conv_kernel": [20, 8],
+    "conv_stride": [10, 4],
+    "num_conv_pos_embeddings": 4,
+    "num_conv_pos_embedding_groups": 2,
+    "classifier_proj_size": 8,
+}
+_WHISPER = {
+    **{f"{part}_{key}": 2 for part in ("encoder", "decoder") for key in ("attention_heads", "layers")},
+    **{f"{part}_ffn_dim": 32 for part in ("encoder", "decoder")},
+    **{f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")},
+    "encoder_layers": 3,
+    "d_model": 16,
+    "vocab_size": 8,
+    "num_mel_bins": 8,
+    "max_source_positions": 50,
+    "classifier_proj_size": 8,
+}
 SAVED = {
     "vit": ("ViTForImageClassification", _SIZES | _PATCHES),
     "vit-body": ("ViTModel", _SIZES | _PATCHES),
@@ -50,6 +70,8 @@ SAVED = {
     "clip": ("CLIPModel", _CLIP),
     "detr": ("DetrForObjectDetection", _DETR),
     "detr-auxiliary": ("DetrForObjectDetection", _DETR | {"auxiliary_loss": True}),
+    "wav2vec2": ("Wav2Vec2ForSequenceClassification", _WAVES),
+    "whisper": ("WhisperForAudioClassification", _WHISPER),
 }
 
 
@@ -103,7 +125,11 @@ class Zoo:
         folder = self._folder / "-".join([name, *classes])
         self.original(name, classes).save_pretrained(folder)
         family = name.partition("-")[0]
-        if family not in ("vit", "dinov2", "resnet", "detr"):
+        if family == "wav2vec2":
+            transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+        elif family == "whisper":
+            transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=1).save_pretrained(folder)
+        elif family not in ("vit", "dinov2", "resnet", "detr"):
             tokenizer(causal=family in ("gpt2", "llama")).save_pretrained(folder)
         if family == "detr":
             transformers.DetrImageProcessor(size={"shortest_edge": 32, "longest_edge": 64}).save_pretrained(folder)

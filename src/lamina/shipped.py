@@ -18,5 +18,5 @@ def shipped_sets() -> dict[str, list[Path]]:
 
 def shipped_studies() -> dict[str, Path]:
     """Each goes by its path under config/studies, as in `aligned-vit` and `full/ablation`."""
-    paths = (path for paths in shipped_sets().values() for path in paths)
+    paths = sorted(_STUDIES.rglob("*.yaml"))
     return {"digits": DEFAULT_STUDY} | {path.relative_to(_STUDIES).with_suffix("").as_posix(): path for path in paths}

@@ -59,6 +59,8 @@ CASES = {
     "clip text tower": ("clip", "image-text", {"hf": "clip", "args": {"tower": "text"}}),
     "detr": ("detr", "detection", {"hf": "detr"}),
     "detr auxiliary": ("detr", "detection", {"hf": "detr-auxiliary"}),
+    "wav2vec2": ("wav2vec2", "audio-classification", {"hf": "wav2vec2", "args": {"do_stable_layer_norm": True}}),
+    "whisper": ("whisper", "audio-classification", {"hf": "whisper"}),
 }
 # With or without two special tokens, the longest is as long as there are rows.
 TEXTS = ["cat", "a <|endoftext|> dog ran", "good dog", "the bird <|endoftext|>"]
@@ -78,6 +80,8 @@ def inputs_of(network, rows=None):
     causal = network.tokenizer and network.tokenizer.library.cls_token is None
     texts = TEXTS if causal else [*TEXTS, "bad", "very good cat"]
     rows = range(len(texts)) if rows is None else rows
+    if network.shape.traits.inputs == ("audio",):
+        return network.preprocess([np.random.default_rng(row).random(900 + 300 * row, np.float32) for row in rows])
     images = np.random.default_rng(0).integers(0, 256, (len(texts), 8, 8, 3), dtype=np.uint8)
     inputs = dict(network.preprocess([images[row] for row in rows])) if network.preprocess else {}
     return inputs | (dict(network.tokenizer([texts[row] for row in rows])) if network.tokenizer else {})

@@ -32,6 +32,8 @@ class HfModel(LayeredModel):
     auto_class: str
     has_classes = True
     """Whether its head has an output for each label in the configuration."""
+    saved_as: tuple[str, ...] = ()
+    """How the names end of the classes that `auto_class` makes, where that is not as its own does."""
     blocks_at: str
     """The name of the list of blocks within `body`."""
 
@@ -98,7 +100,7 @@ def load_network(
     preprocess: Preprocess | None = None,
     tokenizer: Tokenizer | None = None,
 ) -> Network:
-    suffix = kind.auto_class.removeprefix("AutoModel")
+    suffix = (kind.auto_class.removeprefix("AutoModel"), *kind.saved_as)
     # A head for another task, such as tagging, can have the same weight names.
     own_head = blueprint.settings.published and any(name.endswith(suffix) for name in config.architectures or ())
     own_head &= not blueprint.shape.traits.embeds
@@ -210,6 +212,10 @@ class ProcessedImages(Staged):
         used = [key for step, keys in steps.items() if settings.get(step) for key in keys if settings.get(key)]
         words = ", ".join(f"{key} {getattr(settings[key], 'name', settings[key])}" for key in used)
         return f"Images through the model's own {type(self.processor).__name__}: {words}."
+
+
+def load_extractor(blueprint: Blueprint) -> Any:
+    return _load("AutoFeatureExtractor", blueprint, "feature extractor", ("preprocessor_config.json",))
 
 
 def load_processor(blueprint: Blueprint) -> Any:

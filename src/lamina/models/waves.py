@@ -39,15 +39,17 @@ class Waves:
         return f"{problem} takes {most:g} s; divide it, or read its start with the data set's `max_seconds: {most:g}`"
 
     def __call__(self, waves: Sequence[NDArray[np.float32]]) -> Inputs:
-        """The extractor's own tensors, for clips at `rate`. `attention_mask` is 0 on padding, which is on the right."""
+        """From clips at `rate`. `waves` holds samples or a spectrogram, and `mask` is false on their padding."""
         options = {"sampling_rate": self.rate, "return_attention_mask": True, "return_tensors": "pt"}
         alone = [self.processor(wave, **options) for wave in waves]
-        return {name: pad_sequence([one[name][0] for one in alone], batch_first=True) for name in alone[0]}
+        names = self.processor.model_input_names[0], "attention_mask"
+        values, mask = (pad_sequence([one[name][0] for one in alone], batch_first=True) for name in names)
+        return {"waves": values, "mask": mask.bool()}
 
     def example(self) -> Inputs:
-        """Of two lengths."""
+        """The first clip is the shorter."""
         noise = np.random.default_rng(0).random(12 * self.shortest + 800, np.float32) - 0.5
-        return self([noise, -noise[len(noise) // 3 :]])
+        return self([-noise[len(noise) // 3 :], noise])
 
     def describe(self) -> str:
         padded = f", which pads it to {self.window / self.rate:g} s" if self.window else ""

@@ -18,6 +18,7 @@ _ENCODER = {"code": "lamina.models.general.text:encoder", "inputs": _TEXT, "head
 _DECODER = {**_ENCODER, "code": "lamina.models.general.text:decoder", "heads": ("next-token", *_TEXT_HEADS)}
 _VISION = {"code": "lamina.models.general.images:from_transformers", "inputs": _IMAGE, **_HF}
 _STAGES = {**_VISION, **_CNN, "adapters": False}
+_SPEECH: dict[str, Any] = {"inputs": ("audio",), "poolings": _POOLINGS[:2], **_HF}
 _TIMM: dict[str, Any] = {"code": "lamina.models.general.images:from_timm", "inputs": _IMAGE, "source": "timm"}
 
 
@@ -88,6 +89,20 @@ FAMILIES = Registry(
             final_norm=False,
             **_CNN,
         ),
+        "wav2vec2": Family(
+            "lamina.models.families.speech:wav2vec2",
+            model_types=(
+                "wav2vec2",
+                "hubert",
+                "wavlm",
+                "data2vec-audio",
+                "unispeech",
+                "unispeech-sat",
+                "wav2vec2-conformer",
+            ),
+            **_SPEECH,
+        ),
+        "whisper": Family("lamina.models.families.speech:whisper", model_types=("whisper",), **_SPEECH),
         "mlp": Family("lamina.models.families.mlp:build", _IMAGE, poolings=_POOLINGS[:1], has_positions=False),
         "myrtle": Family("lamina.models.families.myrtle:build", _IMAGE, final_norm=False, **_CNN),
         "resnet164": Family("lamina.models.families.resnet164:build", _IMAGE, **_CNN),

@@ -59,7 +59,7 @@ def run(job: Job) -> None:
 
 def _pair(bottom: Network, top: Network, options: StitchOptions, split: PreparedSplit) -> Pair:
     views = WHOLE, WHOLE
-    if bottom.preprocess and top.preprocess and bottom.preprocess != top.preprocess:
+    if split.has("image") and bottom.preprocess and top.preprocess and bottom.preprocess != top.preprocess:
         views = views_of(bottom.preprocess, top.preprocess, split.summary.image_size)
     cuts = (all_cuts if options.cuts == "all" else matched_cuts)(bottom.model.depth, top.model.depth, options.layers)
     return Pair(bottom.model, top.model, cuts, views)

@@ -137,7 +137,7 @@ class Traced(LayeredModel):
                 led.append(own(*args, **kwargs))
             return with_hidden(led[0], call.hidden) if led else _passed_on(steps[module], *args, **kwargs)
 
-        with contextlib.ExitStack() as hooks, _standing_in({one: functools.partial(stand_in, one) for one in steps}):
+        with contextlib.ExitStack() as hooks, standing_in({one: functools.partial(stand_in, one) for one in steps}):
             for module in map(self.network.get_submodule, self.wiring.front):
                 hooks.enter_context(
                     module.register_forward_hook(lambda one, _, out: recording.front.update({one: out}))
@@ -152,7 +152,7 @@ class Traced(LayeredModel):
         steps = self._steps()
         stand_ins: _StandIns = {module: functools.partial(_passed_on, result) for module, result in steps.items()}
         last = next(reversed(steps))
-        with _standing_in(front | stand_ins | {last: functools.partial(_constant, steps[last].holding(hidden))}):
+        with standing_in(front | stand_ins | {last: functools.partial(_constant, steps[last].holding(hidden))}):
             return self.run(inputs)
 
     def recording_of(self, state: State, block: nn.Module) -> Recording:
@@ -185,7 +185,7 @@ class Traced(LayeredModel):
 
 
 @contextlib.contextmanager
-def _standing_in(stand_ins: _StandIns) -> Iterator[None]:
+def standing_in(stand_ins: _StandIns) -> Iterator[None]:
     """A module may have a `forward` of its own already, as one has that accelerate has placed on a device."""
     own = {module: vars(module).get("forward") for module in stand_ins}
     for module, stand_in in stand_ins.items():
