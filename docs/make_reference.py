@@ -1,23 +1,32 @@
-"""Write docs/reference.md and the JSON Schema from the settings: `python docs/make_reference.py`."""
+"""Write docs/reference.md and the JSON Schema from the source and columns.yaml: `python docs/make_reference.py`."""
 
+import ast
+import inspect
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+import yaml
 from pydantic import AfterValidator
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from lamina.analyses import Analysis, Kind, Metric, Section
+from lamina.measures.options import Options
 from lamina.study.analyses import study_schema
 from lamina.study.schema.base import Settings
 
 PAGE = Path(__file__).with_name("reference.md")
 SCHEMA = PAGE.parents[1] / "workflow/schemas/config.schema.json"
-OPENING = """# Study reference
+COLUMNS = yaml.safe_load(PAGE.with_name("columns.yaml").read_text(encoding="utf-8"))
+OPENING = """# Reference
 
-Every key of a study file. [study.md](study.md) shows them in use. Where a key takes a list, one item may stand alone.
-This page is generated from the schema by `docs/make_reference.py`.
+This page lists [every key of a study](#the-top-level), [the columns of the tables](#the-table-runs), the
+[options of the measures](#the-record-options) and [the records of a plug-in](#the-record-analysis).
+[study.md](study.md) shows the keys in use. Where a key takes a list, one item may stand alone.
+`docs/make_reference.py` generates this page.
 """
 
 
@@ -61,8 +70,28 @@ def sections(schema: type[Settings], path: str, seen: dict[type[Settings], str])
     yield from later
 
 
+def columns(name: str, about: str, columns: dict[str, str]) -> str:
+    rows = [f"| `{names.replace(', ', '`, `')}` | {meaning} |" for names, meaning in columns.items()]
+    heading = f"## The {'file' if '.' in name else 'table'} `{name}`"
+    return "\n".join([heading, "", about, "", "| Columns | Meaning |", "|---|---|", *rows])
+
+
+def record(kind: type) -> str:
+    """The fields of a dataclass, with their docstrings, which Python does not keep."""
+    lines = [f"## The record `{kind.__name__}`", "", kind.__doc__ or "", ""]
+    lines += ["| Field | Default | Meaning |", "|---|---|---|"]
+    for field, after in pairwise(next(ast.iter_child_nodes(ast.parse(inspect.getsource(kind)))).body):
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+            default = f"`{ast.unparse(field.value)}`" if isinstance(field.value, ast.Constant) else ""
+            meaning = " ".join(ast.literal_eval(after.value).split())
+            lines.append(f"| `{ast.unparse(field.target)}` | {default} | {meaning} |")
+    return "\n".join(lines)
+
+
 def render() -> str:
-    return OPENING + "\n" + "\n\n".join(sections(study_schema(), "", {})) + "\n"
+    tables = [columns(name, **table) for name, table in COLUMNS.items()]
+    records = map(record, (Options, Analysis, Kind, Section, Metric))
+    return OPENING + "\n" + "\n\n".join([*sections(study_schema(), "", {}), *tables, *records]) + "\n"
 
 
 class AsWritten(GenerateJsonSchema):

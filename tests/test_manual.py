@@ -11,8 +11,12 @@ import torch
 import yaml
 from jsonschema import Draft202012Validator
 
+from lamina.report.claims import ablation, leaders, verdicts
+from lamina.report.tables import RUN_RESULTS
+from lamina.study.analyses import built_in
 from lamina.study.document import parse_value
 from lamina.study.dotted import merged
+from lamina.study.step import TABLES
 from tests.lab import ROOT, TINY_STUDY, TINY_VIT, bars
 
 SCHEMA = ROOT / "workflow/schemas/config.schema.json"
@@ -25,6 +29,15 @@ def blocks(page, language):
 
 def test_the_reference_is_up_to_date():
     assert (ROOT / "docs/reference.md").read_text() == runpy.run_path(ROOT / "docs/make_reference.py")["render"]()
+
+
+def test_the_reference_has_every_column_of_its_tables():
+    tables = TABLES | {name: columns for one in built_in() for name, columns in one.record.tables.items()}
+    tables |= {"runs": RUN_RESULTS, "claims": verdicts.COLUMNS, "ablation": ablation.COLUMNS}
+    tables |= {"ablation_settings": leaders.SETTINGS, "ablation_best": leaders.BEST}
+    for name, table in yaml.safe_load((ROOT / "docs/columns.yaml").read_text()).items():
+        if "." not in name:
+            assert set(tables[name]) <= set(", ".join(table["columns"]).split(", ")), name
 
 
 def test_the_json_schema_is_up_to_date():

@@ -24,12 +24,15 @@ class Metric:
     """How the report shows a metric of the `layers` table."""
 
     title: str
+    """The title of its figure."""
     axis: str
+    """The label of the figure's vertical axis."""
     caption: str = ""
+    """The text below the figure."""
     best: Literal["lowest", "highest"] | None = None
     """The layer to mark, where the metric is measured on training rows."""
     is_ratio: bool = False
-    """Then it is drawn on a logarithmic axis if its values differ widely."""
+    """If true, it is drawn on a logarithmic axis where its values differ widely."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Section:
     """Figures under one heading of the report."""
 
     table: str
-    """The one that they are drawn from."""
+    """The table that they are drawn from."""
     charts: Code
     """`(tables, layout)` gives `Chart`s."""
     quantities: Sequence[str] = ()
@@ -88,28 +91,36 @@ class Analysis:
     """The planning functions import no torch. A `Code` is a function, or a `"module:name"` that only a job imports."""
 
     settings: Any
-    """The type of its key under `analyses`: a `Settings` class. Or a mapping of any number of keys to their types."""
+    """The type of its key under `analyses`: a `Settings` class. Or a mapping of any number of keys to their types. A
+    class that a job reads may define `smoke(self, rows)`, which gives the values that cut its work down in a smoke
+    test."""
     plan: "Callable[[Planning], Iterable[Part]]" = lambda _: ()
-    """Its steps, with the study's labels for their rows."""
+    """`(planning)` gives a `Part` for each step. Make steps with `planning.step`, and parts with `run_part`."""
     steps: Mapping[str, Kind] = field(default_factory=dict)
-    """Each kind gets a Snakemake rule, and a key under `resources` unless it asks as another."""
+    """A `Kind` for each name. Each gets a Snakemake rule, and a key under `resources` unless it asks as another."""
     share: "Callable[[Planning, PlannedRun], Share | None]" = lambda *_: None
-    """Its part in the one job, and the one pass, that serves all small analyses of a run."""
+    """`(planning, run)` gives a `Share` with its settings, for an analysis that is too small for a job of its own. All
+    of these share one pass over the cache, in the run's `analyse` step."""
     reader: Code | None = None
-    """The `CacheReader` that does that part."""
+    """The subclass of `lamina.steps.analyse.CacheReader` that does that share. Its `asks` names the measures that it
+    wants, and its `read` is given them. It puts its figures in `self.out`, and their dependence on the rows in
+    `self.out.add_deviations`."""
     tables: Mapping[str, Columns] = field(default_factory=dict)
-    """Claims may read the `float` columns of one that has `run` and `layer`."""
+    """Each table's columns. lamina fills in `run`. Claims may read the `float` columns of one with `run` and
+    `layer`."""
     columns: Sequence[str] = ()
-    """The numbers that it adds to the `runs` table."""
+    """The numbers that it adds to the `runs` table, which claims may read too."""
     metrics: "Callable[[Planning], Mapping[str, Metric]]" = lambda _: {}
-    """What it adds to the `layers` table. Each gets a figure, and claims may read it."""
+    """`(planning)` gives a `Metric` for each name that it adds to `layers`. Each gets a figure, and claims may read
+    it."""
     finish: Code | None = None
     """`(tables)` gives tables to replace, once the rows of all steps are gathered."""
     claims: Claimable | None = None
+    """Further keys for a claim's `figure`, where a run and a layer do not pick a table's rows."""
     sections: Mapping[str, Section] = field(default_factory=dict)
-    """By heading."""
+    """A `Section` for each heading that it adds to the report."""
     findings: Code | None = None
-    """`(tables, layout)` gives sentences, and `Overview`s."""
+    """`(tables, layout)` gives sentences, and short tables as `lamina.report.findings.Overview`."""
     opening: Code | None = None
     """Likewise, and `Chart`s too: the study's answer, which opens the page and ends what the terminal prints."""
     general: bool = False

@@ -17,10 +17,11 @@ class Kind:
     """A kind of step."""
 
     summary: str
+    """One sentence on what it does."""
     entry: Code
-    """Is given a `Job`."""
+    """The function that does the work. It is given a `Job`."""
     runs_model: bool = False
-    """Then it goes to a cluster even if the study asks for no resources."""
+    """If true, it goes to a cluster even where the study asks for no resources."""
     costly: bool = False
     """When its code changes, a cheap step reruns. A costly one is kept and shown as outdated."""
     revision: int = 1

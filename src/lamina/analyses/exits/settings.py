@@ -44,13 +44,15 @@ class Exits(Settings):
         "margin",
         "patience",
     ]
-    """What counts as sure."""
+    """What counts as sure. The thresholds that are tried run from 0.99999 to 0 for `confidence` and `margin`, from
+    0.0001 to 13 nats for `entropy`, and from the depth to 1 for `patience`."""
     risk_bounds: Unordered[Probability] = []
     """For each, a threshold is found on validation rows that changes at most this share of the predictions."""
     delta: Probability = 0.1
     """The chance that a risk bound does not hold."""
     timing: Annotated[Timing | Literal[False], BeforeValidator(lambda value: {} if value is True else value)] = Timing()
-    """How `speedup_measured` is measured; false for no timing."""
+    """How `speedup_measured` is measured; false for no timing. Every calibrated threshold is timed. A rule that has
+    none is timed at its loosest threshold with a disagreement of at most 0.05."""
 
 
 class ExitsSpec(Exits):

@@ -30,7 +30,8 @@ class Generation(Prompts):
     layers: Layers | None = None
     """The layers to sample from. Unset: all."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
-    """Each token is drawn from the likeliest ones that together have this probability."""
+    """Each token is drawn from the likeliest ones that together have this probability. An end-of-text token ends
+    nothing."""
     seed: Natural = 0
     """Decides the draws."""
     embedder: Label | None = "sentence-transformers/all-MiniLM-L6-v2"

@@ -35,7 +35,8 @@ class StitchOptions(Settings):
     cuts: Literal["matched", "all"] = "matched"
     """`matched` joins layers at the same share of the depth; `all`, each layer of the bottom to each of the top."""
     layers: Annotated[Unordered[Count], Field(min_length=1)] | None = None
-    """Cut only after these layers of the top, and the bottom's that match them."""
+    """Cut only after these layers of the top, and the bottom's that match them. `fine-tune` holds a copy of the top's
+    upper layers for each cut, so name few for a large model."""
     max_rows: Count | None = 10_000
     """The stitcher is fitted on at most this many `fit_rows`, which for a language model are windows; null for all."""
     epochs: Count = 3
@@ -57,13 +58,15 @@ class Stitching(StitchOptions, Pairs):
     fit: Annotated[Unordered[Annotated[str, named_in(FITS)]], Field(min_length=1)] = ["least-squares"]
     """`least-squares` matches the top's activations; `task` goes on to lower its loss; `fine-tune` also trains it."""
     kernel: Annotated[Unordered[Annotated[Count, AfterValidator(_odd)]], Field(min_length=1)] = [1]
-    """The side of the convolution before a CNN top, for `task` and `fine-tune`. Each one listed is fitted."""
+    """The side of the convolution before a CNN top, for `task` and `fine-tune`. Each one listed is fitted. A larger
+    kernel starts from the least-squares map at its centre."""
     bottom_seed: Literal["same", "next", "other"] = "other"
     """`other` pairs runs of two seeds where the study has them, `next` insists on the next, and `same` keeps to one."""
     fit_rows: Literal["all", "top"] = "top"
     """The rows and labels that the top was trained on, or its whole training split with the true labels."""
     controls: Unordered[Literal["self", "random"]] = ["random", "self"]
-    """`self` stitches the top to itself; `random` takes an untrained network of the bottom's architecture."""
+    """`self` stitches the top to itself; `random` takes an untrained network of the bottom's architecture. timm starts
+    a ResNet's residual branches at zero, so its `random` control is little more than the stem and the shortcuts."""
     both_directions: bool = False
     """Also stitch each pair with bottom and top swapped."""
     tolerance: Annotated[float, Field(ge=0)] = 0.05

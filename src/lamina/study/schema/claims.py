@@ -41,9 +41,11 @@ class Figure(Settings):
     metric: Label | None = None
     """A metric of the `layers` table, or a column of an analysis's own table."""
     layer: _Layer | None = None
-    """A number, or `first`, `middle` or `last` with an offset if you like, as in `last-1`."""
+    """A number, or `first`, `middle` or `last` with an offset if you like, as in `last-1`. `middle` is layer 6 of 11 or
+    12, where in `train.layers` it is 7 of 12."""
     over: Literal["mean", "sum", "min", "max", "argmin", "argmax", "smallest-rise", "trend"] | None = None
-    """How the values of several layers become one."""
+    """How the values of several layers become one. `argmin` and `argmax` give a layer, `smallest-rise` the least step
+    from one layer to the next, and `trend` Spearman's correlation with depth."""
     layers: Annotated[list[_Layer], AfterValidator(_check_ends)] | None = None
     """The first and the last of the layers that `over` reads. Unset: all."""
     split: SplitName | Literal["shifted"] | None = None

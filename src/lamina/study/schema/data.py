@@ -67,7 +67,8 @@ class Split(Settings):
     test: Natural | Share | None = None
     """A share, or a number of rows."""
     group: Column | None = None
-    """A column, such as a patient or a customer, whose rows with one value all go to one split."""
+    """A column, such as a patient or a customer, whose rows with one value all go to one split. Sizes are then met as
+    nearly as whole groups allow."""
     validation_from: Literal["train", "test"] = "train"
     """The split that gives up the validation rows. Rows cut from `test` are left out of its figures."""
 
@@ -80,9 +81,11 @@ class Dataset(Settings):
     builtin: Annotated[str, named_in(BUILTINS)] | None = None
     """A data set that needs no download."""
     files: Annotated[dict[SplitName, Annotated[Several[str], Field(min_length=1)]], Field(min_length=1)] | None = None
-    """For each split a path, a glob or a folder, or a list of them."""
+    """For each split a path, a glob or a folder, or a list of them. Several files are joined in order, with `part-2`
+    before `part-10`."""
     hub: Label | None = None
-    """A data set on the Hugging Face Hub, as `id` or `id@revision`, or a folder in the Hub's layout."""
+    """A data set on the Hugging Face Hub, as `id` or `id@revision`, or a folder in the Hub's layout. Its commit is
+    recorded the first time, so name a newer one with `@`. Detection is not read from the Hub."""
     subset: Label | None = None
     """Which of a Hub data set's configurations to read, such as `sst2` of GLUE."""
     hub_splits: Annotated[dict[SplitName, Label], Field(min_length=1)] | None = None
@@ -90,31 +93,39 @@ class Dataset(Settings):
     reader: Annotated[str, named_in(READERS)] | None = None
     """The plug-in that reads `files`. Unset, each file's format is recognised."""
     encoding: Annotated[str, AfterValidator(_codec)] | None = None
-    """The encoding of text files, such as `cp1250`. Unset, it is found from their bytes."""
+    """The encoding of text files, such as `cp1250`. Unset, it is found from their bytes. That can go wrong with very
+    few accented letters, or with one stray byte in UTF-8, whose line `utf-8` then names."""
     header: bool | None = None
     """Whether CSV, TSV and Excel files start with the columns' names. Inferred where there is no doubt."""
     sheet: Label | dict[SplitName, Label] | None = None
     """The sheet to read in Excel workbooks, or one for each split. Needed if several hold a table."""
     image: Column | None = None
-    """The column of images, by name or by index from 0. Inferred where there is no doubt."""
+    """The column of images, by name or by index from 0. Unset, it is the only column of images or of their paths."""
     audio: Column | None = None
     """The column of audio clips, likewise."""
     text: Column | None = None
-    """The column of texts or captions, likewise."""
+    """The column of texts or captions. Unset, it is `text`, `sentence` or `caption`, or the only one of sentences."""
     text_pair: Column | None = None
-    """The column of each pair's second text. Inferred only if `text` is too."""
+    """The column of each pair's second text. Inferred only if `text` is too. That takes usual names, such as `premise`
+    and `hypothesis`, or two columns of sentences of which the first is a title."""
     label: Column | None = None
-    """The column of labels, by name or by index from 0. Inferred where there is no doubt."""
+    """The column of labels. Unset, it is `label`, `labels`, `gold_label`, `class`, `target` or, for regression,
+    `score`; or else the only one that looks like labels. TREC's files also have `fine_label`, and CIFAR-100's
+    `coarse_label`."""
     pixel_range: Annotated[list[FiniteFloat], AfterValidator(_is_a_range)] | None = None
-    """The values of black and white in images of more than 8 bits, such as `[0, 4095]` for 12 bits in 16-bit files."""
+    """The values of black and white in images of more than 8 bits, such as `[0, 4095]` for 12 bits in 16-bit files.
+    Values beyond them are clipped, with a notice. It leaves alone 8-bit images, and files that state their own
+    depth."""
     also_classes: Unordered[Label] = []
     """Labels that are classes, although they look like the mark of a missing one, such as `-1`, `NA` or `"null"`."""
     coarse: _Coarse | None = None
-    """Labels to use in place of the data's own, each with the classes that it stands for. The rows stay the same."""
+    """Labels to use in place of the data's own, each with the classes that it stands for. The rows stay the same. List
+    every class once, as in `{animal: [cat, dog], object: [ship]}`. The new classes are in sorted order."""
     split: Split = Split()
     """How to cut missing splits."""
     limit: Annotated[dict[SplitName, Count], BeforeValidator(_without_nulls)] = {}
-    """For each split, use only its first N rows after any cut, or those of each class if one would be lost."""
+    """For each split, use only its first N rows after any cut, or those of each class if one would be lost. For
+    language modelling, it counts windows."""
     max_length: Count | None = None
     """The most tokens of a text that a model is given; for language modelling, the length of a window."""
     max_seconds: Annotated[FiniteFloat, Field(gt=0)] | None = None

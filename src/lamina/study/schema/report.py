@@ -30,12 +30,16 @@ class Report(Settings):
     font_size: Annotated[float, Field(ge=4, le=24)] | None = None
     """In points. Unset: 9, or what `style` says."""
     style: str | None = None
-    """A matplotlib style file. The other keys here win over it."""
+    """A matplotlib style file. The other keys here win over it. Its `axes.prop_cycle` draws the lines if it has enough
+    for all, `image.cmap` colours the maps, and `figure.figsize` stands for `size`. `text.usetex` is refused, and the
+    machine's own matplotlibrc is not read."""
     labels: dict[Label, Label] = {}
-    """The words to show for an axis, a value of an axis, `AXIS=VALUE`, or a metric."""
+    """The words to show for an axis, a value of an axis, `AXIS=VALUE`, or a metric. The Parquet and CSV tables keep the
+    study's own names."""
     order: dict[Label, Several[Any]] = {}
     """For an axis, the values that come first. The rest follow in the grid's order."""
     panels: Several[Label] | None = None
     """The axes whose values get a panel each; the others get a line each. Unset: those of models and data."""
     limits: dict[Label, Annotated[list[float | None], AfterValidator(_check_ends)]] = {}
-    """For a metric, the two ends of its axis or colour scale."""
+    """For a metric or a measure, the two ends of its axis or colour scale; null leaves an end free. `saturated_by`,
+    `validation/loss`, and stitching's `penalty` (in the unit that its axis shows) and `distance` count as metrics."""

@@ -34,7 +34,8 @@ class Request(Settings):
     gpus: Natural | None = None
     """GPUs. With none, the job runs on the CPU."""
     threads: Count | None = None
-    """CPU threads. Unset: one for training, whose last bits depend on it, and a share of the cores for the rest."""
+    """CPU threads. Unset: one for training, whose last bits depend on it, and a share of the cores for the rest. A GPU
+    job needs several, to decode images ahead of the model."""
     memory: Annotated[int, BeforeValidator(_megabytes)] | None = None
     """Such as `32GB`."""
     time: Annotated[int, BeforeValidator(_minutes)] | None = None
@@ -45,7 +46,8 @@ class TrainRequest(Request):
     """What one training asks for."""
 
     processes: Count | None = None
-    """Processes that share each batch. Unset: one for each GPU, or one."""
+    """Processes that share each batch. Unset: one for each GPU, or one. On CPUs, several need a model without
+    BatchNorm."""
     checkpoint: Annotated[float, BeforeValidator(_seconds)] | None = None
     """The time between checkpoints, such as `30m`. Unset: 10 minutes. One is also saved on SIGTERM."""
     compile: bool | None = None
@@ -56,13 +58,14 @@ class Requests(Settings):
     """A request for each kind of step."""
 
     prepare: Request = Request()
-    """For reading data."""
+    """For reading data, and for tokenising running text."""
     train: TrainRequest = TrainRequest()
     """For training."""
     cache: Request = Request()
     """For caching features, and for the other steps that run one model and have no key of their own."""
     analyse: Request = Request()
-    """For the analyses of one run, and for comparing two. Half of `memory` is the budget of the measures."""
+    """For the analyses of one run, and for comparing two. The measures may use half of `memory`, or 4 GB if that is
+    unset, and at most half of a GPU's."""
 
 
 class Override(Requests):

@@ -74,9 +74,12 @@ class Run(Settings):
     train: Train | None = None
     """Absent or null: the model as it comes."""
     snapshot: Count | None = None
-    """Study the weights as they were after this epoch, one of `train.snapshots`. Unset: those that training keeps."""
+    """Study the weights as they were after this epoch, one of `train.snapshots`. Unset: those that training keeps. It
+    is taken in mid-schedule, so it is not what a shorter training would end with."""
     test_on: Label | None = None
-    """A second name under `datasets`, whose test rows are also reported on, as the split `shifted`."""
+    """A second name under `datasets`, whose test rows are also reported on, as the split `shifted`. Without test rows,
+    its validation rows are. Its texts are cut at `run.data.max_length`, or else at its own `max_length`, or else at the
+    first set's."""
     cache: Cache = Cache()
     """What is stored of each layer."""
     selection: ScoredRows = ScoredRows()

@@ -46,7 +46,8 @@ class StudyFile(Settings):
     run: Run = Run()
     """What every run starts from."""
     grid: dict[Label, Any] = {}
-    """Axes, with `exclude` and `include`."""
+    """Axes, with `exclude` and `include`. A study may have 100,000 runs, 100 axes, and 1,000 entries in each of those
+    two."""
     baseline: dict[Label, Any] = {}
     """For any axis, the value against which the `ablation` table sets the others. Unnamed, it is the axis's first."""
     analyses: Analyses = Analyses()
@@ -54,7 +55,8 @@ class StudyFile(Settings):
     claims: Several[Claim] = []
     """Statements that the report tests."""
     controls: Several[Annotated[dict[str, Any], Field(min_length=1)]] = []
-    """Runs that are not meant to learn, by their values of axes. Claims on other runs that did not get no verdict."""
+    """Runs that are not meant to learn, as in `[{train.label_noise: 1.0}]`. A claim on any other run that did not learn
+    gets no verdict."""
     report: Report = Report()
     """How the report and its figures look."""
     resources: Resources = Resources()

@@ -49,9 +49,10 @@ class Train(Settings):
     """How a run is trained. Give one of `epochs` and `steps`."""
 
     objective: Annotated[str, named_in(OBJECTIVES)] = "standard"
-    """`standard` fits the last layer and `aligned` all; also `alternating`, `cosine`, `per-layer` and `simclr`."""
+    """The loss that training minimises; see [training.md](training.md#objectives)."""
     weighting: Annotated[str, named_in(WEIGHTINGS)] | _Weights = "linear"
-    """The layers' weights: `linear`, `uniform`, `power`, `exponential`, or a list, which is scaled to sum to 1."""
+    """The layers' weights in the loss. That of layer l is in proportion to l (`linear`), 1 (`uniform`), l ^ `steepness`
+    (`power`), `steepness` ^ l (`exponential`), or its entry in a list such as `[0, 0, 1, 3]`."""
     steepness: Positive = 2.0
     """The exponent of `power` weights, or the ratio between neighbouring `exponential` ones."""
     estimator: Literal["exact", "sampled"] = "exact"
@@ -59,11 +60,14 @@ class Train(Settings):
     last_share: Share = 0.0
     """The share of all weight that goes to the last layer before `weighting` divides the rest."""
     ramp: Literal["up", "down"] | None = None
-    """The inner layers' weights rise from zero over the training, or fall to it; the last layer has the rest."""
+    """The inner layers' weights rise from zero over the training, or fall to it; the last layer has the rest. They
+    change in a straight line with the step."""
     distillation: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The share of an inner layer's target that is the last layer's prediction and not the label."""
+    """The share of an inner layer's target that is the last layer's prediction and not the label. The prediction is
+    taken at temperature 1, and gets no gradient. It costs one more pass of the head for each inner layer."""
     cosine_weight: Positive = 1.0
-    """β, the factor on the regulariser of the `cosine` objective."""
+    """β, the factor on the regulariser of the `cosine` objective. Its features are not centred, and the last layer's
+    get a gradient too."""
     temperature: Positive = 0.5
     """τ, by which `simclr` divides the cosines between views."""
     layers: Layers = FULL
@@ -71,13 +75,16 @@ class Train(Settings):
     select: Select = Select()
     """How `best` in `layers` is found."""
     adapters: Adapters | None = None
-    """Tune adapters, and not the blocks' own weights."""
+    """Tune adapters, and not the blocks' own weights. ViTs, text encoders and language models take them. They usually
+    want a higher `lr`, and such a run cannot be a `start_from`."""
     samples: Count | None = None
-    """Train on this many rows: a stratified subset, which holds every smaller one."""
+    """Train on this many rows: a stratified subset, which holds every smaller one. An epoch is a pass over the subset,
+    so give `steps` to train every size for as long."""
     subset: Natural = 0
     """Which of the disjoint subsets of `samples` rows, from 0."""
     label_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The share of training rows whose label is replaced, once, by a class drawn at random."""
+    """The share of training rows whose label is replaced, once, by a class drawn at random. Some draws are right by
+    chance, and held-out labels stay true."""
     sample_seed: Annotated[Natural, Field(lt=2**32)] = 0
     """Decides the rows of `samples` and the labels of `label_noise`, which do not depend on `seed`."""
     epochs: Count | None = None
@@ -85,7 +92,7 @@ class Train(Settings):
     steps: Count | None = None
     """Optimiser steps."""
     batch_size: Count = 64
-    """Rows in one step."""
+    """Rows in one step, over all passes and all GPUs."""
     accumulate: Count = 1
     """Divide each step's `batch_size` rows into this many passes through the model, to save memory."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -105,19 +112,27 @@ class Train(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the forward pass; weights stay float32. `auto` is bfloat16 on a GPU that has it, and float32 elsewhere."""
     label_smoothing: Share = 0.0
-    """The share of each label that is spread evenly over all classes or words."""
+    """The share of each label that is spread evenly over all classes or words. Validation and test losses are never
+    smoothed."""
     augment: Unordered[Annotated[str, named_in(AUGMENTATIONS)]] = []
-    """Random changes to training images: `colour`, `crop`, `flip`, `randaugment`, `rotate` and `zoom`."""
+    """Random changes to each training image, after preprocessing and in this order: `colour` (SimCLR's jitter at half
+    strength), `crop` (a shift by up to an eighth), `flip`, `randaugment` (2 of torchvision's operations at magnitude 9
+    of 30), `rotate` (up to 15°) and `zoom` (a resized crop of a fifth of the area or more)."""
     mixup: Annotated[float, Field(ge=0)] = 0.0
     """α of mixup, which blends pairs of images and their labels in shares drawn from Beta(α, α); 0 for none."""
     validate_every: Count | None = None
-    """Steps between validations, which otherwise end each epoch."""
+    """Steps between validations, which otherwise end each epoch. The last step is always validated. `simclr` validates
+    only then, at snapshots, and as this asks."""
     keep: Literal["last", "best"] = "last"
-    """`best` keeps the weights of the validation at which the last layer did best."""
+    """`best` keeps the weights of the validation with the last layer's best main metric, and among equals its lowest
+    loss. The run must then be reported on test rows."""
     snapshots: Unordered[Count] = []
-    """Also store the weights after these epochs, for `run.snapshot`."""
+    """Also store the weights after these epochs, for `run.snapshot`. Changing the list trains again, so name every
+    epoch that you may want."""
     start_from: Annotated[dict[str, Any], Field(min_length=1)] | None = None
-    """Start from the weights of the run that is this one but for these settings of `run`, such as `dataset`."""
+    """Start from the weights of the run that is this one but for these settings of `run`, such as `dataset`. It may set
+    `dataset`, `data`, `seed` and `train`. The source shares all else with this run, except `layers`, `adapters`,
+    `frozen_layers`, `snapshots`, and `data` between two data sets."""
     frozen_layers: Natural | None = None
     """Take only the embedding and this many blocks from `start_from`, and keep them frozen. The rest starts anew."""
 

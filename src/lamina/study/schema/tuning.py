@@ -97,4 +97,5 @@ class Adapters(Settings):
     """Houlsby adapters in the chosen blocks. They train with those blocks' norms, in place of the blocks' weights."""
 
     width: Count = 256
-    """Of the bottleneck."""
+    """The width of the bottleneck, which uses GELU and starts as the identity. One follows the attention's projection
+    and one the feed-forward, each before its dropout."""
