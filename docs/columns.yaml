@@ -39,7 +39,7 @@ similarity:
   about: One row for each measure and pair of layers.
   columns:
     run_a, run_b, experiment: The two runs. Within one run they are the same, and `experiment` is null.
-    split, layer_a, layer_b, measure, value: What was compared, and the result.
+    split, layer_a, layer_b, measure, value: What was compared, and the result. For CLIP, a measure such as `cka_debiased_across_towers` has the image tower in `layer_a`.
     samples: How many samples the measure saw.
     baseline: "With `baseline: true`, the value when each sample is paired with another."
 stitching:

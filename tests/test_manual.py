@@ -135,8 +135,8 @@ def test_the_examples_of_measures_run(tmp_path, monkeypatch):
     names = {"features": features, "run_a": features, "run_b": features[:5], "labels": labels, "folder": folder}
     names["batches"] = [(np.arange(600), labels, dict(enumerate(features)))]
     names["model"] = SimpleNamespace(head=torch.nn.Linear(4, 3))
-    *reading, writing = blocks("docs/measures.md", "python")
-    for example in (writing, *reading, *blocks("docs/selection.md", "python")):
+    reading, writing = blocks("docs/measures.md", "python")
+    for example in (writing, reading, *blocks("docs/selection.md", "python")):
         exec(example, names)
     assert names["result"].pairs["cka"][12, 0] == pytest.approx(1)
 

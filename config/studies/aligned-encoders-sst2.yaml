@@ -1,4 +1,4 @@
-# Aligned against standard fine-tuning of two text encoders, on a part of SST-2. Figures: docs/training.md.
+# Aligned against standard fine-tuning of two text encoders, on a part of SST-2.
 name: aligned-encoders-sst2
 datasets:
   sst2:

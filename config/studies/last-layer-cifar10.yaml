@@ -1,4 +1,4 @@
-# What aligned training costs at the last layer, and what each remedy gives back. Figures: docs/training.md.
+# What aligned training costs at the last layer, and what each remedy gives back.
 name: last-layer-cifar10
 datasets:
   cifar10: {task: image-classification, hub: uoft-cs/cifar10}

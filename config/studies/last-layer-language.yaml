@@ -1,4 +1,4 @@
-# As last-layer-cifar10, for a small GPT-2 that is trained from scratch. Figures: docs/training.md.
+# As last-layer-cifar10, for a small GPT-2 that is trained from scratch.
 name: last-layer-language
 plugins:
   small-vocabulary: small_vocabulary.py:build

@@ -1,4 +1,4 @@
-# Do layer scores predict a linear probe? BERT-base as it comes, on parts of four data sets. Figures: docs/selection.md.
+# Do layer scores predict a linear probe? BERT-base as it comes, on parts of four data sets.
 name: selection-scores
 datasets:
   sst2:

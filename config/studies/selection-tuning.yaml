@@ -1,4 +1,4 @@
-# Three layers at l* against the top three, the middle three and all, on a part of TREC. Figures: docs/selection.md.
+# Three layers at l* against the top three, the middle three and all, on a part of TREC.
 name: selection-tuning
 datasets:
   trec:

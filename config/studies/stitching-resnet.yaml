@@ -1,4 +1,4 @@
-# Bansal, Nakkiran and Barak's stitching experiments at CPU size, with a narrow ResNet-18. Figures: docs/stitching.md.
+# Bansal, Nakkiran and Barak's stitching experiments at CPU size, with a narrow ResNet-18.
 name: stitching-resnet
 datasets:
   cifar10: {hub: uoft-cs/cifar10, split: {validation: 0}, limit: {train: 20000, test: 2000}}

@@ -1,5 +1,9 @@
 # The experiments of Bansal, Nakkiran and Barak (arXiv 2106.07682) with their recipe, for a cluster.
-# What differs from the paper is listed in docs/stitching.md. ImageNet comes from image-net.org, in class folders.
+# ImageNet comes from image-net.org, in class folders. This differs from the paper in these ways:
+# - CIFAR-10 stands in for CIFAR-5m, so disjoint sets have 25,000 images, and "more data" ends there too.
+# - The rates, batch size, the stitchers' ten epochs, and the SimCLR and ViT recipes are our choices.
+# - Training time compares epochs 40 and 80 of one training with its end.
+# - Of the self-supervised models it has DINO's ResNet-50, in a conversion that is not the authors' own, and adds DINOv2.
 name: full-stitching
 datasets:
   cifar10: {hub: uoft-cs/cifar10, split: {validation: 0}}

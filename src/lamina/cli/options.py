@@ -27,11 +27,19 @@ ResultsOption = Annotated[
 OnnxOption = Annotated[bool, typer.Option("--onnx", help="Add model.onnx, checked in ONNX Runtime.")]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in `run.train.lr=1e-3`. Repeatable."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key, as in `run.train.lr=1e-3`. Repeatable. A relative path is looked for in the working "
+        "folder, and then beside the study.",
+    ),
 ]
 CoresOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Cores to use. Default: all.")]
 OnlyOption = Annotated[
-    list[str] | None, typer.Option("--only", metavar="AXIS=VALUE", help="Only the runs with this value. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--only", metavar="AXIS=VALUE", help="Only the runs with this value. Repeat it for further values or axes."
+    ),
 ]
 
 

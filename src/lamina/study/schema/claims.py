@@ -78,7 +78,8 @@ class Condition(Settings):
     figure: Figure
     """What is measured. Under `compare`, this is the first side's."""
     where: dict[str, Any] = {}
-    """Only runs with these values of axes. For pairs of runs, a key may start with `bottom.` or `top.`."""
+    """Only runs with these values of axes. For pairs of runs, a key may start with `bottom.` or `top.`. A run on which
+    an axis has no effect matches any value, and is left out if that would put it on both sides."""
     compare: dict[str, Any] = {}
     """For an axis, or a key of the figure as in `figure.layer`, two values. The effect is the first less the second."""
     each: Several[str] = []

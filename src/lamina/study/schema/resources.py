@@ -79,4 +79,5 @@ class Resources(Requests):
     """What jobs ask of the machine or the cluster. Changing it reruns nothing."""
 
     overrides: list[Override] = []
-    """Applied in order, key by key."""
+    """Applied in order, key by key. A training that another starts from gets the larger of that run's request and the
+    one for its own `dataset`."""

@@ -79,7 +79,8 @@ class Train(Settings):
     want a higher `lr`, and such a run cannot be a `start_from`."""
     samples: Count | None = None
     """Train on this many rows: a stratified subset, which holds every smaller one. An epoch is a pass over the subset,
-    so give `steps` to train every size for as long."""
+    so give `steps` to train every size for as long. Figures on the `train` split are of the rows and labels that the
+    run saw, but a probe is fitted on the whole split."""
     subset: Natural = 0
     """Which of the disjoint subsets of `samples` rows, from 0."""
     label_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -132,7 +133,8 @@ class Train(Settings):
     start_from: Annotated[dict[str, Any], Field(min_length=1)] | None = None
     """Start from the weights of the run that is this one but for these settings of `run`, such as `dataset`. It may set
     `dataset`, `data`, `seed` and `train`. The source shares all else with this run, except `layers`, `adapters`,
-    `frozen_layers`, `snapshots`, and `data` between two data sets."""
+    `frozen_layers`, `snapshots`, and `data` between two data sets. Classes that are only numbers keep their classifier
+    only within the same files, and a `per-layer` source passes on its last one."""
     frozen_layers: Natural | None = None
     """Take only the embedding and this many blocks from `start_from`, and keep them frozen. The rest starts anew."""
 
