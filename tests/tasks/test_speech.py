@@ -1,5 +1,6 @@
 """Speech models against plain transformers, which is given one clip at a time."""
 
+import copy
 import functools
 
 import numpy as np
@@ -10,10 +11,14 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+import lamina
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError
+from lamina.export.card import Card
+from lamina.export.folder import write_model
+from lamina.export.format import Export
 from lamina.inputs import audio
 from lamina.models.build import build_network
 from lamina.models.network import Shape
@@ -259,3 +264,27 @@ def test_no_pass_holds_more_sound_than_its_bound(lab, saved, monkeypatch):
 def test_what_cannot_apply_is_refused_before_any_job(lab, saved, changes, words):
     with pytest.raises(InputError, match=words):
         lab.freeze(study_of(lab, saved("WhisperModel")[0], **changes))
+
+
+@pytest.mark.parametrize("name", ["Wav2Vec2ForSequenceClassification", "WhisperForAudioClassification"])
+@torch.no_grad()
+def test_an_export_without_a_block_hears_files_and_arrays_as_its_library_does(saved, tmp_path, name):
+    folder, original, extractor = saved(name)
+    network, out = built(folder), tmp_path / "out"
+    network.model.keep([1, 3], network.example())
+    write_model(Export(network, Model(hf=str(folder)), None, False, None, {}, max_seconds=0.2), out, Card())
+    write_clips(tmp_path, 4, seed=1)
+    paths = sorted(tmp_path.glob("*/*.wav"))
+    waves = [soxr.resample(wave[: rate // 5], rate, 16_000) for wave, rate in map(soundfile.read, paths)]
+    original = copy.deepcopy(original)
+    del (original.encoder if name.startswith("Whisper") else original.base_model.encoder).layers[1]
+    expected = torch.stack([plainly(original, extractor, wave)[1] for wave in waves]).numpy()
+    again = transformers.AutoModelForAudioClassification.from_pretrained(out)
+    own = transformers.AutoFeatureExtractor.from_pretrained(out)
+    assert plainly(again, own, waves[0])[1].numpy() == pytest.approx(expected[0], abs=1e-4)
+    model, (samples, rate) = lamina.load(out), soundfile.read(paths[0])
+    assert model.infer(paths, batch_size=3).logits == pytest.approx(expected, abs=1e-4)
+    assert model.infer([(np.stack([samples] * 2, 1), rate)]).logits == pytest.approx(expected[:1], abs=1e-4)
+    for wrong in (samples, [samples], (samples, rate), [(samples[None], rate)], [(rate, samples)]):
+        with pytest.raises(InputError, match=r"input 0: .*`\(samples, rate\)`"):
+            model.predict(wrong)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -22,6 +22,7 @@ _UNKNOWN_SIZE = 0x7FFF0000
 _SLACK = {"data": 0, "RIFF": 64, "Riff size": 64}
 """The bytes by which a size in a WAV header may be too large. Many programs count the header in the whole's."""
 _MOST_STRAY_BYTES = 4_096
+_MOST_CHANNELS = 1_024
 
 
 class SoundError(ValueError):
@@ -56,6 +57,16 @@ def decode_clip(content: bytes, max_seconds: float | None = None) -> Clip:
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error : ").rstrip(".") if content else "it is empty"
         raise SoundError(f"the clip is broken ({cause}); replace or remove it") from None
+
+
+def as_wav(pair: Any) -> bytes:
+    """From `(samples, rate)`, as soundfile reads a file."""
+    match pair:
+        case (np.ndarray() as samples, int() as rate) if samples.dtype.kind == "f" and rate > 0:
+            if samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] < min(len(samples), _MOST_CHANNELS)):
+                soundfile.write(file := io.BytesIO(), samples.astype(np.float32), rate, "FLOAT", format="WAV")
+                return file.getvalue()
+    raise SoundError("give a list of clips, each a path or `(samples, rate)` with floats of [samples, channels]")
 
 
 def mixed(channels: NDArray[np.float32]) -> Wave:

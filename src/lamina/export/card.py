@@ -124,7 +124,7 @@ def _classes(export: Export) -> list[str]:
 
 def _onnx(plain: Plain, export: Export) -> str:
     ports = ", ".join(f"`{name}`" for name in plain.ports)
-    free = "number of rows" + " and any length" * bool({"tokens", "mask"} & set(plain.ports.values()))
+    free = "number of rows" + " and any length" * bool({"input_ids", "input_values"} & set(plain.ports))
     words = f"`{ONNX_FILE}` takes {ports}, with any {free}, and gives `{plain.output}`."
     if prompt := getattr(export.network.tokenizer, "prompt", ""):
         words += f" Put “{_text(prompt)}” before each text."

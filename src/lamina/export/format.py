@@ -35,6 +35,7 @@ class Export:
     """The data set's setting."""
     origin: Origin = field(default_factory=Origin)
     """Where the base model's files are."""
+    max_seconds: float | None = None
 
     @property
     def blueprint(self) -> Blueprint:
@@ -53,6 +54,7 @@ def write_settings(export: Export, folder: Path) -> None:
         "max_length": export.max_length,
         "pairs": export.pairs,
         "pixel_range": export.pixel_range,
+        "max_seconds": export.max_seconds,
         "exit": asdict(export.policy) if export.policy else None,
         "source": export.source,
     }
@@ -74,7 +76,8 @@ def read_export(folder: Path) -> Export:
             network = replace(network, preprocess=ImagePreprocess(**images | {"size": tuple(images["size"])}))
         policy = Policy(**record["exit"]) if record["exit"] else None
         max_length, pairs, source = record["max_length"], record["pairs"], record["source"]
-        return Export(network, settings, max_length, pairs, policy, source, record.get("pixel_range"))
+        reading = {key: record.get(key) for key in ("pixel_range", "max_seconds")}
+        return Export(network, settings, max_length, pairs, policy, source, **reading)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, SafetensorError) as error:

@@ -17,6 +17,7 @@ from lamina.models.general.text import LastToken
 from lamina.models.hf import read_tokenizer
 from lamina.models.preprocess import ImagePreprocess
 from lamina.models.sentences import TEXT_SETTINGS, SentenceReadout
+from lamina.models.waves import Waves
 from lamina.study.places import Place
 
 TRANSFORMERS, TIMM, SENTENCES = "transformers", "timm", "sentence-transformers"
@@ -54,6 +55,10 @@ def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[
         if export.network.tokenizer:
             export = _save_tokenizer(export, folder, remarks)
         _save_transformers(export, folder)
+    if isinstance(waves := export.network.preprocess, Waves):
+        cut = f", and cut at {export.max_seconds:g} s" if export.max_seconds else ""
+        alone = "" if waves.window else " Give it one clip at a time, since padding can change its output."
+        remarks.append(f"It was measured on clips of one channel, resampled to {waves.rate:,} Hz{cut}.{alone}")
     if isinstance(model.own_pooling, SentenceReadout):
         _save_sentences(export, model.own_pooling, folder)
     return export, remarks

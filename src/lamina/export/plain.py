@@ -37,7 +37,6 @@ class Plain(nn.Module):
             self.ports = {name: key for name, key in _OF_TEXT.items() if segments or key != "segments"}
         elif "waves" in batch:
             self.ports = {network.model.network.main_input_name: "waves"}
-            self.ports |= {"attention_mask": "mask"} if called.get("attention_mask") is not None else {}
         self.fixed = {name: value for name, value in called.items() if name not in self.ports}
         """Such as the prompts of a zero-shot classifier."""
         if self.library == SENTENCES:
@@ -75,9 +74,10 @@ def samples(export: Export) -> list[Inputs]:
     network = export.network
     if network.preprocess is not None or (tokenizer := network.tokenizer) is None:
         example = (network.preprocess or network).example()
-        batches = [{key: value[rows] for key, value in example.items()} for rows in ([0, 1, 1], [0], [1, 0])]
+        batches = [{key: value[rows] for key, value in example.items()} for rows in ([0, 1, 1], [1], [1, 0])]
         if "waves" in example and example["waves"].ndim == 2:
-            batches[1] = {key: value[:, : int(example["mask"][0].sum())] for key, value in batches[1].items()}
+            # Without lamina, padding changes a clip's result.
+            return [{key: value[:, one["mask"].all(dim=0)] for key, value in one.items()} for one in batches]
         return batches
     lots = (_TEXTS, ["good"], [" ".join(_TEXTS * _LONG), _TEXTS[0]])
     length = min(_LONG, tokenizer.length(None))

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -14,11 +15,15 @@ from PIL import Image
 from lamina.analyses.exits.inference import run_with_exits
 from lamina.analyses.generation.decoding import speculate
 from lamina.data.images import DEEP_TYPES, PixelRange, decode_image
+from lamina.data.sounds import SoundError, Wave, as_wav, decode_clip
 from lamina.errors import InputError
 from lamina.export.format import Export
+from lamina.inputs.audio import BATCH_SECONDS
+from lamina.inputs.kind import by_length
 from lamina.models.layered import Inputs
 from lamina.models.preprocess import Pixels
 from lamina.models.readout import Readout
+from lamina.models.waves import Waves
 from lamina.registry import traits_of
 from lamina.tasks.rows import preprocess_of, tokenizer_of
 
@@ -43,6 +48,11 @@ class Predictor:
         self._export, self._network = export, export.network
         self._task = traits_of(export.network.shape.task)
         self._readout = Readout(export.network.model, next_token=self._task.predicts_next_token)
+        self._noun, self._read = {
+            "image": ("images", self._images),
+            "text": ("pairs of texts" if export.pairs else "texts", self._texts),
+            "audio": ("clips", self._clips),
+        }[self._task.inputs[0]]
 
     @property
     def classes(self) -> list[str]:
@@ -57,8 +67,8 @@ class Predictor:
     def predict(self, inputs: Any, *, batch_size: int = 64) -> list[Any]:
         """For each input, the name of its class; for regression its value; for a language model its next token.
 
-        `inputs` is a list of texts, of pairs of texts, or of images: paths, PIL images or arrays of uint8. One text
-        or image alone counts as a list of one.
+        `inputs` is a list of texts, of pairs of texts, of images (paths, PIL images or arrays of uint8), or of clips
+        (paths, or `(samples, rate)` as soundfile reads them). One text, image or path alone counts as a list of one.
         """
         return self.infer(inputs, batch_size=batch_size).labels
 
@@ -69,7 +79,7 @@ class Predictor:
         if not (items := self._listed(inputs)):
             return Predictions([], np.empty((0, len(self.classes)), np.float32), np.empty(0, np.int64))
         order, parts = [], []
-        for rows, batch in (self._images if self._network.preprocess else self._texts)(items, batch_size):
+        for rows, batch in self._read(items, batch_size):
             batch = {name: value.to(self._device) for name, value in batch.items()}
             exited = run_with_exits(self._readout, batch, self._export.policy)
             order.append(rows)
@@ -102,7 +112,7 @@ class Predictor:
     def _listed(self, inputs: Any) -> list[Any]:
         if isinstance(inputs, str | os.PathLike | Image.Image):
             return [inputs]
-        if self._network.preprocess and isinstance(inputs, np.ndarray | torch.Tensor):
+        if self._read == self._images and isinstance(inputs, np.ndarray | torch.Tensor):
             # A stack of grey images has three dimensions too, and is told apart by images wider than any pixel.
             if inputs.ndim == 2 or (inputs.ndim == 3 and inputs.shape[2] <= _MOST_CHANNELS):
                 return [inputs]
@@ -114,8 +124,7 @@ class Predictor:
         # Going through a mapping or a data frame would give its keys.
         unfit = isinstance(inputs, Mapping | Set | bytes) or hasattr(inputs, "columns")
         if unfit or not isinstance(inputs, Iterable) or getattr(inputs, "ndim", None) == 0:
-            wanted = "images" if self._network.preprocess else "pairs of texts" if self._export.pairs else "texts"
-            raise InputError(f"inputs must be a list of {wanted}, not {type(inputs).__name__}")
+            raise InputError(f"inputs must be a list of {self._noun}, not {type(inputs).__name__}")
         return list(inputs)
 
     def _labels(self, logits: NDArray[np.float32]) -> list[Any]:
@@ -130,6 +139,14 @@ class Predictor:
         for rows in _batches(np.arange(len(items)), size):
             images = [_pixels(items[row], row, self._export.pixel_range) for row in rows]
             yield rows, preprocess_of(self._network)(images)
+
+    def _clips(self, items: Sequence[Any], size: int) -> Iterator[tuple[NDArray[np.int64], Inputs]]:
+        waves, most = cast(Waves, self._network.preprocess), self._export.max_seconds
+        for rows in _batches(np.arange(len(items)), size):
+            clips = [_wave(items[row], row, waves, most) for row in rows]
+            padded = np.maximum(list(map(len, clips)), waves.window or 0)
+            for places in chain.from_iterable(by_length(rows - rows[0], padded, BATCH_SECONDS * waves.rate, 1)):
+                yield rows[places], waves([clips[place] for place in places])
 
     def _texts(self, items: Sequence[Any], size: int) -> Iterator[tuple[NDArray[np.int64], Inputs]]:
         tokenizer, pairs = tokenizer_of(self._network), self._export.pairs
@@ -150,6 +167,17 @@ class Predictor:
 
 def _batches(rows: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:
     return np.split(rows, range(size, len(rows), size))
+
+
+def _wave(item: Any, number: int, waves: Waves, max_seconds: float | None) -> Wave:
+    try:
+        content = Path(item).read_bytes() if isinstance(item, str | os.PathLike) else as_wav(item)
+        wave = decode_clip(content, max_seconds).at(waves.rate)
+    except (SoundError, OSError) as error:
+        raise InputError(f"input {number}: {error}") from None
+    if not waves.takes(np.array(len(wave))):
+        raise InputError(f"input {number}: {waves.refusal(len(wave))}")
+    return wave
 
 
 def _pixels(item: Any, number: int, pixel_range: PixelRange | None) -> Pixels:

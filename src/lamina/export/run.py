@@ -74,8 +74,8 @@ def load_run(frozen: FrozenPlan, run: PlannedRun) -> Export:
         network, origin = load_subject(job, "subject", spec, split), origin_of(job, spec)
     settings = Model.model_validate(spec.model.identity())
     source = {"lamina": lamina.__version__, "study": frozen.plan.studies[0].name, "run": run.id}
-    pairs = split.has("text_pair")
-    return Export(network, settings, split.summary.max_length, pairs, None, source, dataset.pixel_range, origin)
+    length, pairs = split.summary.max_length, split.has("text_pair")
+    return Export(network, settings, length, pairs, None, source, dataset.pixel_range, origin, dataset.max_seconds)
 
 
 def _figures(frozen: FrozenPlan, run: PlannedRun, layers: set[int]) -> tuple[list[dict[str, str]], str]:
