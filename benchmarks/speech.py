@@ -24,8 +24,8 @@ def run() -> Iterator[Figure]:
             yield from figures(Lab(Path(folder)))
 
 
-def figures(lab: Lab) -> Iterator[Figure]:
-    study, sets = find_study("tasks/speech"), [f"datasets.fsdd.files.test={CLIPS}"]
+def figures(lab: Lab, *changes: str) -> Iterator[Figure]:
+    study, sets = find_study("tasks/speech"), [f"datasets.fsdd.files.test={CLIPS}", *changes]
     lab.run(study, sets=sets, report=True)
     probes = lab.table(study, "layers", sets=sets).filter(metric="probe")
     for row in lab.table(study, "runs", sets=sets).iter_rows(named=True):
