@@ -24,9 +24,17 @@ COLUMNS = yaml.safe_load(PAGE.with_name("columns.yaml").read_text(encoding="utf-
 OPENING = """# Reference
 
 This page lists [every key of a study](#the-top-level), [the columns of the tables](#the-table-runs), the
-[options of the measures](#the-record-options) and [the records of a plug-in](#the-record-analysis).
+[options of the measures](#the-record-options), [the records of a plug-in](#the-record-analysis) and
+[the architectures that work](#architectures).
 [study.md](study.md) shows the keys in use. Where a key takes a list, one item may stand alone.
 `docs/make_reference.py` generates this page.
+"""
+OUTCOMES = PAGE.parents[1] / "tests/architectures.json"
+ARCHITECTURES = """## Architectures
+
+Each of these is tested as a small model with random weights, against plain transformers or timm. Beside reading its
+layers, the test tries training, skipping, stitching, exits and, for language models, generation. An architecture that
+is not listed may work too, since [every load is checked](models.md#which-models-work).
 """
 
 
@@ -88,10 +96,20 @@ def record(kind: type) -> str:
     return "\n".join(lines)
 
 
+def architectures() -> str:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for case, refused in json.loads(OUTCOMES.read_text()).items():
+        library, name, task = case.split("/")
+        verdict = "Refused" if "load" in refused else f"All but {', '.join(refused)}" if refused else "All"
+        groups.setdefault((library, task, verdict), []).append(name)
+    rows = [f"| {' | '.join(group)} | {', '.join(names)} |" for group, names in sorted(groups.items())]
+    return "\n".join([ARCHITECTURES, "| Library | Task | What works | Architectures |", "|---|---|---|---|", *rows])
+
+
 def render() -> str:
     tables = [columns(name, **table) for name, table in COLUMNS.items()]
     records = map(record, (Options, Analysis, Kind, Section, Metric))
-    return OPENING + "\n" + "\n\n".join([*sections(study_schema(), "", {}), *tables, *records]) + "\n"
+    return OPENING + "\n" + "\n\n".join([*sections(study_schema(), "", {}), *tables, *records, architectures()]) + "\n"
 
 
 class AsWritten(GenerateJsonSchema):

@@ -1,26 +1,32 @@
 """Every architecture of transformers and timm that lamina might be given, as a small model with random weights.
 
-`load(case, folder)` gives the library's own model and lamina's network with the same weights.
+`load(case, folder)` gives the library's own model and lamina's network with the same weights. After an upgrade of
+either library, `python -m tests.architectures` tries them all again and writes `OUTCOMES`, which the reference lists.
 """
 
 import contextlib
 import functools
 import json
+import sys
+import tempfile
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from lamina.errors import InputError
 from lamina.models.build import build_network
 from lamina.models.network import Shape
+from lamina.study.architectures import FAMILIES, hf_family, timm_family
 from lamina.study.schema.model import Model
 from tests import zoo
+from tests.plain_results import assert_plain_results
 
 LANGUAGE, TEXT, IMAGES = "language-modelling", "text-classification", "image-classification"
 DEPTH, WIDTH, SIDE = 4, 32, 64
 OUTCOMES = Path(__file__).with_name("architectures.json")
-"""For each case, what is refused: `load`, or some operations. `python -m tests.architectures` writes it."""
+"""For each case, what is refused: `load`, or some operations."""
 OPERATIONS = ("training", "skipping", "stitching", "exits", "generation")
 
 _SIZES = {
@@ -55,6 +61,17 @@ _OWN = {
     "mamba2": {"num_heads": 4},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
     "modernbert": {"local_attention": 4, "classifier_pooling": "mean"},
+    "bamba": {"attn_layer_indices": [1, 3]},
+    "falcon_h1": {"mamba_d_ssm": 64},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},
+    "gemma3n_text": {"intermediate_size": 48},
+    "gemma4_text": {"num_kv_shared_layers": 2, "layer_types": ["sliding_attention", "full_attention"] * 2},
+    "deit": _IMAGES | {"architectures": ["DeiTForImageClassificationWithTeacher"]},
+    "levit": {"architectures": [], "hidden_sizes": [16, 32, 48], "depths": [1, 1, 1], "image_size": SIDE},
+    "bit": _STAGES | {"hidden_sizes": [32, 64, 96, 128], "num_groups": 2},
+    "cvt": {"embed_dim": [8, 12, 24], "depth": [1, 2, 3]},
+    "focalnet": {"embed_dim": 8, "depths": [1, 2, 1, 1], "image_size": SIDE},
+    "hiera": {"embed_dim": 8, "depths": [1, 2, 1, 1], "image_size": [SIDE, SIDE]},
     "swin": _SWIN,
     "swinv2": _SWIN | {"pretrained_window_sizes": [0, 0]},
     "resnet": _STAGES,
@@ -71,9 +88,8 @@ _TIMM_SWIN = {"embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_siz
 _TIMM = {
     "vit_tiny_patch16_224 deit_tiny_distilled_patch16_224 beit_base_patch16_224 eva02_tiny_patch14_224": _ONE_WIDTH,
     "vit_small_patch16_dinov3 cait_xxs24_224 xcit_nano_12_p16_224 vit_relpos_small_patch16_224": _ONE_WIDTH,
-    "mixer_s16_224 resmlp_12_224 gmlp_ti16_224": {"embed_dim": WIDTH, "num_blocks": DEPTH},
     "swin_tiny_patch4_window7_224 swinv2_tiny_window8_256": _TIMM_SWIN,
-    "test_convnext test_efficientnet test_resnet test_byobnet test_nfnet test_mambaout mobilenetv3_small_050": {},
+    "test_convnext test_efficientnet gmlp_ti16_224 test_byobnet test_nfnet test_mambaout mobilenetv3_small_050": {},
     "mobilenetv2_035 regnetx_002 ghostnet_050 repvgg_a0 edgenext_xx_small pvt_v2_b0 mobilevit_xxs": {},
     "starnet_s050 dla46_c pit_ti_224 efficientvit_b0": {},
 }
@@ -102,7 +118,7 @@ def small_config(kind, task):
         """Arguments for a new one, since its other settings follow from these."""
         given = {config.attribute_map.get(key, key): value for key, value in sizes.items()}
         known = set(getattr(type(config), "__dataclass_fields__", ())) | set(sizes) & {"pad_token_id"}
-        own = {key: getattr(config, key, None) for key in given if key in known}
+        own = {key: vars(config).get(key) for key in given if key in known}
         fitted = {key: given[key] for key, value in own.items() if not isinstance(value, list | tuple | dict)}
         return fitted | {key: 1 for key in known if key.endswith("token_id") and key not in given}
 
@@ -145,7 +161,7 @@ def _timm_args(name):
 def _scrambled(model):
     """Each matrix is scaled for its size, so that every block matters and none overflows."""
     for value in model.parameters():
-        value += torch.randn_like(value) * (0.2 if value.ndim == 1 else 0.5 / value[0].numel() ** 0.5)
+        value += torch.randn_like(value) * (0.2 if value.ndim == 1 else 0.5 / max(1, value[0].numel()) ** 0.5)
     return model.eval()
 
 
@@ -165,7 +181,12 @@ def settings_of(case, model, folder):
     return Model(hf=str(folder))
 
 
-_tokenizer = functools.cache(zoo.tokenizer)
+@functools.cache
+def _tokenizer(causal):
+    """As added tokens, its words outlast the architectures that bring a class of tokenizer of their own."""
+    tokenizer = zoo.tokenizer(causal)
+    tokenizer.add_tokens(zoo.WORDS)
+    return tokenizer
 
 
 def load(case, folder, model=None):
@@ -182,14 +203,63 @@ def candidates():
     tasks = {"decoder": LANGUAGE, "vision": IMAGES, "stages": IMAGES}
     found = [Case(kind, tasks.get(family, TEXT)) for kind, family in sorted(catalogue("transformers").items())]
     found += [Case(kind, TEXT) for kind in ("bloom", "gemma2", "gpt_neox", "mamba", "opt", "qwen3")]
-    own_files = ("clip", "timm_backbone", "timm_wrapper")
+    own_files = ("clip", "timm_backbone", "timm_wrapper", "whisper")
     return [case for case in found if case.name not in own_files] + [Case(name, IMAGES, "timm") for name in TIMM]
 
 
-def runs_plainly(case):
+def outcome(case, folder, model=None):
+    """What lamina refuses, which it must do by name. All else must give the library's own results."""
+    refused = []
+
+    @contextlib.contextmanager
+    def noting(what):
+        try:
+            yield
+        except InputError as error:
+            refused.append((what, str(error)))
+
+    with noting("load"):
+        model, network = load(case, folder, model)
+        family = timm_family(case.name) if case.library == "timm" else hf_family(model.config.model_type)
+        assert FAMILIES.entries[family].shared_readout == network.model.shared_readout
+        saved = model if case.library == "timm" else type(model).from_pretrained(folder)
+        assert_plain_results(saved, network)
+        for operation in OPERATIONS if case.task == LANGUAGE else OPERATIONS[:-1]:
+            with noting(operation):
+                network.model.require(operation)
+    assert all(str(folder) in message or f"'{case.name}" in message for _, message in refused), refused
+    return dict(refused)
+
+
+def _runs_plainly(case):
     """The library's model, if it can be made small and then runs."""
-    with contextlib.suppress(Exception), torch.no_grad():
-        model = original(case)
-        body = model.get_encoder() if getattr(getattr(model, "config", 0), "is_encoder_decoder", 0) else model
+    model = original(case)
+    body = model.get_encoder() if getattr(getattr(model, "config", 0), "is_encoder_decoder", 0) else model
+    with torch.no_grad():
         output = body(torch.rand(1, 3, SIDE, SIDE) if case.task == IMAGES else torch.arange(4, 11)[None])
-        return model if (output if case.library == "timm" else output[0]).isfinite().all() else None
+    assert (output if case.library == "timm" else output[0]).isfinite().all()
+    return model
+
+
+def _try_again(names):
+    found = {case: refused for case, refused in outcomes().items() if names and case.name not in names}
+    for case in (case for case in candidates() if not names or case.name in names):
+        try:
+            model = _runs_plainly(case)
+        except Exception as error:
+            print(f"{case} cannot be made small: {error!r:.200}")
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                refused = outcome(case, folder, model)
+            except Exception as error:
+                print(f"{case} WRONG: {error!r:.600}")
+                continue
+        print(case, *(f"\n    {message:.300}" for message in refused.values()), flush=True)
+        found[case] = list(refused)
+    lines = sorted(f"{json.dumps(str(case))}: {json.dumps(refused)}" for case, refused in found.items())
+    OUTCOMES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    _try_again(sys.argv[1:])

@@ -19,17 +19,20 @@ _Change = Callable[[Tensor, Tensor], Tensor]
 
 
 @contextlib.contextmanager
-def refusing(name: str, what: str = "", cure: str = "write a family of your own for it") -> Iterator[None]:
+def refusing(name: str, operation: Operation | None = None, *, whole: bool = False) -> Iterator[None]:
+    """With `whole`, it is the library's own pass that runs."""
+    refusal = f"'{name}' is not supported" + (f" for {operation}" if operation else "")
+    cure = "leave this run out of that" if operation else "write a family of your own for it"
     try:
         yield
     except (InputError, MemoryError, torch.OutOfMemoryError):
         raise
     except UnsupportedError as error:
-        raise InputError(f"'{name}' is not supported{what}: {error}; {cure}") from None
+        raise InputError(f"{refusal}: {error}; {cure}") from None
     except Exception as error:  # A library's code may fail in any way on what it was not written for.
-        problem = f"cannot run on its input: {type(error).__name__}: {error}"
-        cure = cure if what else f"check `args` and `preprocess`, or {cure}"
-        raise InputError(f"'{name}' is not supported{what}: it {problem}; {cure}") from error
+        problem = "it cannot run on its input" if whole else "its blocks need more than each other's output"
+        cure = f"check `args` and `preprocess`, or {cure}" if whole else cure
+        raise InputError(f"{refusal}: {problem} ({type(error).__name__}: {error}); {cure}") from error
 
 
 def expect(ours: Tensor, theirs: Tensor, problem: str) -> None:
@@ -48,12 +51,13 @@ def check_layers(model: "Traced", example: Inputs, name: str) -> None:
     with refusing(name):
         states = _states(model, example)
         logits, depth = model.readout(states[-1]), model.depth
-        row = _row(example, 0)
+        padded = "mask" in states[0].context
+        row = _row(example, 0) if padded else example
         with _outputs(model) as theirs:
             own = model.own_output(row)
         if not all(value.isfinite().all() for value in theirs) or own.isnan().any() or own.isposinf().any():
             raise InputError(f"'{name}' gives an output that is not finite; check its weights")
-        alone = _states(model, row) if "mask" in states[0].context else [state.rows(_FIRST) for state in states]
+        alone = _states(model, row) if padded else states
         for layer, state in enumerate(alone, start=1):
             hidden = model.native(state.hidden, layer)
             expect(hidden, theirs[layer - 1], f"run block by block, its layer {layer} is not its own")
@@ -73,9 +77,21 @@ def check_layers(model: "Traced", example: Inputs, name: str) -> None:
 def check_operation(model: "Traced", example: Inputs, name: str, operation: Operation) -> None:
     device, was_training = next(model.parameters()).device, model.training
     inputs = {key: value.to(device) for key, value in example.items()}
-    with refusing(name, f" for {operation}", "leave this run out of that"), torch.set_grad_enabled(False):
-        _CHECKS[operation](model.eval(), inputs)
+    with refusing(name, operation), torch.set_grad_enabled(False):
+        model.eval()
+        if operation != "training":
+            _independence(model, _row(inputs, -1))
+        _CHECKS[operation](model, inputs)
     model.train(was_training)
+
+
+def _independence(model: "Traced", row: Inputs) -> None:
+    """A block gives the same when none below it has run, and when it runs a second time."""
+    fresh = model.embed(row)
+    states = [fresh, *_states(model, row)]
+    for layer in [*range(model.depth, 0, -1)] * 2:
+        again = model.block(layer, fresh.holding(states[layer - 1].hidden.clone()))
+        expect(again.positions, states[layer].positions, f"its block {layer} reads what other blocks leave behind")
 
 
 def _skipping(model: "Traced", inputs: Inputs) -> None:

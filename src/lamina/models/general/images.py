@@ -82,6 +82,7 @@ def _grid(tokens: int, proportion: float) -> tuple[int, int] | None:
 
 class HfImages(Seeing, Pretrained):
     auto_class = "AutoModelForImageClassification"
+    saved_as = ("ForImageClassificationWithTeacher",)
 
     @property
     def blocks_config(self) -> Any:

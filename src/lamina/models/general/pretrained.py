@@ -98,7 +98,10 @@ class Pretrained(Traced, HfModel):
         return sorted(name for name in found if name and not any(map(str.isdigit, name.split("."))))
 
     def takes(self, argument: str) -> bool:
-        return argument in _parameters(type(self.network))
+        """A class with a head may name only some arguments, and hand the others on to its body."""
+        own = _parameters(type(self.network))
+        hands_on = any(one.kind is one.VAR_KEYWORD for one in own.values())
+        return argument in own or (hands_on and argument in _parameters(type(self.body)))
 
     def call(self, arguments: Mapping[str, Any]) -> Tensor:
         off = {key: value for key, value in _OFF.items() if self.takes(key)}
@@ -108,5 +111,5 @@ class Pretrained(Traced, HfModel):
 
 
 @functools.cache
-def _parameters(kind: Any) -> set[str]:
-    return set(inspect.signature(kind.forward).parameters)
+def _parameters(kind: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(kind.forward).parameters

@@ -1,5 +1,6 @@
 """Finding a network's stack of blocks from its modules alone."""
 
+import string
 from collections.abc import Iterator
 
 from torch import nn
@@ -27,7 +28,8 @@ def find_blocks(network: nn.Module, depth: int | None = None) -> list[str]:
 def _lists(module: nn.Module, prefix: str) -> Iterator[_Members]:
     """The outermost ones. A list's lone layers, such as a norm between two stages, are not its members."""
     children = {f"{prefix}{name}": child for name, child in module.named_children()}
-    numbered = all(name[-1].isdigit() for name in children) and len(set(map(type, children.values()))) == 1
+    stems = {(name.rstrip(string.digits), type(child)) for name, child in children.items()}
+    numbered = len(stems) == 1 and all(name[-1].isdigit() for name in children)
     members = {name: child for name, child in children.items() if _has_several_layers(child)}
     if members and (numbered or isinstance(module, nn.ModuleList | nn.Sequential)):
         yield members

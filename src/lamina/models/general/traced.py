@@ -62,7 +62,7 @@ class Traced(LayeredModel):
         """Work out from the example's last row what a family's file would state. Nothing here depends on weights."""
         self.title, one = title, {name: value[-1:] for name, value in example.items()}
         self.eval()
-        with refusing(title), torch.random.fork_rng([]):
+        with refusing(title, whole=True), torch.random.fork_rng([]):
             self.wiring = survey(self.network, find_blocks(self.network, self.stated_depth), lambda: self.run(one))
             self.shared_readout = len(set(self.wiring.shapes[1:])) == 1
             self.final_norms = [name for name in self.wiring.tail if self._is_final_norm(name)]

@@ -119,8 +119,13 @@ def survey(network: nn.Module, blocks: Sequence[str], forward: Callable[[], Any]
     """`forward` runs the network on one row."""
     if not blocks:
         raise UnsupportedError("it has no stack of blocks")
+    built = list(network.modules())
     with _watching(network) as seen:
         forward()
+    if list(network.modules()) != built:
+        raise UnsupportedError(
+            "it rebuilds its layers to suit each input, as BigBird does without `args: {attention_type: original_full}`"
+        )
     holders = {name.rsplit(".", cut)[0] for name in blocks for cut in range(1, name.count(".") + 1)} | {""}
     outer = [one for one in seen if one.name not in holders and _nearest(one.name, holders, network)]
     places = [place for place, one in enumerate(outer) if one.name in blocks]

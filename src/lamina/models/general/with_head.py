@@ -1,7 +1,6 @@
 """A linear head for a body of transformers that has no class of its own for the task."""
 
 import functools
-import inspect
 from typing import Any
 
 import torch
@@ -38,7 +37,6 @@ def _headed(body: Any, reads: Reads | None) -> Any:
     from transformers.modeling_outputs import SequenceClassifierOutput
 
     base: Any = next(kind for kind in body.__mro__ if kind.__name__.endswith("PreTrainedModel"))
-    off = {"use_cache": False} if "use_cache" in inspect.signature(body.forward).parameters else {}
 
     class Headed(base):  # type: ignore[misc]
         base_model_prefix = base.base_model_prefix or "model"
@@ -59,8 +57,9 @@ def _headed(body: Any, reads: Reads | None) -> Any:
         def forward(self, attention_mask: Tensor | None = None, token_type_ids: Any = None, **inputs: Any) -> Any:
             given = {"attention_mask": attention_mask, "token_type_ids": token_type_ids}
             inputs |= {key: value for key, value in given.items() if value is not None}
-            whole = self.base_model
-            hidden = (whole.encoder(**inputs) if self.encoder_alone else whole(**inputs, **off))[0]
+            if self.encoder_alone:
+                inputs.pop("use_cache", None)
+            hidden = (self.base_model.encoder if self.encoder_alone else self.base_model)(**inputs)[0]
             if reads in ("each", None):
                 return SequenceClassifierOutput(logits=self.classifier(hidden))
             mask = attention_mask

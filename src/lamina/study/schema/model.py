@@ -12,7 +12,8 @@ class Preprocessing(Settings):
     """Changes to how images reach the model. What is unset comes from the model, or from scratch from the data."""
 
     size: Annotated[Several[Count], Field(min_length=1, max_length=2)] | None = None
-    """The side of the input, or its height and width; for DETR, the shorter side."""
+    """The side of the input, or its height and width; for DETR, the shorter side. For an `hf` model, any of `size`,
+    `crop` and `interpolation` replaces all of its own resizing, and the others are its input size, 1 and bicubic."""
     crop: Annotated[float, Field(gt=0, le=1)] | None = None
     """The share of the resized image's side that the central crop keeps, such as 0.875."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
@@ -48,13 +49,15 @@ class Model(Settings):
     pretrained: bool = True
     """Start from the published weights, input size and preprocessing."""
     weights: Annotated[Several[str], Field(min_length=1)] | None = None
-    """A checkpoint of your own, in place of the published weights. A glob or a list becomes the axis `weights`."""
+    """A checkpoint of your own, in place of the published weights. A glob or a list becomes the axis `weights`.
+    If peft had wrapped the model, its adapter_config.json must lie beside the file."""
     weights_key: Label | None = None
     """Which copy in a checkpoint to load, such as `model_ema` or `teacher`. Unset: the one that is no average."""
     ignore_weights: Unordered[Label] | None = None
     """Modules in the checkpoint or folder that have no part in the model's output, and that lamina does not know."""
     adapter: Label | Literal[False] | None = None
-    """A PEFT adapter to merge in: a subfolder of `hf`, a folder or a Hub id; false for none. Unset: the one in `hf`."""
+    """A PEFT adapter to merge in: a subfolder of `hf`, a folder or a Hub id; false for none. Unset: the one in `hf`.
+    An adapter alone names its base, and a relative path to that may start from the study or from above the adapter."""
     head: (
         Literal["by-name", "by-index", "text-order", "numeric-order", "new"]
         | Annotated[list[Label], Field(min_length=1)]

@@ -26,7 +26,8 @@ class Cache(Settings):
     splits: Annotated[Unordered[SplitName], Field(min_length=1)] | None = None
     """The splits to cache and analyse. Unset: `test`, or else `validation`, or else `train`."""
     pooling: Pooling = "readout"
-    """A sample's feature: what the readout reads, the mean over its tokens or patches, or the first or last token."""
+    """A sample's feature: what the readout reads, the mean over its tokens or patches, or the first or last token.
+    The mean leaves out padding, special tokens, the class token and registers."""
     layers: Annotated[Unordered[Natural], Field(min_length=1)] | None = None
     """Store the features of these layers only, and of the last. The readout is still scored at every layer."""
     precision: Literal["float32", "float16"] = "float32"
