@@ -68,18 +68,25 @@ def logits_at(export, items, layer):
     return model.readout(state.holding(state.last()) if network.shape.task == LANGUAGE else state)
 
 
-@torch.no_grad()
-def plain_logits(folder, task, items):
-    """As someone without lamina would get them, with the saved preprocessing."""
+def plain_model(folder, task, classes):
+    """As someone without lamina would load it."""
     if "architecture" in json.loads((folder / "config.json").read_text()):
         model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
-        assert model.pretrained_cfg["label_names"] == CLASSES
-        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-        return model(torch.stack([transform(item) for item in items]))
+        assert model.pretrained_cfg["label_names"] == classes
+        return model
     kind = {IMAGES: "ImageClassification", TEXT: "SequenceClassification", LANGUAGE: "CausalLM"}[task]
     model, report = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, output_loading_info=True)
     assert not any(report.values())
-    assert task == LANGUAGE or list(model.config.id2label.values()) == CLASSES
+    assert task == LANGUAGE or list(model.config.id2label.values()) == classes
+    return model
+
+
+@torch.no_grad()
+def plain_logits(folder, task, items):
+    """With the saved preprocessing."""
+    if hasattr(model := plain_model(folder, task, CLASSES), "pretrained_cfg"):
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        return model(torch.stack([transform(item) for item in items]))
     if task == IMAGES:
         return model(**transformers.AutoImageProcessor.from_pretrained(folder)(items, return_tensors="pt")).logits
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

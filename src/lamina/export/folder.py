@@ -13,8 +13,8 @@ from lamina.export.card import Card, write_card
 from lamina.export.classes import with_published_classes
 from lamina.export.format import RECORD_FILE, Export, read_export, write_settings
 from lamina.export.library import library_of, save
-from lamina.export.onnx_file import write_onnx
-from lamina.export.plain import check_plain, expect, output_of, samples
+from lamina.export.onnx_file import ONNX_FILE, write_onnx
+from lamina.export.plain import check_plain, expect, refusing, samples
 from lamina.export.plan import check_unused
 
 
@@ -30,10 +30,13 @@ def write_model(export: Export, folder: Path, card: Card, *, onnx: bool = False)
         export, remarks = save(export, labels, staging)
         write_settings(export, staging)
         batch = samples(export)[0]
-        found = output_of(read_export(staging).network, batch)
-        expect(export, found, output_of(export.network, batch), batch, "loaded again by lamina")
+        with refusing(export, where := "loaded again by lamina"):
+            found = read_export(staging).network.model(batch)
+        expect(export, found, batch, where)
         plain = check_plain(export, staging) if library else None
         ports = write_onnx(export, plain, staging) if onnx else None
+        if onnx and export.policy:
+            remarks.append(f"{ONNX_FILE} runs all layers, with no early exit.")
         write_card(export, card, remarks, ports, staging)
         # safetensors closes its files to other users, whatever the umask.
         for weights in staging.rglob("*.safetensors"):

@@ -31,7 +31,7 @@ def library_of(export: Export) -> str | None:
     model = export.network.model
     if not export.settings.hf:
         return TIMM if hasattr(model.network, "pretrained_cfg") else None
-    if model.own_pooling is not None:
+    if export.network.shape.traits.embeds:
         return SENTENCES
     if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):
         problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
@@ -59,7 +59,7 @@ def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[
         cut = f", and cut at {export.max_seconds:g} s" if export.max_seconds else ""
         alone = "" if waves.window else " Give it one clip at a time, since padding can change its output."
         remarks.append(f"It was measured on clips of one channel, resampled to {waves.rate:,} Hz{cut}.{alone}")
-    if isinstance(model.own_pooling, SentenceReadout):
+    if library == SENTENCES and isinstance(model.own_pooling, SentenceReadout):
         _save_sentences(export, model.own_pooling, folder)
     return export, remarks
 
@@ -153,11 +153,13 @@ def _save_sentences(export: Export, readout: SentenceReadout, folder: Path) -> N
     for place, step in enumerate(readout.steps, start=1):
         (inner := folder / str(modules[place]["path"])).mkdir()
         step.save(str(inner))  # type: ignore[operator]
-        if base and (settings := (base / own[place]["path"]).file("config.json")):
+        if base and not export.origin.pooling and (settings := (base / own[place]["path"]).file("config.json")):
             shutil.copyfile(settings, inner / "config.json")
     text = (base and (base / own[0]["path"]).settings(*TEXT_SETTINGS)) or {}
     if tokenizer := export.network.tokenizer:
-        text = text | {"max_seq_length": tokenizer.length(None if base else export.max_length)}
-    files = {"modules.json": modules, TEXT_SETTINGS[0]: text, _ABOUT: (base and base.settings(_ABOUT)) or {}}
+        text = text | {"max_seq_length": tokenizer.length(None)}
+    about = (base and base.settings(_ABOUT)) or {}
+    about = {key: value for key, value in about.items() if key != "truncate_dim" or readout.width}
+    files = {"modules.json": modules, TEXT_SETTINGS[0]: text, _ABOUT: about}
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from lamina.export.format import Export
-from lamina.export.plain import Plain, expect, output_of, refusing, samples
+from lamina.export.plain import Plain, expect, refusing, samples
 
 ONNX_FILE = "model.onnx"
 
@@ -46,7 +46,7 @@ def write_onnx(export: Export, plain: Plain | None, folder: Path) -> Plain:
         for batch in batches:
             feed = {name: tensor.numpy() for name, tensor in zip(plain.ports, plain.given(batch), strict=True)}
             found = torch.from_numpy(session.run(None, feed)[0])
-            expect(export, found, output_of(export.network, batch), batch, "in ONNX Runtime")
+            expect(export, found, batch, "in ONNX Runtime")
     return plain
 
 

@@ -16,6 +16,7 @@ from lamina.export.library import SENTENCES, TIMM, library_of
 from lamina.models.layered import Inputs
 from lamina.models.network import Network
 from lamina.models.pruning import same_logits
+from lamina.models.waves import Waves
 
 _TEXTS = ("A dog.", "The cat sat on the very good mat, under a tree.", "Naïve  CAFÉ 12 東京 , a bird ran")
 _LONG, _NEW_TOKENS = 160, 8
@@ -52,7 +53,7 @@ class Plain(nn.Module):
             return self.model(*tensors)
         named = dict(zip(self.ports, tensors, strict=True)) | self.fixed
         if self.library == SENTENCES:
-            return self.model(named)[self.output]
+            return self.model(named)[self.output][:, : self.model.truncate_dim]
         found = self.model(**named | {"return_dict": True})
         return found["logits"] if "logits" in found else found["logits_per_image"]
 
@@ -72,42 +73,42 @@ def _call_of(network: Network, batch: Inputs) -> dict[str, Any]:
 def samples(export: Export) -> list[Inputs]:
     """Batches of three rows, one and two. Where rows have lengths, those differ, and the last batch is the longest."""
     network = export.network
+    if isinstance(waves := network.preprocess, Waves):
+        # A batch's clips are of one length, since padding changes what the library computes.
+        noise, short = np.random.default_rng(0), 12 * waves.shortest + 800
+        shapes = ((3, 2 * short), (1, short), (2, 3 * short))
+        return [waves(list(noise.random(shape, np.float32) - 0.5)) for shape in shapes]
     if network.preprocess is not None or (tokenizer := network.tokenizer) is None:
         example = (network.preprocess or network).example()
-        batches = [{key: value[rows] for key, value in example.items()} for rows in ([0, 1, 1], [1], [1, 0])]
-        if "waves" in example and example["waves"].ndim == 2:
-            # Without lamina, padding changes a clip's result.
-            return [{key: value[:, one["mask"].all(dim=0)] for key, value in one.items()} for one in batches]
-        return batches
+        return [{key: value[rows] for key, value in example.items()} for rows in ([0, 1, 1], [0], [1, 0])]
     lots = (_TEXTS, ["good"], [" ".join(_TEXTS * _LONG), _TEXTS[0]])
-    length = min(_LONG, tokenizer.length(None))
-    encoded = (tokenizer.encode(texts, texts[::-1] if export.pairs else None, length) for texts in lots)
+    length, pairs = min(_LONG, tokenizer.length(None)), export.pairs and not network.shape.traits.embeds
+    encoded = (tokenizer.encode(texts, texts[::-1] if pairs else None, length) for texts in lots)
     return [tokenizer.pad(one, np.arange(len(one.lengths))) for one in encoded]
 
 
-def output_of(network: Network, batch: Inputs) -> Tensor:
-    """Block by block, as lamina measures: logits or, for a model of embeddings, those."""
-    model = network.model
-    state = model.advance(model.embed(batch))
-    return model.readout(state) if model.own_pooling is None else model.pool(state, "readout")
-
-
-def expect(export: Export, found: Tensor, expected: Tensor, batch: Inputs, where: str) -> None:
+def expect(export: Export, found: Tensor, batch: Inputs, where: str) -> None:
+    """What the model gives block by block, as lamina measures it."""
+    expected = export.network.model(batch)
     if expected.ndim == 3 and found.shape == expected.shape:
         found, expected = found[batch["mask"]], expected[batch["mask"]]
     if not same_logits(found, expected):
         refuse(export, f"{where}, it does not give what lamina measured")
 
 
+class _RefusedError(InputError):
+    """Already says which model cannot be saved, and why."""
+
+
 def refuse(export: Export, problem: str) -> NoReturn:
-    raise InputError(f"{type(export.network.model.network).__name__} cannot be saved as a folder: {problem}")
+    raise _RefusedError(f"{type(export.network.model.network).__name__} cannot be saved as a folder: {problem}")
 
 
 @contextlib.contextmanager
 def refusing(export: Export, where: str) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError, OSError):
+    except (_RefusedError, MemoryError):
         raise
     except Exception as error:  # The libraries' errors share no narrower class.
         while error.__cause__:
@@ -121,10 +122,9 @@ def check_plain(export: Export, folder: Path) -> Plain:
     where = f"loaded again by {library}"
     with refusing(export, where), torch.random.fork_rng(devices=[]):
         plain = Plain(export, model := _load(export, folder), batch).eval()
-        expect(export, plain(*plain.given(batch)), output_of(network, batch), batch, where)
+        expect(export, plain(*plain.given(batch)), batch, where)
         if library == SENTENCES and network.tokenizer:
-            batch = network.tokenizer(_TEXTS)
-            expect(export, model.encode(list(_TEXTS), convert_to_tensor=True), output_of(network, batch), batch, where)
+            expect(export, model.encode(list(_TEXTS), convert_to_tensor=True), network.tokenizer(_TEXTS), where)
         elif network.tokenizer:
             from transformers import AutoTokenizer
 

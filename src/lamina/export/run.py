@@ -57,6 +57,7 @@ def export_run(
         saved = f"layers 1 to {how} of {full}"
         done = f"It keeps {saved}."
     elif policy:
+        model.require("exits")
         promise = {"risk_bound": how.risk, "delta": how.delta, "calibration_rows": len(rows)}
         export = replace(export, policy=policy, source=export.source | promise)
         saved = f"early exit by {policy.rule} at {policy.threshold:g}, calibrated on {len(rows):,} validation rows"

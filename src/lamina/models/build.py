@@ -170,7 +170,11 @@ def _checksum_without(model: LayeredModel, tuned: Container[str]) -> int:
 
 def load_saved(settings: Model, shape: Shape, outputs: list[str], folder: Path) -> Network:
     """What an export holds, where a library may have given the weights other names than it uses itself."""
-    blueprint = Blueprint(settings, shape, Origin(lambda _: folder))
+    if shape.traits.embeds and not (folder / "modules.json").exists():
+        raise FileNotFoundError("modules.json is missing")
+    blueprint = Blueprint(
+        settings, shape, Origin(lambda _: folder, sentences=(".", None) if shape.traits.embeds else None)
+    )
     network = _with_outputs(_construct(blueprint, seed=None), outputs)
     if mismatch := network.model.load_weights(load_file(folder / WEIGHTS_FILE)):
         raise InputError(f"{folder / WEIGHTS_FILE} does not fit its model: {mismatch}; export the run again")

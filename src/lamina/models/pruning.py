@@ -4,6 +4,7 @@ The library builds the whole network and the shorter one without weights. Each k
 apart from its number, and what then differs between the two is changed in the real network.
 """
 
+import contextlib
 import copy
 import functools
 import re
@@ -105,7 +106,18 @@ def _plan(model: "LayeredModel", layers: Sequence[int]) -> _Plan | None:
     for new, old in enumerate(places):
         if part := _difference(blocks[old], blocks[new]):
             raise InputError(_refusal(model, layers, f"block {old + 1} would get another {part} in place {new + 1}"))
+    if hasattr(model.network, "pretrained_cfg") and not _timm_builds(model.network, stack, len(places)):
+        raise InputError(_refusal(model, layers, "timm has no `depth` by which to build it with fewer"))
     return _Plan(stack, {"depth": len(places)})
+
+
+def _timm_builds(network: Any, stack: str, depth: int) -> bool:
+    import timm
+
+    args = timm.models.get_model_args(network, {"depth": depth})
+    with contextlib.suppress(TypeError), torch.random.fork_rng(devices=[]), torch.device("meta"):
+        return len(timm.create_model(network.pretrained_cfg["architecture"], **args).get_submodule(stack)) == depth
+    return False
 
 
 def _configured(model: "LayeredModel", stack: str, places: list[int]) -> _Plan:

@@ -163,12 +163,14 @@ class NextToken(Text):
         recording = self.recording_of(state, self.blocks[layer - 1])
         return self.block(layer, replace(state, context=recording), (recording.past, cache))
 
-    def own_greedy(self, prompt: Tensor, length: int) -> list[int]:
+    def own_greedy(self, prompt: Tensor, length: int, stop: int | None = None) -> list[int]:
         """The library's greedy continuation of `[tokens]`, without the model's own stops and penalties."""
         from transformers import GenerationConfig
 
         net, own = self.network, self.network.generation_config
-        net.generation_config = GenerationConfig(do_sample=False, max_new_tokens=length, use_cache=True)
+        net.generation_config = GenerationConfig(
+            do_sample=False, max_new_tokens=length, use_cache=True, eos_token_id=stop
+        )
         try:
             tokens = net.generate(prompt[None], attention_mask=torch.ones_like(prompt)[None])
         finally:

@@ -1,0 +1,94 @@
+"""Any architecture, with a gap among its blocks, is saved as a model that its library loads, or is refused by name.
+
+The tests take a sample. `python -m tests.export.test_every_architecture [NAME ...]` takes all, or those named.
+"""
+
+import functools
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+from lamina.errors import InputError
+from lamina.export.card import Card
+from lamina.export.folder import write_model
+from lamina.export.format import Export
+from lamina.study.schema.model import Model
+from tests import architectures
+from tests.architectures import IMAGES, LANGUAGE, TEXT, Case
+from tests.export.test_format import plain_model
+from tests.zoo import CLASSES
+
+TEXTS = ["the good dog ran under a very bad tree on the mat", "a bird"]
+
+
+@torch.no_grad()
+def ship(case, folder, layers):
+    library, network = architectures.load(case, folder)
+    model, out = network.model, folder / "out"
+    if problem := model.why_not_keep(layers):
+        raise InputError(problem)
+    batch = network.tokenizer(TEXTS[:1]) if network.tokenizer else network.example()
+    state = functools.reduce(lambda state, layer: model.block(layer, state), layers, model.embed(batch))
+    expected = model.readout(state)
+    model.keep(layers, network.example())
+    settings = architectures.settings_of(case, library, folder) if case.library == "timm" else Model(hf=str(folder))
+    write_model(Export(network, settings, None, False, None, {}), out, Card())
+    again = plain_model(out, case.task, CLASSES)
+    found = again(batch["tokens" if network.tokenizer else "pixels"])
+    torch.testing.assert_close(getattr(found, "logits", found), expected, rtol=1e-3, atol=1e-3)
+    if case.task == LANGUAGE:
+        options = {"do_sample": False, "max_new_tokens": 6, "min_new_tokens": 6, "pad_token_id": 0}
+        cached, uncached = (again.generate(batch["tokens"], use_cache=one, **options) for one in (True, False))
+        assert cached.tolist() == uncached.tolist()
+
+
+@pytest.mark.parametrize(
+    ("case", "layers"),
+    [
+        (Case("gemma2", LANGUAGE), [2, 4]),
+        (Case("modernbert", TEXT), [1, 4]),
+        (Case("eva02_tiny_patch14_224", IMAGES, "timm"), [2, 4]),
+    ],
+    ids=str,
+)
+def test_the_library_gives_what_lamina_measured(case, layers, tmp_path):
+    ship(case, tmp_path, layers)
+
+
+@pytest.mark.parametrize(
+    ("case", "problem"),
+    [
+        (Case("t5", TEXT), "T5ModelWithLinearHead cannot be saved as a folder: transformers has no such class"),
+        (Case("test_convnext", IMAGES, "timm"), "ConvNeXt cannot keep only the blocks 1, 3"),
+    ],
+    ids=str,
+)
+def test_what_no_library_could_load_is_refused_by_name(case, problem, tmp_path):
+    with pytest.raises(InputError, match=problem):
+        ship(case, tmp_path, [1, 3])
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+def outcome(case, layers):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        try:
+            ship(case, Path(folder), layers)
+        except InputError as error:
+            return f"refused: {error}"
+        except Exception as error:
+            return f"WRONG: {type(error).__name__}: {' '.join(str(error).split()):.300}"
+    return "right"
+
+
+if __name__ == "__main__":
+    for case, refused in architectures.outcomes().items():
+        if "load" not in refused and case.name in (sys.argv[1:] or [case.name]):
+            # Where the first block is special, it must stay.
+            for layers in ([2, 4], [1, 3, 4]):
+                print(case, layers, found := outcome(case, layers), flush=True)
+                if found == "right":
+                    break
