@@ -155,7 +155,7 @@ def _classifier(model: LayeredModel, layer: int) -> Linear:
     """Several classifiers, as in a distilled DeiT, are averaged: that is one classifier of their joined inputs."""
     with model.classifiers_of(layer):
         linears = model.linears
-        weight = torch.cat([linear.weight for linear in linears], dim=1)
+        weight = torch.cat([linear.weight for linear in linears], dim=1).float()
         bias = sum((linear.bias for linear in linears if linear.bias is not None), weight.new_zeros(len(weight)))
     return (weight / len(linears)).cpu().numpy(), (bias / len(linears)).cpu().numpy()
 

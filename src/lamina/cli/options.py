@@ -24,6 +24,9 @@ StudiesArgument = Annotated[
 ResultsOption = Annotated[
     Path, typer.Option("--results", metavar="DIR", help="The results folder. Studies may share one.")
 ]
+DtypeOption = Annotated[
+    str | None, typer.Option("--dtype", metavar="NAME", help="float32 (the default), bfloat16, float16 or auto.")
+]
 OnnxOption = Annotated[bool, typer.Option("--onnx", help="Add model.onnx, checked in ONNX Runtime.")]
 SetOption = Annotated[
     list[str] | None,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from lamina.errors import InputError
 from lamina.export.card import Card, write_card
 from lamina.export.classes import with_published_classes
 from lamina.export.format import RECORD_FILE, Export, read_export, write_settings
@@ -16,6 +17,7 @@ from lamina.export.library import library_of, save
 from lamina.export.onnx_file import ONNX_FILE, write_onnx
 from lamina.export.plain import check_plain, expect, refusing, samples
 from lamina.export.plan import check_unused
+from lamina.models.precision import exactly
 
 
 @torch.no_grad()
@@ -23,6 +25,8 @@ def write_model(export: Export, folder: Path, card: Card, *, onnx: bool = False)
     """Returns sentences on what differs from the base model, which the card has too. The network changes in place."""
     check_unused(folder)
     library = library_of(export)
+    if onnx and export.network.model.dtype != torch.float32:
+        raise InputError("an ONNX file is written and checked in float32; set the model's `dtype` to that")
     export.network.model.cpu().eval()
     network, labels = with_published_classes(export)
     export = replace(export, network=network)
@@ -31,7 +35,9 @@ def write_model(export: Export, folder: Path, card: Card, *, onnx: bool = False)
         write_settings(export, staging)
         batch = samples(export)[0]
         with refusing(export, where := "loaded again by lamina"):
-            found = read_export(staging).network.model(batch)
+            again = read_export(staging).network.model
+            with exactly(again):
+                found = again(batch)
         expect(export, found, batch, where)
         plain = check_plain(export, staging) if library else None
         ports = write_onnx(export, plain, staging) if onnx else None

@@ -11,6 +11,7 @@ from lamina.analyses.exits.rules import Policy
 from lamina.errors import InputError
 from lamina.models.build import CLASSIFIERS_FILE, load_saved
 from lamina.models.network import Blueprint, Network, Origin, Shape
+from lamina.models.precision import dtype_name
 from lamina.models.preprocess import ImagePreprocess
 from lamina.store.records import read_record, write_record
 from lamina.study.schema.model import Model, Preprocessing
@@ -86,7 +87,8 @@ def read_export(folder: Path) -> Export:
 
 def _self_contained(export: Export, args: dict[str, Any]) -> Model:
     """Settings that build the network from the folder alone."""
-    settings, images = export.settings, export.network.preprocess
+    settings = export.settings.model_copy(update={"dtype": dtype_name(export.network.model.dtype)})
+    images = export.network.preprocess
     if not settings.hf:
         files = {"weights": None, "weights_key": None, "ignore_weights": None, "adapter": None, "head": "by-name"}
         return settings.model_copy(update=files | {"args": settings.args | args})
@@ -94,4 +96,4 @@ def _self_contained(export: Export, args: dict[str, Any]) -> Model:
     given: dict[str, Any] = {"prompt": settings.preprocess.prompt}
     if isinstance(images, ImagePreprocess):
         given |= {"size": list(images.size), "mean": list(images.mean), "std": list(images.std)}
-    return Model(family=settings.family, hf=".", preprocess=Preprocessing(**given))
+    return Model(family=settings.family, hf=".", dtype=settings.dtype, preprocess=Preprocessing(**given))

@@ -15,6 +15,7 @@ from lamina.export.format import Export
 from lamina.export.library import SENTENCES, TIMM, library_of
 from lamina.models.layered import Inputs
 from lamina.models.network import Network
+from lamina.models.precision import HALVES, Widening, exactly
 from lamina.models.pruning import same_logits
 from lamina.models.waves import Waves
 
@@ -29,6 +30,7 @@ class Plain(nn.Module):
     def __init__(self, export: Export, model: nn.Module, batch: Inputs) -> None:
         super().__init__()
         self.model, self.library, network = model, library_of(export), export.network
+        self.halved = network.model.dtype in HALVES
         self.output = "sentence_embedding" if self.library == SENTENCES else "logits"
         called = _call_of(network, batch) if export.settings.hf else {}
         self.ports: dict[str, str] = {"pixel_values": "pixels"}
@@ -49,6 +51,12 @@ class Plain(nn.Module):
         return [ready[key].clamp(max=segments - 1) if key == "segments" else ready[key] for key in self.ports.values()]
 
     def forward(self, *tensors: Tensor) -> Any:
+        if not self.halved:
+            return self._output(*tensors)
+        with Widening():
+            return self._output(*tensors)
+
+    def _output(self, *tensors: Tensor) -> Any:
         if self.library in (TIMM, None):
             return self.model(*tensors)
         named = dict(zip(self.ports, tensors, strict=True)) | self.fixed
@@ -89,7 +97,8 @@ def samples(export: Export) -> list[Inputs]:
 
 def expect(export: Export, found: Tensor, batch: Inputs, where: str) -> None:
     """What the model gives block by block, as lamina measures it."""
-    expected = export.network.model(batch)
+    with exactly(export.network.model):
+        expected = export.network.model(batch)
     if expected.ndim == 3 and found.shape == expected.shape:
         found, expected = found[batch["mask"]], expected[batch["mask"]]
     if not same_logits(found, expected):
@@ -124,7 +133,9 @@ def check_plain(export: Export, folder: Path) -> Plain:
         plain = Plain(export, model := _load(export, folder), batch).eval()
         expect(export, plain(*plain.given(batch)), batch, where)
         if library == SENTENCES and network.tokenizer:
-            expect(export, model.encode(list(_TEXTS), convert_to_tensor=True), network.tokenizer(_TEXTS), where)
+            with exactly(network.model):
+                encoded = model.encode(list(_TEXTS), convert_to_tensor=True)
+            expect(export, encoded, network.tokenizer(_TEXTS), where)
         elif network.tokenizer:
             from transformers import AutoTokenizer
 
@@ -163,7 +174,8 @@ def _check_cache(export: Export, plain: Plain, prompt: Tensor) -> None:
     options = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_new_tokens": _NEW_TOKENS}
     options |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
     model: Any = plain.model
-    cached = model.generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), **options)
+    with exactly(export.network.model):
+        cached = model.generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), **options)
     tokens = cached.sequences[:, :-1]
     whole = plain(*plain.given({"tokens": tokens, "mask": torch.ones_like(tokens), "segments": 0 * tokens}))
     if not same_logits(torch.stack(cached.logits, dim=1), whole[:, prompt.shape[1] - 1 :], 1e-3):

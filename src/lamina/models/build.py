@@ -16,6 +16,7 @@ from lamina.models.hf import read_config
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.models.peft_adapters import merge_adapter, split_wrapped
+from lamina.models.precision import HALVES, cast_at_the_edges, check_in_own_precision, exactly, usual_dtype
 from lamina.models.sentences import as_embedder, forget_pooling, tell_body_alone, with_sentence_readout
 from lamina.models.state_dicts import StateDict, is_under
 from lamina.models.tuning import Tuning, changing, reshape
@@ -51,6 +52,7 @@ def build_network(
     path = origin.locate(settings.weights[0]) if settings.weights and not random else None
     weights, wrapped = split_wrapped(read_tensors(path)) if path else ({}, {})
     blueprint = Blueprint(settings, shape, origin, settings.published and not weights and not random, trains)
+    blueprint = _with_dtype(blueprint, weights)
     if wrapped and not (settings.adapter or origin.adapter_config):
         cure = f"put its {ADAPTER_CONFIG} beside the file, or save the model after `merge_and_unload()`"
         raise InputError(f"{path} holds a PEFT adapter, and not the settings that scale it; {cure}")
@@ -74,6 +76,18 @@ def build_network(
     if not settings.published or (random and not trains):
         forget_pooling(network)
     return _checked(network, blueprint)
+
+
+def _with_dtype(blueprint: Blueprint, weights: StateDict) -> Blueprint:
+    """`auto` follows `weights`, or else config.json, or else the published weights, as in transformers."""
+    name: str | None = blueprint.settings.dtype
+    if name == "auto" and not weights and blueprint.settings.hf:
+        stated = blueprint.places[-1].settings("config.json") or {}
+        name = stated.get("dtype") or stated.get("torch_dtype")
+        weights = read_folder(blueprint.places[-1]) if not name and blueprint.fetch else {}
+    if name in ("float32", "bfloat16", "float16"):
+        return replace(blueprint, dtype=getattr(torch, name))
+    return replace(blueprint, dtype=usual_dtype(weights.values()))
 
 
 def _with_checkpoint(network: Network, blueprint: Blueprint, tensors: StateDict, path: Path) -> Network:
@@ -172,9 +186,8 @@ def load_saved(settings: Model, shape: Shape, outputs: list[str], folder: Path) 
     """What an export holds, where a library may have given the weights other names than it uses itself."""
     if shape.traits.embeds and not (folder / "modules.json").exists():
         raise FileNotFoundError("modules.json is missing")
-    blueprint = Blueprint(
-        settings, shape, Origin(lambda _: folder, sentences=(".", None) if shape.traits.embeds else None)
-    )
+    origin = Origin(lambda _: folder, sentences=(".", None) if shape.traits.embeds else None)
+    blueprint = _with_dtype(Blueprint(settings, shape, origin), {})
     network = _with_outputs(_construct(blueprint, seed=None), outputs)
     if mismatch := network.model.load_weights(load_file(folder / WEIGHTS_FILE)):
         raise InputError(f"{folder / WEIGHTS_FILE} does not fit its model: {mismatch}; export the run again")
@@ -218,12 +231,19 @@ def _construct(blueprint: Blueprint, seed: int | None) -> Network:
         raise InputError(f"'{blueprint.name}' {problem}") from error
     if not (isinstance(network, Network) and isinstance(network.model, LayeredModel)):
         raise InputError(f"the family '{name}' must return a Network that holds a LayeredModel; see docs/models.md")
+    if blueprint.dtype in HALVES:
+        if network.model.dtype != blueprint.dtype:
+            network.model.to(blueprint.dtype)
+        cast_at_the_edges(network.model)
     return as_embedder(network, blueprint) if blueprint.shape.traits.embeds else network
 
 
 def _checked(network: Network, blueprint: Blueprint) -> Network:
     try:
-        network.model.check(network.example(), blueprint.name)
+        with exactly(network.model):
+            network.model.check(network.example(), blueprint.name)
+        if blueprint.dtype in HALVES:
+            check_in_own_precision(network.model.eval(), network.example(), blueprint.name)
     except (TypeError, AssertionError, RuntimeError) as error:
         raise InputError(
             f"'{blueprint.name}' cannot run on its input: {error}; check `args` and `preprocess`"

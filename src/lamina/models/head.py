@@ -36,6 +36,7 @@ def resize_head(model: LayeredModel, outputs: Sequence[str]) -> None:
     for name in model.classifiers:
         old = model.network.get_submodule(name)
         new = nn.Linear(old.in_features, len(outputs) + model.extra_outputs, bias=old.bias is not None)
+        new.to(old.weight.dtype)
         nn.init.trunc_normal_(new.weight, std=0.02)
         if old.bias is not None:
             nn.init.zeros_(new.bias)

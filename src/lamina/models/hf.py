@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,6 +15,7 @@ from lamina.models.classes import with_synsets
 from lamina.models.layered import Inputs, LayeredModel, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.peft_adapters import split_wrapped
+from lamina.models.precision import HALVES
 from lamina.models.preprocess import ImagePreprocess, Picture, Pixels, Preprocess, Scaling, Staged, as_image, noise
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
 from lamina.models.tokens import Tokenizer
@@ -21,8 +24,6 @@ from lamina.models.weight_names import cure_for, find_model, settled
 from lamina.study.labels import output_names
 from lamina.study.places import ADAPTER_CONFIG
 
-# Published weights may be in half precision.
-_LOADING = {"dtype": "float32"}
 _REPORTING = {"output_loading_info": True, "ignore_mismatched_sizes": True}
 
 
@@ -62,7 +63,7 @@ class HfModel(LayeredModel):
     def load_weights(self, weights: StateDict) -> Mismatch:
         # Through the library, which knows the names that its earlier releases gave to the weights.
         self.network, report = type(self.network).from_pretrained(
-            None, config=self.network.config, state_dict=dict(weights), **_LOADING, **_REPORTING
+            None, config=self.network.config, state_dict=dict(weights), dtype=self.dtype, **_REPORTING
         )
         misshapen = [name for name, *_ in report["mismatched_keys"]]
         return Mismatch(list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen)
@@ -111,7 +112,7 @@ def load_network(
         _name_outputs(config, blueprint.shape.outputs)
     # A model that loading will replace gets no memory or random numbers.
     with torch.device("meta") if blueprint.fetch else contextlib.nullcontext():
-        model = kind.make(config, **_LOADING)
+        model = kind.make(config, dtype=blueprint.dtype)
     if not blueprint.fetch:
         return Network(model, preprocess, blueprint.shape, False, tokenizer, outputs)
     unfilled = _load_published(model, blueprint, own_head=own_head)
@@ -127,7 +128,8 @@ def _load_published(model: HfModel, blueprint: Blueprint, *, own_head: bool) -> 
     from transformers import GenerationConfig
 
     place, settings = blueprint.places[-1], blueprint.settings
-    tensors, wrapped = split_wrapped(read_folder(place))
+    held_as = functools.partial(_held_as, model.network, blueprint.dtype)
+    tensors, wrapped = split_wrapped(read_folder(place, held_as=held_as))
     if wrapped:
         cure = f"name its file under `weights`, with {ADAPTER_CONFIG} beside it"
         raise InputError(f"'{place}' holds the state dict of a model that peft had wrapped; {cure}")
@@ -158,6 +160,14 @@ def _load_published(model: HfModel, blueprint: Blueprint, *, own_head: bool) -> 
             f"the weights of '{place}' do not fill the model: {lacking}; {cure}, or set `pretrained: false`"
         )
     return unfilled
+
+
+def _held_as(network: Any, dtype: torch.dtype, name: str, weight: torch.Tensor) -> torch.dtype:
+    """Matrices are narrowed as they are read. The library decides on the rest, and on what it keeps in float32."""
+    if dtype not in HALVES or weight.ndim < 2 or not weight.is_floating_point():
+        return weight.dtype
+    kept = (*(network._keep_in_fp32_modules or ()), *(network._keep_in_fp32_modules_strict or ()))
+    return weight.dtype if any(re.search(part, name) for part in kept) else dtype
 
 
 def read_tokenizer(blueprint: Blueprint) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lamina.errors import InputError
 from lamina.models import pruning
+from lamina.models.precision import usual_dtype
 from lamina.models.state_dicts import Mismatch, StateDict, load_by_name
 
 Inputs = Mapping[str, Tensor]
@@ -89,6 +90,8 @@ class LayeredModel(nn.Module, ABC):
     """Leading tokens that are no part of the image: the class token, registers."""
     adapter_sites: Sequence[str] = ()
     """The modules of a block that an adapter follows: the attention's projection, and the feed-forward."""
+    streams = (torch.float32, torch.float32)
+    """The precision in which the network holds layer 0, and the later layers. A `State` is float32 either way."""
 
     def __init__(self, network: Any = None) -> None:
         super().__init__()
@@ -120,6 +123,11 @@ class LayeredModel(nn.Module, ABC):
     @property
     def depth(self) -> int:
         return len(self.blocks)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of most of the weights."""
+        return usual_dtype(self.parameters())
 
     @property
     def readout_layers(self) -> range:
@@ -177,7 +185,8 @@ class LayeredModel(nn.Module, ABC):
     def pool(self, state: State, pooling: str) -> Tensor:
         """`pooling` is as in `run.cache`."""
         if pooling == "readout" and self.own_pooling is not None:
-            return cast(Tensor, self.own_pooling(state.holding(self._through(self.final_norms, state.hidden))))
+            normed = self._through(self.final_norms, state.hidden.to(self.streams[1]))
+            return cast(Tensor, self.own_pooling(state.holding(normed)))
         poolings: dict[str, Callable[[State], Tensor]] = {
             "readout": self.feature,
             "mean": self.mean,
@@ -231,7 +240,7 @@ class LayeredModel(nn.Module, ABC):
             for linear in self.linears:
                 hooks.enter_context(linear.register_forward_pre_hook(lambda own, given: read.update({own: given[0]})))
             self.readout(state)
-        return [read[linear] for linear in self.linears]
+        return [read[linear].float() for linear in self.linears]
 
     def output_layers(self) -> list[nn.Linear]:
         """A language model has no classes, and its head is its classifier."""

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from lamina.errors import InputError
 from lamina.models.layered import Inputs, LayeredModel
+from lamina.models.precision import HALVES, dtype_name
 from lamina.models.preprocess import ImagePreprocess, Preprocess
 from lamina.models.tokens import Tokenizer
 from lamina.registry import DEFAULT_TASK, traits_of
@@ -68,6 +71,8 @@ class Blueprint:
     fetch: bool = False
     """Whether to load the published weights. They are not needed if others will replace them."""
     trains: bool = False
+    dtype: torch.dtype = torch.float32
+    """What the settings' `dtype` comes to. A family that builds in float32 all the same is converted afterwards."""
 
     @property
     def places(self) -> list[Place]:
@@ -114,7 +119,8 @@ class Network:
 
     def describe(self) -> str:
         """The preprocessing, in words."""
-        return " ".join([*(part.describe() for part in self._parts()), self.note]).strip()
+        runs = [f"The model runs in {dtype_name(self.model.dtype)}."] if self.model.dtype in HALVES else []
+        return " ".join([*(part.describe() for part in self._parts()), *runs, self.note]).strip()
 
     def _parts(self) -> list[Preprocess | Tokenizer]:
         return [part for part in (self.preprocess, self.tokenizer) if part is not None]

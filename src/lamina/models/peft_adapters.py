@@ -12,6 +12,7 @@ from lamina.errors import InputError
 from lamina.models.head import outputs_for
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
+from lamina.models.precision import exactly
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
 from lamina.models.weight_names import Found, plain, settled
 from lamina.study.labels import is_placeholder, output_names
@@ -88,9 +89,14 @@ def _merged(network: Network, blueprint: Blueprint, place: Place, config: Any, g
         raise ValueError(f"of its weights, {lost}")
     _untie(net)
     example = network.example()
-    before = model.own_output(example)
+    with exactly(model):
+        before = model.own_output(example)
     wrapped.merge_and_unload()
-    if not torch.allclose(model.own_output(example), before, rtol=1e-3, atol=1e-3 * float(before.abs().max())):
+    with exactly(model):
+        after = model.own_output(example)
+    # The merged weights are rounded to the model's precision.
+    share = max(1e-3, 4 * torch.finfo(model.dtype).eps)
+    if not torch.allclose(after, before, rtol=share, atol=share * float(before.abs().max())):
         raise NotImplementedError("merged, it gives another output")
     if getattr(getattr(net, "config", None), "tie_word_embeddings", None) is False:
         net.all_tied_weights_keys = {}

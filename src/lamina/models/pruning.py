@@ -17,6 +17,7 @@ from torch import nn
 
 from lamina.errors import InputError
 from lamina.models.layer_settings import Settings, guesses
+from lamina.models.precision import exactly
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs, LayeredModel
@@ -48,8 +49,9 @@ def why_not_keep(model: "LayeredModel", layers: Sequence[int]) -> str | None:
 def keep(model: "LayeredModel", layers: Sequence[int], check: "Inputs | None") -> Settings:
     layers, plan = list(layers), _plan(model, layers)
     if check is not None:
-        state = functools.reduce(lambda state, layer: model.block(layer, state), layers, model.embed(check))
-        expected = model.readout(state)
+        with exactly(model):
+            state = functools.reduce(lambda state, layer: model.block(layer, state), layers, model.embed(check))
+            expected = model.readout(state)
     args = (plan.args if plan else {}) | _take_classifiers(model, layers[-1])
     if plan:
         stack = model.network.get_submodule(plan.stack)
@@ -63,8 +65,9 @@ def keep(model: "LayeredModel", layers: Sequence[int], check: "Inputs | None") -
         model.adapters = nn.ModuleDict(
             {str(new): own[str(old)] for new, old in enumerate(layers, 1) if str(old) in own}
         )
-    if check is not None and not same_logits(model.own_output(check), expected):
-        raise InputError(_refusal(model, layers, "in their new places they compute something else"))
+    with exactly(model):
+        if check is not None and not same_logits(model.own_output(check), expected):
+            raise InputError(_refusal(model, layers, "in their new places they compute something else"))
     model.cut_args = model.cut_args | args
     return args
 

@@ -54,7 +54,7 @@ class SentenceReadout(nn.Module):
         self.steps, self.prompt_length, self.width = nn.Sequential(*modules), prompt_length, width
 
     def forward(self, state: State) -> Tensor:
-        given = {"token_embeddings": state.hidden, "attention_mask": state.context["mask"].long()}
+        given = {"token_embeddings": state.hidden.float(), "attention_mask": state.context["mask"].long()}
         vectors: Tensor = self.steps(given | {"prompt_length": self.prompt_length})["sentence_embedding"]
         return vectors[:, : self.width]
 

@@ -7,6 +7,7 @@ from lamina.errors import InputError
 from lamina.models.classes import imagenet_classes, unnamed
 from lamina.models.layered import LayeredModel
 from lamina.models.network import Blueprint, Network
+from lamina.models.precision import HALVES
 from lamina.models.preprocess import ImagePreprocess
 from lamina.models.vision import ImageModel
 
@@ -34,6 +35,8 @@ def create(blueprint: Blueprint, args: Mapping[str, Any]) -> Any:
         given["in_chans"] = args.get("in_chans", blueprint.shape.channels)
     elif (published := timm.get_pretrained_cfg(settings.timm)) and published.num_classes:
         given = {"num_classes": published.num_classes}
+    if blueprint.dtype in HALVES:
+        given["dtype"] = blueprint.dtype
     if blueprint.fetch and blueprint.origin.commit:
         repository = timm.get_pretrained_cfg(settings.timm).hf_hub_id
         given["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{blueprint.origin.commit}", "url": None}

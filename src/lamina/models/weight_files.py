@@ -4,11 +4,12 @@ import pickle
 import re
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -20,6 +21,8 @@ WRAPPERS = ("state_dict", "model_state_dict", "model", "module", "net")
 _NOT_WEIGHTS = re.compile(r"optimi[sz]er|^optim(_|$)|^opt$|scheduler|scaler|rng|random_state|^training_args", re.I)
 _SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _DEEPEST = 8
+HeldAs = Callable[[str, Tensor], torch.dtype] | None
+"""The precision in which a tensor of this name is wanted."""
 
 
 class _StandIn(list[Any]):
@@ -35,12 +38,12 @@ class _StandIn(list[Any]):
         return id(self)
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path, held_as: HeldAs = None) -> dict[str, Tensor]:
     """Under dotted names, which start with the keys that they were nested in."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; `weights` takes a file, and `hf` a folder saved by transformers")
     try:
-        content = load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
+        content = _safetensors(path, held_as) if path.suffix.lower() == ".safetensors" else _unpickled(path)
     except Exception as error:  # Bytes that are no pickle can make the reader raise nearly anything.
         if found := re.search(r"GLOBAL (\S+)", str(error)):
             raise _pickled_code(path, found[1]) from None
@@ -61,19 +64,19 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def read_folder(place: Place, names: tuple[str, ...] = WEIGHT_FILES) -> dict[str, Tensor]:
+def read_folder(place: Place, names: tuple[str, ...] = WEIGHT_FILES, held_as: HeldAs = None) -> dict[str, Tensor]:
     """The first of `names` that is there. On disk, any other of them must hold the same weights."""
     if (path := place.file(*names)) is None:
         if place.unanswered:
             raise InputError(f"cannot download the weights of '{place}': {place.unanswered}")
         cure = "copy it there" + ", or name a checkpoint under `weights`" * (names == WEIGHT_FILES)
         raise InputError(f"'{place}' has no weights, since it has none of {', '.join(names)}; {cure}")
-    tensors, read = _with_shards(place, path)
+    tensors, read = _with_shards(place, path, held_as)
     if place.commit:
         return tensors
     for rival in filter(None, (place.file(name) for name in names if name != path.name)):
         try:
-            others, files = _with_shards(place, rival)
+            others, files = _with_shards(place, rival, None)
         except InputError:
             continue
         if not _same(tensors, others):
@@ -92,16 +95,26 @@ def tell_unused(names: Iterable[str]) -> None:
         notify(f"weights that have no part in these results are not used: {a_few(groups, 8)}")
 
 
-def _with_shards(place: Place, path: Path) -> tuple[dict[str, Tensor], set[str]]:
+def _safetensors(path: Path, held_as: HeldAs) -> dict[str, Tensor]:
+    """A file stays in memory as far as it was read, so it is opened anew for each tensor that is converted."""
+    tensors = load_file(path)
+    for name, value in sorted(tensors.items(), key=lambda item: -item[1].numel()):
+        if held_as and (dtype := held_as(name, value)) != value.dtype:
+            with safe_open(path, "pt") as file:
+                tensors[name] = file.get_tensor(name).to(dtype)
+    return tensors
+
+
+def _with_shards(place: Place, path: Path, held_as: HeldAs) -> tuple[dict[str, Tensor], set[str]]:
     if path.suffix != ".json":
-        return read_tensors(path), {path.name}
+        return read_tensors(path, held_as), {path.name}
     if not isinstance(homes := place.settings(path.name).get("weight_map"), dict):
         raise damaged(path, "an index of shards")
     tensors: dict[str, Tensor] = {}
     for name in sorted(shards := set(homes.values())):
         if (shard := place.file(name)) is None:
             raise InputError(f"'{place}' lacks {name}, which {path.name} lists; copy or download it")
-        tensors |= read_tensors(shard)
+        tensors |= read_tensors(shard, held_as)
     return tensors, shards
 
 

@@ -71,6 +71,8 @@ def _convolution(start: Affine, kernel: int) -> nn.Module:
 
 def trainable_copy(top: LayeredModel, after: int) -> LayeredModel:
     """With its own weights above layer `after`. Those of the blocks up to there are never used, and so stay shared."""
+    if top.dtype != torch.float32:
+        top.require("training")
     shared = {id(weight): weight for block in top.blocks[:after] for weight in block.parameters()}
     own = copy.deepcopy(top, dict(shared))
     for weight in own.parameters():

@@ -95,7 +95,8 @@ class ZeroShot(ImageTower):
 
     def embed(self, inputs: Inputs) -> State:
         pixels = inputs["pixels"]
-        if self.training or self._classes is None or self._classes.device != pixels.device:
+        known = self._classes
+        if self.training or known is None or (known.device, known.dtype) != (pixels.device, pixels.dtype):
             pieces = {name: value.to(pixels.device).split(_PROMPTS_AT_ONCE) for name, value in self.prompts.items()}
             batches = (dict(zip(pieces, parts, strict=True)) for parts in zip(*pieces.values(), strict=True))
             with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):

@@ -95,6 +95,8 @@ def build(blueprint: Blueprint) -> Network:
     settings, config = blueprint.settings.preprocess, configured(blueprint)
     if settings.crop or settings.interpolation or len(settings.size or ()) > 1:
         raise InputError("for DETR, `preprocess` takes `mean`, `std` and one `size`, that of the shorter side")
+    if blueprint.dtype != torch.float32:
+        raise InputError("half precision would place DETR's boxes only roughly; set the model's `dtype` to float32")
     config.num_channels = 3
     processor = load_processor(blueprint)
     processor.do_pad = True

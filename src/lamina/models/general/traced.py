@@ -17,6 +17,7 @@ from lamina.models.general.checks import check_layers, check_operation, refusing
 from lamina.models.general.stack import find_blocks
 from lamina.models.general.wiring import Call, Result, Wiring, hidden_of, survey, with_hidden
 from lamina.models.layered import Inputs, LayeredModel, Operation, State
+from lamina.models.precision import exactly
 from lamina.models.state_dicts import is_under
 
 Reads = Literal["each", "first", "last", "mean"]
@@ -62,7 +63,7 @@ class Traced(LayeredModel):
         """Work out from the example's last row what a family's file would state. Nothing here depends on weights."""
         self.title, one = title, {name: value[-1:] for name, value in example.items()}
         self.eval()
-        with refusing(title, whole=True), torch.random.fork_rng([]):
+        with refusing(title, whole=True), torch.random.fork_rng([]), exactly(self):
             self.wiring = survey(self.network, find_blocks(self.network, self.stated_depth), lambda: self.run(one))
             self.shared_readout = len(set(self.wiring.shapes[1:])) == 1
             self.final_norms = [name for name in self.wiring.tail if self._is_final_norm(name)]

@@ -32,7 +32,7 @@ class PinnedModel:
 
 
 def pin_model(config: Config, sources: Sources) -> PinnedModel:
-    config, wrapped = _adapter_files(config, sources)
+    config, wrapped = _adapter_files(_as_trained(config), sources)
     model = config.model
     named = FAMILIES.entries.get(model.family or "")
     if named and named.source and not getattr(model, named.source):
@@ -62,6 +62,16 @@ def pin_model(config: Config, sources: Sources) -> PinnedModel:
         has_head, pooling = True, config.run.cache.pooling
         reading |= {} if pooling == "readout" else {"pooling": pooling}
     return replace(source, identity=identity, family=family, has_trained_head=has_head, reading=reading)
+
+
+def _as_trained(config: Config) -> Config:
+    """Half precision would round small updates away."""
+    if not config.run.train or (dtype := config.model.dtype) == "float32":
+        return config
+    if dtype != "auto":
+        cure = "set it to `auto`, and `train.precision: bfloat16` for a quicker forward pass"
+        raise config.model_error("dtype", f"is {dtype}, and a run that trains keeps its weights in float32; {cure}")
+    return replace(config, model=config.model.model_copy(update={"dtype": "float32"}))
 
 
 def _adapter_files(config: Config, sources: Sources) -> tuple[Config, dict[str, str]]:

@@ -64,6 +64,8 @@ class Model(Settings):
         | Annotated[dict[Label, Label], Field(min_length=1)]
     ) = "by-name"
     """How a trained head's outputs meet the data's classes; or the data's names for all or some; `new` drops it."""
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    """The precision that it runs in; `auto` is that of its files. Statistics, and runs that train, use float32."""
     preprocess: Preprocessing = Preprocessing()
     """Changes to the model's own preprocessing."""
     args: dict[str, Any] = {}

@@ -31,7 +31,7 @@ class Cache(Settings):
     layers: Annotated[Unordered[Natural], Field(min_length=1)] | None = None
     """Store the features of these layers only, and of the last. The readout is still scored at every layer."""
     precision: Literal["float32", "float16"] = "float32"
-    """Of the stored features. The model runs in float32 either way."""
+    """Of the stored features. The model runs in its own `dtype` either way."""
     max_rows: Count | None = None
     """At most this many rows of each split: a stratified subset, a language model's first tokens, or tagged words."""
     skip_first: Natural = 0
