@@ -321,6 +321,7 @@ ANALYSES = Registry(
         "similarity": "lamina.analyses.similarity:ANALYSIS",
         "selection": "lamina.analyses.selection:ANALYSIS",
         "skipping": "lamina.analyses.skipping:ANALYSIS",
+        "lens": "lamina.analyses.lens:ANALYSIS",
         "stitching": "lamina.analyses.stitching:ANALYSIS",
         "exits": "lamina.analyses.exits:ANALYSIS",
         "generation": "lamina.analyses.generation:ANALYSIS",

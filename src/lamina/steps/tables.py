@@ -1,5 +1,7 @@
 """The tables of one study, as it is now planned."""
 
+import polars as pl
+
 from lamina.registry import resolve
 from lamina.report.claims.ablation import ablation_table
 from lamina.report.claims.leaders import leader_tables
@@ -24,7 +26,11 @@ def run(job: Job) -> None:
     tables |= gather_provenance(spec, job.frozen)
     reader = Reader(tables, {run.run for run in spec.runs if run.control})
     tables = {name: without_spreads(table) for name, table in tables.items()}
-    tables["ablation"] = ablation_table(spec.runs, dict(spec.baselines), reader)
-    tables |= leader_tables(spec.runs, dict(spec.baselines), tables["ablation"], reader)
+    main = ablation_table(spec.runs, dict(spec.baselines), reader)
+    further = (one.compared for one in job.analyses() if reader.metrics & {*one.compared.values()})
+    tables["ablation"] = pl.concat(
+        [main, *(ablation_table(spec.runs, dict(spec.baselines), reader, f) for f in further)]
+    )
+    tables |= leader_tables(spec.runs, dict(spec.baselines), main, reader)
     tables["claims"] = claims_table(spec.claims, reader)
     save_tables(tables, job.out)

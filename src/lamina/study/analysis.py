@@ -125,6 +125,8 @@ class Analysis:
     """Likewise, and `Chart`s too: the study's answer, which opens the page and ends what the terminal prints."""
     general: bool = False
     """Whether every study gets it. Its sentences then follow those on what the study asked for."""
+    compared: Mapping[str, str] = field(default_factory=dict)
+    """From a task's main metric to one of its own `metrics`, which the `ablation` table then compares too."""
 
     def keys(self, name: str) -> Mapping[str, Any]:
         return self.settings if isinstance(self.settings, Mapping) else {name: self.settings}

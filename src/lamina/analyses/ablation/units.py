@@ -6,7 +6,7 @@ from typing import Any
 
 from lamina.report.groups import Layout
 
-_SHARES = frozenset({"accuracy", "f1", "ap", "ap50", "retrieval"})
+_SHARES = frozenset({"accuracy", "lens_accuracy", "f1", "ap", "ap50", "retrieval"})
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Unit:
     def of(cls, row: Mapping[str, Any], layout: Layout) -> "Unit":
         metric = row["metric"]
         usual = layout.metrics[metric].axis if metric in layout.metrics else metric
-        usual = usual.lower() if metric in ("accuracy", "loss", "probe", "retrieval") else usual
+        usual = usual.lower() if metric.endswith(("accuracy", "loss", "probe", "retrieval")) else usual
         return cls(
             f"{row['split']} {layout.words(usual, metric)}", metric in _SHARES, 1 if row["better"] == "higher" else -1
         )

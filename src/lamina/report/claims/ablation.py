@@ -31,8 +31,10 @@ _Cell = tuple[Any, ...]
 """A value for each axis, and None where it has no effect."""
 
 
-def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader: Reader) -> pl.DataFrame:
-    """`baselines` has a value for every axis but the seed."""
+def ablation_table(
+    runs: Sequence[RunRow], baselines: Mapping[str, Any], reader: Reader, instead: Mapping[str, str] | None = None
+) -> pl.DataFrame:
+    """`baselines` has a value for every axis but the seed. `instead` is as `Analysis.compared`."""
     axes, cells = list(baselines), dict[_Cell, list[RunRow]]()
     for run in runs:
         cells.setdefault(tuple(run.levels[axis] for axis in axes), []).append(run)
@@ -47,6 +49,9 @@ def ablation_table(runs: Sequence[RunRow], baselines: Mapping[str, Any], reader:
         about = {"axis": axes[at], "value": _text(cell[at]), "baseline": label, "setting": title_of(held, held)}
         about |= {"metric": metric, "split": split, "run": first.run, "baseline_run": cells[base][0].run}
         about["better"] = "lower" if metric == first.metric and not first.higher_is_better else "higher"
+        if instead and metric not in instead:
+            continue
+        about["metric"] = metric = instead[metric] if instead else metric
         both = [run.run for run in (*cells[cell], *cells[base])]
         states = [reader.runs[run]["state"] for run in both]
         lost = [f"{states.count(state)} of {len(states)} runs {state}" for state in sorted(set(states) - {"done"})]

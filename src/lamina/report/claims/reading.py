@@ -40,7 +40,7 @@ class Reader:
         )
         for run, metric, split, layer, value, spread in layers.iter_rows():
             self.curves.setdefault(run, {}).setdefault(metric, {}).setdefault(split, {})[layer] = value, spread
-        self.tables = tables
+        self.tables, self.metrics = tables, set(layers["metric"])
 
     def read(self, figure: Figure, source: Source | None, runs: Sequence[str]) -> Estimate:
         """It has one axis: one figure, or for an extreme all those that it is among."""

@@ -1,0 +1,1 @@
+"""`lamina trace`: what each layer of a model predicts for one text."""
