@@ -88,7 +88,9 @@ def _run_snakemake(
     launch: Launch, command: Sequence[str], steered: bool, also: Callable[[Path], None] | None
 ) -> tuple[Launch, int]:
     """Returns the launch with what Snakemake forced, and its exit status."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A script's background job ignores SIGINT. Snakemake would inherit that, and `_stop` could not stop it.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     with (launch.folder / summary.SNAKEMAKE_LOG).open("w") as log:
         process = subprocess.Popen(
             _placed(command, launch), env=_environment(launch), stdin=subprocess.DEVNULL, stdout=log, stderr=log
