@@ -14,6 +14,7 @@ from lamina.models.tokens import Tokenizer
 from lamina.models.transfer import for_testing, for_training, take_below
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
+from lamina.steps.placement import place
 from lamina.store.layout import snapshot_folder
 from lamina.study.schema.model import Model
 from lamina.study.schema.prepare import Prepare
@@ -24,7 +25,8 @@ from lamina.tasks.rows import tokenizer_of
 
 def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -> Network:
     """The trained network in the input `role`, if there is one; or else the model as it comes, shaped to `split`."""
-    device, loader, shape = device_of(job), _Loader(job, spec), _shape(split)
+    device_of(job)  # Refuses before a long load.
+    loader, shape = _Loader(job, spec), _shape(split)
     trained = job.step.inputs.get(role)
     if spec.headless:
         network = replace(loader.adapted(trained, shape, spec.seed or 0), has_trained_head=False)
@@ -32,7 +34,7 @@ def load_subject(job: Job, role: str, spec: SubjectSpec, split: PreparedSplit) -
         network = for_testing(loader.trained(trained, spec.snapshot), shape.classes)
     else:
         network = build_network(loader.model, shape, spec.seed, loader.origin, random=spec.random)
-    network.model.to(device)
+    place(network.model, job)
     return _with_corpora(job, network)
 
 

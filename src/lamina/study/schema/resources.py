@@ -32,7 +32,7 @@ class Request(Settings):
     """What one job asks for."""
 
     gpus: Natural | None = None
-    """GPUs. With none, the job runs on the CPU."""
+    """GPUs; with none, the CPU. Outside training, a model that is too large for one is spread over them."""
     threads: Count | None = None
     """CPU threads. Unset: one for training, whose last bits depend on it, and a share of the cores for the rest. A GPU
     job needs several, to decode images ahead of the model."""
