@@ -15,6 +15,9 @@ import lamina
 from lamina.activations.parquet import FeatureCache
 from lamina.analyses.stitching.stitchers import trainable_copy
 from lamina.errors import InputError
+from lamina.export.card import Card
+from lamina.export.folder import write_model
+from lamina.export.format import Export, read_export
 from lamina.export.run import export_run
 from lamina.models import precision
 from lamina.models.build import build_network
@@ -26,6 +29,7 @@ from lamina.study.schema.model import Model
 from lamina.study.sources import Sources
 from tests import architectures
 from tests.architectures import IMAGES, LANGUAGE, TEXT, Case
+from tests.lab import TINY_VIT
 from tests.zoo import CLASSES
 
 
@@ -142,3 +146,31 @@ def test_a_study_in_bfloat16_gives_nearly_the_figures_of_float32_and_exports(lab
     assert {weight.dtype for weight in load_file(out / "model.safetensors").values()} == {torch.bfloat16}
     plain, image = transformers.pipeline("image-classification", str(out)), Image.new("RGB", (8, 8), "red")
     assert lamina.load(out).predict([image]) == [plain(image)[0]["label"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [
+        ("gpt2", LANGUAGE),
+        ("llama-classifier", TEXT),
+        ("bert", "text-similarity"),
+        ("bert-tagger", "token-classification"),
+        ("wav2vec2", "audio-classification"),
+        ("clip", IMAGES),
+        ("timm", IMAGES),
+    ],
+)
+@torch.no_grad()
+def test_every_kind_of_model_is_cut_and_saved_in_its_own_precision(zoo, tmp_path, name, task):
+    source = TINY_VIT if name == "timm" else {"hf": str(zoo.folder(name))}
+    settings, classes = Model(**source, dtype="bfloat16"), CLASSES * (task not in (LANGUAGE, "text-similarity"))
+    network = build_network(settings, Shape(classes, 3, [8, 8], task), 0)
+    model, example = network.model, network.example()
+    expected = model.readout(state := model.advance(model.embed(example), until=1))
+    assert model.pool(state, "readout").dtype == torch.float32
+    model.keep([1], example)
+    write_model(Export(network, settings, None, False, None, {}), tmp_path / "out", Card())
+    again = read_export(tmp_path / "out").network
+    assert again.model.dtype == torch.bfloat16
+    assert torch.equal(again.model(example), expected)

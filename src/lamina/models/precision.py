@@ -80,7 +80,6 @@ def check_in_own_precision(model: "LayeredModel", example: "Inputs", name: str) 
     logits = model.readout(state)
     if not state.hidden.isfinite().all() or logits.isnan().any() or logits.isposinf().any():
         raise InputError(f"'{name}' overflows in {dtype_name(dtype)}; set its `dtype` to bfloat16 or float32")
-    model.eval()  # Drops what a family keeps of a pass.
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -88,6 +88,7 @@ class ZeroShot(ImageTower):
     prompts: Inputs
     _classes: Tensor | None = None
     """The prompts' vectors. They are kept only in evaluation mode, where the weights stand still."""
+    _made_for: tuple[torch.device, torch.dtype] | None = None
 
     def train(self, mode: bool = True) -> Self:
         self._classes = None
@@ -95,8 +96,8 @@ class ZeroShot(ImageTower):
 
     def embed(self, inputs: Inputs) -> State:
         pixels = inputs["pixels"]
-        known = self._classes
-        if self.training or known is None or (known.device, known.dtype) != (pixels.device, pixels.dtype):
+        if self.training or self._classes is None or self._made_for != (pixels.device, pixels.dtype):
+            self._made_for = (pixels.device, pixels.dtype)
             pieces = {name: value.to(pixels.device).split(_PROMPTS_AT_ONCE) for name, value in self.prompts.items()}
             batches = (dict(zip(pieces, parts, strict=True)) for parts in zip(*pieces.values(), strict=True))
             with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
