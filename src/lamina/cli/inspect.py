@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from lamina.cli.options import DEFAULT_RESULTS, CoresOption, DtypeOption, ResultsOption, SetOption
+from lamina.cli.options import DEFAULT_RESULTS, CoresOption, DtypeOption, ResultsOption, SetOption, TrustOption
 from lamina.errors import InputError
 from lamina.launch import summary
 from lamina.launch.driver import run_plan, snakemake_command
@@ -49,6 +49,7 @@ def inspect(
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N rows, or windows.")] = None,
     weights: Annotated[str | None, typer.Option(metavar="FILE", help="A checkpoint of your own.")] = None,
     dtype: DtypeOption = None,
+    trust_remote_code: TrustOption = False,
     results: ResultsOption = DEFAULT_RESULTS,
     overrides: SetOption = None,
     cores: CoresOption = None,
@@ -56,7 +57,7 @@ def inspect(
     """Analyse one model on one data set, with no YAML. The study that this writes is kept beside its report."""
     store, model_name, data_name = results_at(results, to_write=True), _short(model), _short(data)
     entry = _model(model) | ({"weights": str(Path(weights).expanduser().absolute())} if weights else {})
-    entry |= {"dtype": dtype} if dtype else {}
+    entry |= {key: value for key, value in {"dtype": dtype, "trust_remote_code": trust_remote_code}.items() if value}
     dataset = _data(data) | ({"limit": dict.fromkeys(("train", "validation", "test"), limit)} if limit else {})
     dataset |= {key: int(v) if v.isdecimal() else v for key, v in {"text": text, "label": label}.items() if v}
     dataset |= {"sheet": sheet} if sheet else {}

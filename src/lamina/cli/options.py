@@ -27,6 +27,7 @@ ResultsOption = Annotated[
 DtypeOption = Annotated[
     str | None, typer.Option("--dtype", metavar="NAME", help="float32 (the default), bfloat16, float16 or auto.")
 ]
+TrustOption = Annotated[bool, typer.Option("--trust-remote-code", help="Run the code that comes with the model.")]
 OnnxOption = Annotated[bool, typer.Option("--onnx", help="Add model.onnx, checked in ONNX Runtime.")]
 SetOption = Annotated[
     list[str] | None,

@@ -66,6 +66,8 @@ def read_export(folder: Path) -> Export:
     try:
         record = read_record(folder / RECORD_FILE, FORMAT)
         settings, shape = Model.model_validate(record["model"]), Shape(**record["shape"])
+        # A folder from someone else may not grant itself the right to run code.
+        settings = settings.model_copy(update={"trust_remote_code": False})
         # Building a model seeds the generator, which belongs to the caller.
         with torch.random.fork_rng():
             network = load_saved(settings, shape, record["outputs"], folder)

@@ -31,6 +31,8 @@ def library_of(export: Export) -> str | None:
     model = export.network.model
     if not export.settings.hf:
         return TIMM if hasattr(model.network, "pretrained_cfg") else None
+    if export.settings.trust_remote_code:
+        raise InputError("a saved model holds no code, so one with `trust_remote_code` cannot be saved as a folder")
     if export.network.shape.traits.embeds:
         return SENTENCES
     if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):

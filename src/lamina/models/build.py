@@ -23,8 +23,9 @@ from lamina.models.tuning import Tuning, changing, reshape
 from lamina.models.weight_files import read_folder, read_tensors
 from lamina.models.weight_names import cure_for, find_model, settled
 from lamina.store.records import read_record, write_record
-from lamina.study.architectures import FAMILIES, hf_family, timm_family
+from lamina.study.architectures import FAMILIES, timm_family
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES, Place
+from lamina.study.remote_code import family_of
 from lamina.study.schema.model import Model
 
 WEIGHTS_FILE, SHAPE_FILE = "model.safetensors", "model.json"
@@ -212,9 +213,7 @@ def _with_classifiers(network: Network, folder: Path) -> Network:
 
 def _construct(blueprint: Blueprint, seed: int | None) -> Network:
     settings = blueprint.settings
-    name = settings.family or (
-        timm_family(settings.timm) if settings.timm else hf_family(read_config(blueprint).model_type)
-    )
+    name = settings.family or (timm_family(settings.timm) if settings.timm else _hf_family(blueprint))
     build = FAMILIES.load(name)
     torch.manual_seed(seed or 0)
     try:
@@ -236,6 +235,11 @@ def _construct(blueprint: Blueprint, seed: int | None) -> Network:
             network.model.to(blueprint.dtype)
         cast_at_the_edges(network.model)
     return as_embedder(network, blueprint) if blueprint.shape.traits.embeds else network
+
+
+def _hf_family(blueprint: Blueprint) -> str:
+    config = read_config(blueprint)
+    return family_of(vars(config) | {"model_type": config.model_type}, trusted=blueprint.settings.trust_remote_code)
 
 
 def _checked(network: Network, blueprint: Blueprint) -> Network:

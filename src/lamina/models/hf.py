@@ -13,6 +13,7 @@ import torch
 from lamina.errors import InputError, suggest
 from lamina.models.classes import with_synsets
 from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.model_classes import code_options, from_config, restore_buffers, with_own_classes
 from lamina.models.network import Blueprint, Network
 from lamina.models.peft_adapters import split_wrapped
 from lamina.models.precision import HALVES
@@ -23,6 +24,7 @@ from lamina.models.weight_files import read_folder, tell_unused
 from lamina.models.weight_names import cure_for, find_model, settled
 from lamina.study.labels import output_names
 from lamina.study.places import ADAPTER_CONFIG
+from lamina.study.remote_code import CURE
 
 _REPORTING = {"output_loading_info": True, "ignore_mismatched_sizes": True}
 
@@ -41,9 +43,7 @@ class HfModel(LayeredModel):
     @classmethod
     def make(cls, config: Any, **options: Any) -> Self:
         """With random weights."""
-        import transformers
-
-        return cls(getattr(transformers, cls.auto_class).from_config(config, **options))
+        return cls(from_config(config, cls.auto_class, **options))
 
     @property
     def body(self) -> Any:
@@ -62,9 +62,11 @@ class HfModel(LayeredModel):
 
     def load_weights(self, weights: StateDict) -> Mismatch:
         # Through the library, which knows the names that its earlier releases gave to the weights.
+        dtype = self.dtype
         self.network, report = type(self.network).from_pretrained(
-            None, config=self.network.config, state_dict=dict(weights), dtype=self.dtype, **_REPORTING
+            None, config=self.network.config, state_dict=dict(weights), dtype=dtype, **_REPORTING
         )
+        restore_buffers(self.network, dtype)
         misshapen = [name for name, *_ in report["mismatched_keys"]]
         return Mismatch(list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen)
 
@@ -81,7 +83,7 @@ def read_config(blueprint: Blueprint) -> Any:
 
 def configured(blueprint: Blueprint, args: Mapping[str, Any] | None = None) -> Any:
     """The model's configuration with `args` laid over it. From scratch, the data gives image size and channels."""
-    config, shape = read_config(blueprint), blueprint.shape
+    config, shape = with_own_classes(read_config(blueprint), blueprint), blueprint.shape
     images = getattr(config, "vision_config", config)
     if not blueprint.settings.published and hasattr(images, "num_channels") and shape.channels:
         images.num_channels = shape.channels
@@ -265,13 +267,16 @@ def _load(auto_class: str, blueprint: Blueprint, what: str, files: Sequence[str]
     transformers.logging.disable_progress_bar()
     *adapter, base = blueprint.places
     place = next((place for place in adapter if place.has(*files)), base)
-    # An adapter's folder has no config.json to say which kind of tokenizer it holds.
-    options = {"config": read_config(blueprint)} if place != base and what == "tokenizer" else {}
+    # An adapter's folder has no config.json to say which kind of tokenizer it holds, and the library would read
+    # a trusted one with code that is not pinned.
+    trusted = blueprint.settings.trust_remote_code
+    needs_config = what in ("tokenizer", "image processor") if trusted else what == "tokenizer" and place != base
+    options = code_options(blueprint, place, auto_class) | ({"config": read_config(blueprint)} if needs_config else {})
     try:
-        return getattr(transformers, auto_class).from_pretrained(
-            place.name, trust_remote_code=False, **place.options, **options
-        )
+        return getattr(transformers, auto_class).from_pretrained(place.name, **place.options, **options)
     except Exception as error:  # Tokenizers and validators raise no narrower class.
+        if "trust_remote_code" in str(error) and not trusted:
+            raise InputError(f"the {what} of '{place}' needs code that comes with it; {CURE}") from None
         for name in (*files, *(["tokenizer_config.json"] if what == "tokenizer" else [])):
             if name.endswith(".json"):
                 place.settings(name)

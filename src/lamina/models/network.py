@@ -1,6 +1,6 @@
 """What a family is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ class Origin:
     """The name and commit of the sentence-transformers folder whose modules read the model out."""
     pooling: str | None = None
     """How tokens become an embedding, if the study chooses that."""
+    code_commits: Mapping[str, str] = field(default_factory=dict)
+    """For each other repository that holds code of the model's."""
     numbered_folders: bool = False
     """Whether the data's classes are folders whose order as text is not their order as numbers."""
     head: Sequence[str] = ()

@@ -125,11 +125,11 @@ def timm_family(name: str) -> str:
     return next(own, "timm" if has_one_width else "timm_stages")
 
 
-def hf_family(model_type: str) -> str:
+def hf_family(model_type: str, cure: str = "Write a plug-in for it, and name that under `family`") -> str:
     own = next((key for key, family in FAMILIES.entries.items() if model_type in family.model_types), None)
     if not (family := own or catalogue("transformers").get(model_type)):
         raise InputError(
             f"the model type '{model_type}' is not supported: transformers lists it as no model of one kind of input "
-            "that lamina reads. Write a plug-in for it, and name that under `family`"
+            f"that lamina reads. {cure}"
         )
     return family

@@ -13,6 +13,7 @@ from lamina.models.general.stack import find_blocks
 from lamina.models.general.traced import Traced
 from lamina.models.general.with_head import has_decoder, text_config, with_head
 from lamina.models.hf import HfModel, load_network
+from lamina.models.model_classes import class_for, from_config
 from lamina.models.network import Blueprint, Network
 from lamina.models.preprocess import Preprocess
 from lamina.models.state_dicts import is_under
@@ -65,10 +66,7 @@ class Pretrained(Traced, HfModel):
     @classmethod
     def make(cls, config: Any, **options: Any) -> Self:
         """An architecture with no class for the task gets a linear head; so does an encoder without its decoder."""
-        import transformers
-
-        has_class = type(config) in getattr(transformers, cls.auto_class)._model_mapping
-        if cls.has_classes and (has_decoder(config) or not has_class):
+        if cls.has_classes and (has_decoder(config) or not class_for(config, cls.auto_class)):
             return cls(with_head(config, cls.reads)._from_config(config, **options))
         return super().make(config, **options)
 
@@ -83,15 +81,13 @@ class Pretrained(Traced, HfModel):
     @functools.cached_property
     def other_heads(self) -> Sequence[str]:  # type: ignore[override]
         """The modules that the architecture's classes for other tasks have, and this one has not."""
-        import transformers
-
         config, prefix, found = self.network.config, f"{self.network.base_model_prefix}.", set()
         own = {name.removeprefix(prefix) for name, _ in self.network.named_modules()}
         own |= {name.removeprefix(prefix) for name in self.network.state_dict()}
-        for auto in (getattr(transformers, name) for name in _OTHER_TASKS):
+        for auto in _OTHER_TASKS:
             # Not every class takes every configuration.
             with contextlib.suppress(Exception), torch.device("meta"):
-                other = auto.from_config(type(config).from_dict(config.to_dict()), trust_remote_code=False)
+                other = from_config(type(config).from_dict(config.to_dict()), auto)
                 for parts in (name.removeprefix(prefix).split(".") for name in other.state_dict()):
                     holders = (".".join(parts[: count + 1]) for count in range(len(parts)))
                     found.add(next((holder for holder in holders if holder not in own), ""))

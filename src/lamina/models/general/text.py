@@ -16,6 +16,7 @@ from lamina.models.general.wiring import UnsupportedError
 from lamina.models.general.with_head import has_decoder, text_config, with_head
 from lamina.models.hf import configured, load_tokenizer
 from lamina.models.layered import Inputs, State
+from lamina.models.model_classes import class_for
 from lamina.models.network import Blueprint, Network
 from lamina.models.tokens import Tokenizer
 
@@ -199,11 +200,9 @@ class Embedder(Text):
     @classmethod
     def make(cls, config: Any, **options: Any) -> Self:
         """An encoder without its decoder, in the class that sentence-transformers gives it if there is one."""
-        from transformers import AutoModelForTextEncoding
-
         if not has_decoder(config):
             return super().make(config, **options)
-        own = AutoModelForTextEncoding._model_mapping.get(type(config), None)
+        own = class_for(config, "AutoModelForTextEncoding")
         return cls((own or with_head(config, None))._from_config(config, **options))
 
     def run(self, inputs: Inputs) -> Tensor:

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from lamina.models.general.traced import Reads
+from lamina.models.model_classes import class_for
 
 
 def has_decoder(config: Any) -> bool:
     """An encoder that was saved alone says that it has none, and its class would still build one."""
-    from transformers import AutoModelForSeq2SeqLM
-
-    return bool(config.is_encoder_decoder or type(config) in AutoModelForSeq2SeqLM._model_mapping)
+    return bool(config.is_encoder_decoder or class_for(config, "AutoModelForSeq2SeqLM"))
 
 
 def text_config(config: Any) -> Any:
@@ -26,10 +25,9 @@ def with_head(config: Any, reads: Reads | None) -> Any:
 
     If it `reads` nothing, it has no head, and gives the body's output.
     """
-    import transformers
-
-    body = transformers.AutoModel._model_mapping[type(config)]
-    return _headed(body[0] if isinstance(body, tuple) else body, reads)
+    if (body := class_for(config, "AutoModel")) is None:
+        raise ValueError("it has no class for the body alone")
+    return _headed(body, reads)
 
 
 @functools.cache

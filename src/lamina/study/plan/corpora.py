@@ -25,6 +25,6 @@ def _tokenizer(part: Part) -> SubjectSpec:
     spec = SubjectSpec.model_validate(own) if own else part.owner.subject.spec
     model, reading = spec.model.identity(), spec.reading
     if spec.model.family in (None, *FAMILIES.entries):
-        model = {key: value for key, value in model.items() if key in ("hf", "adapter")}
-        reading = {key: value for key, value in reading.items() if key == "adapter_commit"}
+        model = {key: value for key, value in model.items() if key in ("hf", "adapter", "trust_remote_code")}
+        reading = {key: value for key, value in reading.items() if key in ("adapter_commit", "code_commits")}
     return SubjectSpec(model=PinnedSettings.model_validate(model), seed=None, commit=spec.commit, reading=reading)

@@ -1,5 +1,6 @@
 """Pinning a model to its content: digests for the user's files, and a commit for the Hub."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from lamina.study.catalogues import find_published
 from lamina.study.configs import Config
 from lamina.study.hub import pin_hub
 from lamina.study.places import ADAPTER_CONFIG, ADAPTER_FILES
-from lamina.study.plan.hf_source import HfSource, foreign_modules, pin_adapter, pin_hf
+from lamina.study.plan.hf_source import HfSource, Pinned, foreign_modules, pin_adapter, pin_hf
+from lamina.study.remote_code import family_of, references, repositories
 from lamina.study.sources import Sources
 
 
@@ -137,16 +139,34 @@ def _hf(config: Config, found: HfSource, sources: Sources) -> PinnedModel:
     reading = _of_head(config, about, sources) if matched else {}
     if found.adapter and model.head == "by-name" and task.has_row_classes:
         _check_labels(config, found.adapter.about.get("config") or {})
+    code = _of_code(config, found, sources) if model.trust_remote_code else {}
     if model.family:
-        return replace(source, reading=reading)
+        return replace(source, reading=reading | code)
     try:
-        family = FAMILIES.entries[hf_family(about["model_type"])]
+        family = FAMILIES.entries[_family(base, trusted=model.trust_remote_code)]
     except InputError as error:
         raise config.model_error("hf", str(error)) from None
     if not family.reads_saved_heads:
         has_head, reading = False, {}
     reading |= _of_sentences(config, found) if task.embeds or (has_head is False and not task.has_tags) else {}
-    return replace(source, family=family, has_trained_head=has_head, reading=reading)
+    return replace(source, family=family, has_trained_head=has_head, reading=reading | code)
+
+
+def _family(base: Pinned, *, trusted: bool) -> str:
+    """What a store remembers of a repository is enough for the library's own models."""
+    if not trusted:
+        with contextlib.suppress(InputError):
+            return hf_family(base.about["config"]["model_type"])
+    return family_of((base.place and base.place.settings("config.json")) or base.about["config"], trusted=trusted)
+
+
+def _of_code(config: Config, found: HfSource, sources: Sources) -> dict[str, Any]:
+    """Code beside the weights is in their digest or commit. Code in other repositories is pinned here."""
+    places = [one.place for one in (found.base, found.adapter) if one and one.place]
+    names = repositories(reference for place in places for reference in references(place).values())
+    where, own = ("models", config.model_name, "hf"), {found.base.name: found.base.commit}
+    commits = {name: own.get(name) or pin_hub(sources, config.document, where, name, "model") for name in names}
+    return {"code_commits": commits} if commits else {}
 
 
 def _of_head(config: Config, about: dict[str, Any], sources: Sources) -> dict[str, Any]:

@@ -66,6 +66,8 @@ class Model(Settings):
     """How a trained head's outputs meet the data's classes; or the data's names for all or some; `new` drops it."""
     dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     """The precision that it runs in; `auto` is that of its files. Statistics, and runs that train, use float32."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with `hf`. It can do all that you can, so read it first. It counts in the id."""
     preprocess: Preprocessing = Preprocessing()
     """Changes to the model's own preprocessing."""
     args: dict[str, Any] = {}
@@ -99,4 +101,5 @@ class Model(Settings):
 
     def unused(self) -> set[str]:
         without_source = set() if self.timm or self.hf else {"pretrained"}
+        without_source |= set() if self.hf else {"trust_remote_code"}
         return without_source | (set() if self.published or self.weights else {"head"})
