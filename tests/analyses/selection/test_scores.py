@@ -15,7 +15,7 @@ from lamina.errors import InputError, Notice
 from lamina.report.tables import load_tables
 from lamina.study.schema.run import ScoredRows
 from tests.lab import TINY_VIT
-from tests.report.kit import lay_out, sentences
+from tests.report.kit import lay_out, made_up_tables, sentences
 
 LABELS = np.repeat([0, 1, 2], [600, 100, 300])
 
@@ -152,3 +152,25 @@ def test_the_cca_score_cannot_look_up_the_copies_of_its_rows(lab):
     lab.run(study)
     # The labels are random, so only a fit that has met a row's copy can correlate with them.
     assert lab.table(study, "layers").filter(metric="cca")["value"].max() < 0.5
+
+
+def test_each_label_of_a_data_set_gets_its_own_best_layer():
+    probes = {"digit": [0.5, 0.9, 0.7], "speaker": [0.8, 0.8, 0.3]}
+    tables = made_up_tables({("net", "standard", "linear", 0): [0.5]})
+    runs = {"run": list(probes), "data.label": list(probes), "model": "net", "dataset": "clips", "scored_rows": 60}
+    tables["runs"] = pl.DataFrame(runs | {"train_seconds": None})
+    tables["settings"] = pl.DataFrame(schema=dict.fromkeys(("run", "setting", "value"), pl.String))
+    rows = [
+        (label, "test", layer, metric, value, None, None)
+        for label, curve in probes.items()
+        for layer, probe in enumerate(curve, start=1)
+        for metric, value in (("probe", probe), ("variability", 1 - probe))
+    ]
+    tables["layers"] = pl.DataFrame(rows, tables["layers"].schema, orient="row")
+    layout = lay_out(tables["runs"], [{"name": "data.label", "sets": ["data.label"]}], labels={"data.label": "Label"})
+    peaks = "Test probe score is highest at layer 2 (0.900) for digit; at layer 1 (0.800) for speaker."
+    assert peaks in sentences("layers", tables, layout)
+    assert [text.partition(" of 3")[0] for text in sentences("selection", tables, layout)] == [
+        "For net on clips, digit, variability ν is lowest at layer 2",
+        "For net on clips, speaker, variability ν is lowest at layer 1",
+    ]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from lamina.registry import tasks_with
@@ -30,7 +31,8 @@ _HEADLINES = {
     "cka_debiased_to_last": "debiased CKA to the last layer",
 }
 """The first of these that the study has is the one that the findings are about."""
-
+_HEADLESS = ("spearman", "probe_f1", "probe")
+"""These are of models without a head, where the question is which layer to take."""
 
 _DEPTHS = {"effective_depth": "Effective depth", "effective_depth_relative": "Relative effective depth"}
 _ABOUT_DEPTHS = (
@@ -56,6 +58,8 @@ def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
                 left = [group for group in left if all(group is not found for found, _ in curves)]
                 subject = f"{split} {layout.words(words, metric)}"
                 yield from _layer_sentences(subject, curves, layout)
+                if metric in _HEADLESS and len(curves) <= MOST_PANELS:
+                    yield from _peak_sentence(subject, curves)
                 yield _overview(subject, curves, tables["runs"], rows["run"].to_list())
     yield from _tracking_sentences(tables["runs"])
 
@@ -88,6 +92,18 @@ def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout
             yield f"{lead} goes from {first} at layer {curve.x[0]} to {last} at layer {curve.x[-1]}."
         elif own:
             yield f"{lead} at the first layer {_spread(own, 0)}; at the last layer it {_spread(own, -1)}."
+
+
+def _peak_sentence(subject: str, curves: Sequence[tuple[Group, Curve]]) -> Iterator[str]:
+    """Of layers that tie, the first."""
+    peaks = [
+        f"at layer {curve.x[np.nanargmax(curve.mean)]} ({_number(np.nanmax(curve.mean))})"
+        + f" for {group.title}" * (len(curves) > 1)
+        for group, curve in curves
+        if np.isfinite(curve.mean).sum() > 1
+    ]
+    if peaks:
+        yield f"{_capitalised(subject)} is highest {'; '.join(peaks)}."
 
 
 def _across_panels(panels: Sequence[Sequence[tuple[Group, Curve]]], position: int) -> str:

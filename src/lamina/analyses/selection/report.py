@@ -21,6 +21,7 @@ from lamina.report.tables import Tables
 
 SCORE_WORDS = {"variability": "variability ν", "cca": "the CCA score", "rank": "the rank score", "nc1": "NC1"}
 _MOST_PANELS = 6
+_LABEL_AXES = ("data.label", "data.coarse")
 _BUDGET = 3
 """How many layers the advice from scores alone tunes, as in Xie et al."""
 
@@ -46,13 +47,14 @@ def advised_layers(best: int) -> str:
 
 
 def _subjects(runs: pl.DataFrame, layout: Layout) -> dict[str, list[Group]]:
-    """The groups of each model and data set. Once a run has trained, its scores are no advice on what to tune."""
+    """The groups of each model, data set and label. The scores of a run that has trained are no advice on tuning."""
     found: dict[str, list[Group]] = {}
     if "scored_rows" in runs.columns:
         scored = runs.filter(pl.col("train_seconds").is_null(), pl.col("scored_rows").is_not_null())
         for group in layout.groups:
             for model, dataset in of_runs(scored, group.runs[:1]).select("model", "dataset").rows():
-                found.setdefault(f"{model} on {dataset}", []).append(group)
+                labels = "".join(f", {words}" for axis in _LABEL_AXES if (words := group.words.get(axis)))
+                found.setdefault(f"{model} on {dataset}{labels}", []).append(group)
     return found
 
 
