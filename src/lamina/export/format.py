@@ -79,7 +79,7 @@ def read_export(folder: Path) -> Export:
             network = replace(network, preprocess=ImagePreprocess(**images | {"size": tuple(images["size"])}))
         policy = Policy(**record["exit"]) if record["exit"] else None
         max_length, pairs, source = record["max_length"], record["pairs"], record["source"]
-        reading = {key: record.get(key) for key in ("pixel_range", "max_seconds")}
+        reading: dict[str, Any] = {key: record.get(key) for key in ("pixel_range", "max_seconds")}
         return Export(network, settings, max_length, pairs, policy, source, **reading)
     except InputError:
         raise

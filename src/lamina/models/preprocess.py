@@ -25,8 +25,8 @@ Picture = Pixels | Image.Image
 
 
 class Preprocess(Protocol):
-    def __call__(self, images: Sequence[Pixels]) -> Inputs:
-        """Holds `pixels`, `[rows, channels, height, width]`."""
+    def __call__(self, rows: Sequence[Any], /) -> Inputs:
+        """From images, it holds `pixels`, `[rows, channels, height, width]`. For sound, see `Waves`."""
 
     def example(self) -> Inputs:
         """Two rows of noise, for checking a model."""

@@ -61,7 +61,7 @@ class Whisper(Speech):
     def frames(self, heard: Tensor) -> Tensor:
         encoder = self.network.encoder
         places = torch.arange(encoder.max_source_positions, device=heard.device)
-        return places * encoder.conv2.stride[0] < heard.sum(dim=1, keepdim=True)
+        return places * int(encoder.conv2.stride[0]) < heard.sum(dim=1, keepdim=True)
 
     def run(self, inputs: Inputs) -> Tensor:
         return self.call({"input_features": inputs["waves"].to(self.network.dtype)})
@@ -69,7 +69,7 @@ class Whisper(Speech):
 
 class Wav2Vec2(Speech):
     def frames(self, heard: Tensor) -> Tensor:
-        count = self.network._get_feat_extract_output_lengths
+        count: Callable[[Any], Tensor] = self.network._get_feat_extract_output_lengths
         return torch.arange(int(count(heard.shape[1])), device=heard.device) < count(heard.sum(dim=1, keepdim=True))
 
     def context_of(self, inputs: Inputs) -> Inputs:
@@ -90,14 +90,15 @@ class Wav2Vec2(Speech):
         body, samples, frames = self.body, *(inputs[key].sum(dim=1).tolist() for key in ("heard", "mask"))
         convolutions, positions = body.feature_extractor, body.encoder.pos_conv_embed
         alone, convolve = functools.partial(_alone, inputs["mask"].shape[1]), convolutions.forward
-        stand_ins = {
+        stand_ins: dict[Any, Callable[..., Tensor]] = {
             convolutions: lambda waves: alone(lambda wave: convolve(wave).mT, samples, waves).mT,
             positions: functools.partial(alone, positions.forward, frames),
         }
         body._mask_hidden_states = lambda hidden, **_: alone(self._spec_augment, frames, hidden)
         try:
             with standing_in(stand_ins):
-                return super().record(inputs, run)
+                recording: Recording = super().record(inputs, run)
+                return recording
         finally:
             del body._mask_hidden_states
 
