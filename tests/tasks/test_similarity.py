@@ -19,7 +19,8 @@ def pairs(rows, seed):
     """Two texts are alike if they end in the same animal."""
     first, second = sentences(rows, seed), sentences(rows, seed + 1).sample(fraction=1, shuffle=True, seed=seed)
     scores = 100.0 * (first["label"] == second["label"])
-    return pl.DataFrame({"sentence1": first["text"], "sentence2": second["text"], "score": scores})
+    first, second = (one["text"].str.split(" ").list.tail(3).list.join(" ") for one in (first, second))
+    return pl.DataFrame({"sentence1": first, "sentence2": second, "score": scores})
 
 
 TEST = pairs(40, seed=0)
@@ -59,7 +60,7 @@ def test_each_layer_scores_the_cosine_of_texts_that_are_encoded_alone(lab, zoo, 
 
 
 def test_a_sentence_model_keeps_its_modules_and_trains_them_and_aligned_training_lifts_inner_layers(lab, zoo, study):
-    sentence_model(zoo, folder := lab.folder / "st", mode="max", later=True)
+    sentence_model(zoo, folder := lab.folder / "st", later=True)
     methods = {"as-it-comes": {"train": None}, "still": {"train.lr": 1e-12, "train.epochs": 1}}
     methods |= {"standard": {}, "aligned": {"train.objective": "aligned"}}
     claim = {"claim": "c", "figure": {"metric": "spearman", "layer": 1}, "where": {"method": "as-it-comes"}}
@@ -69,9 +70,8 @@ def test_a_sentence_model_keeps_its_modules_and_trains_them_and_aligned_training
     table = lab.table(path, "layers").join(lab.table(path, "runs"), on="run").filter(metric="spearman").sort("layer")
     found = {name: table.filter(method=name)["value"].to_list() for name in methods}
     expected = spearman(*(encoded(folder, TEST[column].to_list()) for column in ("sentence1", "sentence2")))
-    print(found)
     assert found["as-it-comes"][-1] == found["still"][-1] == pytest.approx(expected, abs=1e-3)
-    assert min(found["standard"][-1], *found["aligned"]) > expected + 0.2
+    assert min(found["standard"][-1], *found["aligned"]) > max(found["as-it-comes"]) + 0.2
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]
     assert len({(one / "pooling.safetensors").read_bytes() for one in lab.folders(path, "train")}) == 3
 
