@@ -185,6 +185,11 @@ class Tagger(Text):
     auto_class = "AutoModelForTokenClassification"
     reads: Reads = "each"
 
+    @classmethod
+    def make(cls, config: Any, **options: Any) -> Self:
+        own = _without_decoder(cls.auto_class, config)
+        return cls(own._from_config(config, **options)) if own else super().make(config, **options)
+
 
 class Embedder(Text):
     """A body alone. Its `own_pooling`, which it gets once it is built, makes one vector of the library's output."""
@@ -202,12 +207,17 @@ class Embedder(Text):
         """An encoder without its decoder, in the class that sentence-transformers gives it if there is one."""
         if not has_decoder(config):
             return super().make(config, **options)
-        own = class_for(config, "AutoModelForTextEncoding")
-        return cls((own or with_head(config, None))._from_config(config, **options))
+        own = _without_decoder("AutoModelForTextEncoding", config) or with_head(config, None)
+        return cls(own._from_config(config, **options))
 
     def run(self, inputs: Inputs) -> Tensor:
         tokens = super().run(inputs)
         return tokens if self.own_pooling is None else self.own_pooling(State(tokens, inputs))
+
+
+def _without_decoder(auto_class: str, config: Any) -> Any:
+    """The library's class for the encoder of T5 or a relative. Those with a configuration in parts need a decoder."""
+    return class_for(config, auto_class) if has_decoder(config) and not config.sub_configs else None
 
 
 ENCODER_HEADS: dict[str, type[Text]] = {"row": Text, "word": Tagger, "embedding": Embedder}
