@@ -11,6 +11,7 @@ from lamina.errors import InputError
 from lamina.launch.summary import OUT
 from lamina.store.layout import Results
 from lamina.study.load import load_study
+from lamina.study.plan.hf_source import is_folder
 from lamina.study.sources import Sources
 from lamina.trace.shown import page, tables
 from lamina.trace.source import Source, source_of
@@ -45,6 +46,8 @@ def trace(
 
 def _source(name: str) -> Source:
     """Read as a study would read it, with nothing left in the working folder."""
+    if is_folder(name, ()) and not Path(name).expanduser().exists():
+        raise InputError(f"there is no folder {name}; give a model's folder, or a Hub id such as owner/name")
     entry = {"hf": str(Path(name).absolute()) if Path(name).exists() else name}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "study.yaml")

@@ -25,7 +25,7 @@ def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
             plain = tables["layers"].filter(metric=metric, split=split)
             both = zip(seed_lines(plain, layout, "layer"), seed_lines(lens, layout, "layer"), strict=True)
             yield from line_charts(
-                f"lens-{metric}-{split}",
+                f"{metric}-with-lens-{split}",
                 f"{metric.capitalize()} by layer, with and without the tuned lens",
                 f"{_CAPTION} Measured on the {split} split.",
                 [(title, _paired(own, tuned, layout)) for (title, own), (_, tuned) in both],
