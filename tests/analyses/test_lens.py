@@ -8,7 +8,10 @@ from torch.nn.functional import cross_entropy, kl_div
 from lamina.analyses.lens import run as lens_step
 from lamina.analyses.lens.fit import divergence
 from lamina.analyses.lens.least_squares import Moments
+from lamina.analyses.lens.report import charts
 from lamina.errors import InputError
+from lamina.report.tables import load_tables
+from tests.report.kit import lay_out
 from tests.tasks.conftest import sentences
 from tests.zoo import CLASSES
 
@@ -124,6 +127,13 @@ def test_claims_the_ablation_and_the_figure_read_it(lab):
     (row,) = lab.table(study, "ablation").filter(metric="lens_accuracy", layer="first").to_dicts()
     assert row["delta"] == pytest.approx(mean("aligned", "lens_accuracy") - mean("standard", "lens_accuracy"))
     assert row["low"] < row["delta"] < row["high"]
+    tables = load_tables(lab.folders(study, "tables")[0])
+    layout = lay_out(tables["runs"], [{"name": name, "sets": [name]} for name in grid])
+    (axes,) = next(charts(tables, layout)).figure.axes
+    expected = [
+        mean(objective, metric) for objective in ("standard", "aligned") for metric in ("accuracy", "lens_accuracy")
+    ]
+    assert [line.get_ydata()[0] for line in axes.lines] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,21 @@ def test_heads_without_a_softmax_are_read_as_they_were_trained(zoo, trace, tmp_p
     assert trace("several", TEXT)[2][0][-1][1] == f"{100 * model(tokens).logits.sigmoid().max():.0f}"
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("kind", "auto"),
+    [("CAUSAL_LM", "CausalLM"), ("SEQ_CLS", "SequenceClassification"), ("TOKEN_CLS", "TokenClassification")],
+)
+def test_an_adapter_is_merged_in_with_the_head_that_it_holds(zoo, trace, tmp_path, kind, auto):
+    import peft
+
+    base = getattr(transformers, f"AutoModelFor{auto}").from_pretrained(zoo.folder("llama"))
+    model = peft.get_peft_model(base, peft.LoraConfig(task_type=kind, init_lora_weights=False, lora_alpha=64)).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    logits = model(tokenizer(causal=True)(TEXT, return_tensors="pt")["input_ids"]).logits
+    assert [row[-1][1] for row in trace("adapter", TEXT)[2]] == [share for _, share in tops(logits.flatten(0, -2), str)]
+
+
 def test_tokens_stay_text(zoo, trace, tmp_path):
     odd = ["<script>", "[red]x", "\x1b[2J", "\u202eabc", "-5", "{{7*7}}"]
     zoo.original("gpt2").save_pretrained(tmp_path / "odd")

@@ -110,7 +110,7 @@ def load_network(
     outputs = []
     if kind.has_classes and own_head:
         outputs = with_synsets(output_names(config.to_dict()))
-    elif kind.has_classes:
+    elif kind.has_classes and blueprint.shape.outputs:
         _name_outputs(config, blueprint.shape.outputs)
     # A model that loading will replace gets no memory or random numbers.
     with torch.device("meta") if blueprint.fetch else contextlib.nullcontext():

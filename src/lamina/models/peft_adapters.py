@@ -151,7 +151,8 @@ def _with_head(network: Network, blueprint: Blueprint, place: Place, config: Any
     if not model.classifiers or (last := whole.get(f"{model.classifiers[0]}.weight")) is None:
         return network
     outputs = outputs_for(network, last)
-    if config.task_type == "TOKEN_CLS":
+    # A head for rows and one for words have the same names.
+    if (config.task_type == "TOKEN_CLS") != blueprint.shape.traits.has_tags:
         return replace(network, has_trained_head=False)
     lost = [name for name in network.unfilled if name not in whole]
     if lost and blueprint.settings.head != "new" and not blueprint.trains:

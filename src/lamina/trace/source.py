@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lamina.errors import InputError
-from lamina.registry import TASKS
+from lamina.registry import TASKS, tasks_with
 from lamina.study.architectures import FAMILIES, hf_family
 from lamina.study.configs import Config
 from lamina.study.places import ADAPTER_CONFIG
@@ -41,9 +41,10 @@ def source_of(name: str, draft: Config, sources: Sources) -> Source:
     saved = [_ADAPTER_HEADS[kind]] if (kind := adapter.get("task_type")) in _ADAPTER_HEADS else about["architectures"]
     label = "number" if len(about["labels"]) == 1 and not found.adapter else "class"
     tasks = (one for one in TASKS.entries.values() if one.inputs == family.inputs and one.label == label)
-    task = next((one.name for one in tasks if any(own.endswith(one.saved_as) for own in saved)), family.tasks[0])
-    pinned = pin_model(replace(draft, dataset=draft.dataset.model_copy(update={"task": task})), sources)
-    if task not in family.tasks or pinned.has_trained_head is False:
+    headed = next((one.name for one in tasks if any(own.endswith(one.saved_as) for own in saved)), None)
+    task = headed or tasks_with(predicts_next_token=True)[0]
+    run = replace(draft, dataset=draft.dataset.model_copy(update={"task": task}))
+    if task not in family.tasks or (pinned := pin_model(run, sources)).has_trained_head is False:
         raise no_head(name, f", as it was saved as {saved[0]}" if saved else "")
     if config.get("problem_type") == "regression" and len(about["labels"]) > 1:
         raise InputError(f"'{name}' estimates several numbers, so it has no top prediction; try `lamina inspect`")
