@@ -96,6 +96,14 @@ claims:
     testable: False if a condition in `given` is not met, a run did not learn, or the figure is missing.
     survives: Whether the verdict survives Holm's correction. It is empty if the test is inconclusive.
     seeds_needed: About how many seeds in all would decide an inconclusive test, if the effect and its noise stay as measured.
+shrinking:
+  about: One row for each smaller model, and one for the full model, whose `choose` and `repair` are null.
+  columns:
+    run, split, keep, choose, repair, blocks: The numbers of the blocks kept are text, as in `1 4 5`.
+    metric, value, low, high: The task's main metric, or `agreement`, with its 95% interval.
+    change, change_low, change_high: Less the full model's, on the same rows.
+    samples, share: What was scored, and the share of the split's rows that this took.
+    parameters, speedup_measured, hardware: The speed is that of the library's own forward pass, against the full model's.
 exits:
   about: One row for each rule and threshold, and one for each rule and risk bound.
   columns:

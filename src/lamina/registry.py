@@ -325,5 +325,6 @@ ANALYSES = Registry(
         "stitching": "lamina.analyses.stitching:ANALYSIS",
         "exits": "lamina.analyses.exits:ANALYSIS",
         "generation": "lamina.analyses.generation:ANALYSIS",
+        "shrinking": "lamina.analyses.shrinking:ANALYSIS",
     },
 )

@@ -2,7 +2,7 @@ import pytest
 import yaml
 from polars.testing import assert_frame_equal
 
-from lamina.cli.inspect import _model, _task_by_content, _usual_task
+from lamina.cli.drafts import _task_by_content, _usual_task, model_entry
 from lamina.errors import InputError
 from tests.zoo import CLASSES
 
@@ -59,7 +59,7 @@ def test_a_second_pooling_that_nothing_reads_is_refused(lab):
     ],
 )
 def test_the_task_follows_from_the_model_and_the_file(lab, zoo, model, data, task):
-    assert _usual_task(_model(str(zoo.folder(model))), data, lab.results) == task
+    assert _usual_task(model_entry(str(zoo.folder(model))), data, lab.results) == task
 
 
 def test_a_missing_file_is_bad_input(lab):
@@ -87,4 +87,4 @@ def test_a_missing_file_is_bad_input(lab):
 def test_tags_and_scores_decide_the_task_and_other_files_keep_theirs(lab, zoo, model, name, content, task):
     (lab.folder / name).write_text(content)
     dataset = {"files": {"test": [str(lab.folder / name)]}}
-    assert _task_by_content(_model(str(zoo.folder(model))), dataset, lab.results) == task
+    assert _task_by_content(model_entry(str(zoo.folder(model))), dataset, lab.results) == task

@@ -11,6 +11,7 @@ from lamina.cli.export import export
 from lamina.cli.init import init
 from lamina.cli.inspect import inspect
 from lamina.cli.run import run, status
+from lamina.cli.shrink import shrink
 from lamina.cli.trace import trace
 from lamina.cli.ui import ui
 from lamina.errors import InputError
@@ -20,7 +21,7 @@ from lamina.store.disk import disk_fault
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (run, status, export, init, inspect, trace, ui, clean):
+for _command in (run, status, export, init, inspect, shrink, trace, ui, clean):
     app.command()(_command)
 
 

@@ -80,7 +80,7 @@ def _check_options(depth: int | None, risk: float | None, rule: str | None) -> N
 
 
 def _check_current(frozen: FrozenPlan, run: PlannedRun) -> None:
-    for step in filter(None, [run.subject.training, *run.caches.values()]):
+    for step in filter(None, [run.subject.training, *(run.caches.values() if run.scores_layers else ())]):
         status = frozen.statuses[step.key]
         if status.state == "todo":
             raise InputError(

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -130,8 +130,18 @@ class PreparedSplit:
 
     def without(self, rows: Indices) -> "PreparedSplit":
         """A view on the other rows. `rows` are in order."""
-        view, edges = copy.copy(self), [-1, *rows.tolist(), len(self)]
-        view._table = pa.concat_tables(self._table[start + 1 : stop] for start, stop in itertools.pairwise(edges))
+        edges = [-1, *rows.tolist(), len(self)]
+        return self._view((start + 1, stop) for start, stop in itertools.pairwise(edges))
+
+    def thinned(self, stretches: int, length: int) -> "PreparedSplit":
+        """A view on evenly spaced stretches of rows, unless those would be all."""
+        if len(self) <= stretches * length:
+            return self
+        return self._view((start, start + length) for start in (at * len(self) // stretches for at in range(stretches)))
+
+    def _view(self, spans: Iterable[tuple[int, int]]) -> "PreparedSplit":
+        view = copy.copy(self)
+        view._table = pa.concat_tables(self._table[start:stop] for start, stop in spans)
         view.summary, view._spans = replace(self.summary, rows=len(view._table)), {}
         return view
 

@@ -45,6 +45,8 @@ def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain |
     model, library, base = export.network.model, library_of(export), _base(export)
     pipelines = {SENTENCES: "sentence-similarity", TRANSFORMERS: library == TRANSFORMERS and auto_class_of(export)}
     pipeline = pipelines.get(library or "", "image-classification")
+    if export.headless and library != SENTENCES:
+        pipeline = "image-" * ("pixels" in export.network.example()) + "feature-extraction"
     metadata = {
         "library_name": library,
         "pipeline_tag": _PIPELINES.get(str(pipeline), pipeline),
@@ -57,7 +59,8 @@ def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain |
         "a model that is not on the Hub" if export.settings.published or export.settings.weights else "random weights"
     )
     start = f"[{_text(base)}](https://huggingface.co/{base})" if base else start
-    weights = list(model.network.parameters())
+    body = getattr(model.network, "base_model", model.network)
+    weights = list((body if export.headless else model.network).parameters())
     size = f"{sum(one.numel() for one in weights):,} parameters in {str(weights[0].dtype).partition('.')[2]}"
     parts = [
         f"---\n{yaml.safe_dump({key: value for key, value in metadata.items() if value}, sort_keys=False)}---",
@@ -114,7 +117,7 @@ def _loading(export: Export) -> str:
 
 def _classes(export: Export) -> list[str]:
     network = export.network
-    if not network.shape.traits.has_classes:
+    if export.headless or not network.shape.traits.has_classes:
         return []
     named = (
         getattr(getattr(network.model.network, "config", None), "id2label", None) if network.model.classifiers else None

@@ -12,7 +12,7 @@ import torch
 from lamina.errors import InputError
 from lamina.export.card import Card, write_card
 from lamina.export.classes import with_published_classes
-from lamina.export.format import RECORD_FILE, Export, read_export, write_settings
+from lamina.export.format import Export, read_export, write_settings
 from lamina.export.library import library_of, save
 from lamina.export.onnx_file import ONNX_FILE, write_onnx
 from lamina.export.plain import check_plain, expect, refusing, samples
@@ -32,13 +32,8 @@ def write_model(export: Export, folder: Path, card: Card, *, onnx: bool = False)
     export = replace(export, network=network)
     with _staged(folder) as staging:
         export, remarks = save(export, labels, staging)
-        write_settings(export, staging)
-        batch = samples(export)[0]
-        with refusing(export, where := "loaded again by lamina"):
-            again = read_export(staging).network.model
-            with exactly(again):
-                found = again(batch)
-        expect(export, found, batch, where)
+        if not export.headless:
+            _write_record(export, staging)
         plain = check_plain(export, staging) if library else None
         ports = write_onnx(export, plain, staging) if onnx else None
         if onnx and export.policy:
@@ -46,8 +41,18 @@ def write_model(export: Export, folder: Path, card: Card, *, onnx: bool = False)
         write_card(export, card, remarks, ports, staging)
         # safetensors closes its files to other users, whatever the umask.
         for weights in staging.rglob("*.safetensors"):
-            shutil.copymode(staging / RECORD_FILE, weights)
+            shutil.copymode(staging / "README.md", weights)
     return remarks
+
+
+def _write_record(export: Export, folder: Path) -> None:
+    write_settings(export, folder)
+    batch = samples(export)[0]
+    with refusing(export, where := "loaded again by lamina"):
+        again = read_export(folder).network.model
+        with exactly(again):
+            found = again(batch)
+    expect(export, found, batch, where)
 
 
 @contextlib.contextmanager

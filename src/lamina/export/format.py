@@ -39,6 +39,11 @@ class Export:
     max_seconds: float | None = None
 
     @property
+    def headless(self) -> bool:
+        """Its head has random weights, so only its body is saved, and lamina has nothing to predict with."""
+        return not self.network.has_trained_head
+
+    @property
     def blueprint(self) -> Blueprint:
         return Blueprint(self.settings, self.network.shape, self.origin)
 

@@ -33,7 +33,7 @@ def library_of(export: Export) -> str | None:
         return TIMM if hasattr(model.network, "pretrained_cfg") else None
     if export.settings.trust_remote_code:
         raise InputError("a saved model holds no code, so one with `trust_remote_code` cannot be saved as a folder")
-    if export.network.shape.traits.embeds:
+    if export.network.shape.traits.embeds or (export.headless and model.own_pooling):
         return SENTENCES
     if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):
         problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
@@ -45,7 +45,9 @@ def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[
     """Returns the export as it was saved, and a sentence for each thing that a user of the base would not expect."""
     model, library, remarks = export.network.model, library_of(export), list[str]()
     if model.classifiers:
-        model.name_outputs(labels)
+        model.name_outputs(["LABEL_0", "LABEL_1"] if export.headless else labels)
+    if export.headless and library != SENTENCES:
+        remarks.append("The base model has no head for this task, so it is saved without any head, and gives features.")
     if len(published_classes(export)) == 1 < len(labels):
         remarks.append("It has a logit for each of two classes, where the base model has one for both.")
     save_classifiers(model, folder)
@@ -80,15 +82,17 @@ def _save_timm(export: Export, labels: list[str], folder: Path) -> None:
         "crop_pct": images.crop or 1.0,
         "crop_mode": "squash" if images.squash else "center",
     }
-    save_for_hf(
-        model.network, folder, {"label_names": labels}, model.cut_args, safe_serialization=True, data_config=data
-    )
+    if export.headless:
+        model.network.reset_classifier(0)
+    names = {} if export.headless else {"label_names": labels}
+    save_for_hf(model.network, folder, names, model.cut_args, safe_serialization=True, data_config=data)
 
 
 def _save_transformers(export: Export, folder: Path) -> None:
     from transformers import GenerationConfig
 
     network, base = export.network.model.network, export.blueprint.places[-1]
+    network = network.base_model if export.headless else network
     if generates := network.can_generate():
         # The library refuses to save some settings that it loads, such as a temperature without sampling.
         network.generation_config = GenerationConfig()

@@ -32,6 +32,8 @@ class Plain(nn.Module):
         self.model, self.library, network = model, library_of(export), export.network
         self.halved = network.model.dtype in HALVES
         self.output = "sentence_embedding" if self.library == SENTENCES else "logits"
+        if export.headless and self.library != SENTENCES:
+            self.output = "features" if self.library == TIMM else "last_hidden_state"
         called = _call_of(network, batch) if export.settings.hf else {}
         self.ports: dict[str, str] = {"pixel_values": "pixels"}
         """For each, the key in lamina's batches."""
@@ -63,7 +65,7 @@ class Plain(nn.Module):
         if self.library == SENTENCES:
             return self.model(named)[self.output][:, : self.model.truncate_dim]
         found = self.model(**named | {"return_dict": True})
-        return found["logits"] if "logits" in found else found["logits_per_image"]
+        return found[self.output] if self.output in found else found["logits_per_image"]
 
 
 def _call_of(network: Network, batch: Inputs) -> dict[str, Any]:
@@ -97,9 +99,13 @@ def samples(export: Export) -> list[Inputs]:
 
 def expect(export: Export, found: Tensor, batch: Inputs, where: str) -> None:
     """What the model gives block by block, as lamina measures it."""
-    with exactly(export.network.model):
-        expected = export.network.model(batch)
-    if expected.ndim == 3 and found.shape == expected.shape:
+    with exactly(model := export.network.model):
+        last = model.advance(model.embed(batch))
+        if export.headless and export.settings.hf:
+            expected = model.pool(last, "readout") if model.own_pooling else model.normed(last).hidden
+        else:
+            expected = model.readout(last)
+    if expected.ndim == 3 and found.shape == expected.shape and "tokens" in batch:
         found, expected = found[batch["mask"]], expected[batch["mask"]]
     if not same_logits(found, expected):
         refuse(export, f"{where}, it does not give what lamina measured")
@@ -148,7 +154,7 @@ def check_plain(export: Export, folder: Path) -> Plain:
 
 
 def auto_class_of(export: Export) -> str:
-    return str(export.network.model.auto_class)
+    return "AutoModel" if export.headless else str(export.network.model.auto_class)
 
 
 def _load(export: Export, folder: Path) -> Any:
@@ -164,7 +170,7 @@ def _load(export: Export, folder: Path) -> Any:
 
     auto = getattr(transformers, auto_class_of(export))
     model, report = auto.from_pretrained(folder, trust_remote_code=False, output_loading_info=True)
-    if missing := report["missing_keys"]:
+    if missing := [name for name in report["missing_keys"] if not (export.headless and "pooler" in name)]:
         refuse(export, f"loaded again by {library}, it lacks {min(missing)}")
     return model
 

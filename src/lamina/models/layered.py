@@ -160,6 +160,10 @@ class LayeredModel(nn.Module, ABC):
         """Logits: pooling, the final norm and the head."""
         return self._through((*self.final_norms, *self.head), self.feature(state))
 
+    def normed(self, state: State) -> State:
+        """Each position, through the final norms."""
+        return state.holding(self._through(self.final_norms, state.hidden))
+
     def _through(self, modules: Sequence[str], hidden: Tensor) -> Tensor:
         for name in modules:
             hidden = self.network.get_submodule(name)(hidden)

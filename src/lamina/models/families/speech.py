@@ -51,7 +51,7 @@ class Speech(Pretrained):
 
     def readout(self, state: State) -> Tensor:
         """Not through the library's pass, which would mask frames again, and in place."""
-        normed = state.holding(self._through(self.final_norms, state.hidden))
+        normed = self.normed(state)
         return self._through(self.head, self.mean(normed) if "mask" in state.context else normed.hidden.mean(dim=1))
 
 

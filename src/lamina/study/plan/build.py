@@ -131,7 +131,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
     plan.plugins |= {plugin.code.digest: plugin.code for plugin in study.plugins}
     plannings = [planning for one in study.analyses if (planning := Planning(study, runs, sources, one)).is_active]
     parts = [part for run in runs for part in _first_steps(run)]
-    parts += [_shared_part(run, plannings, working) for run in runs]
+    parts += [part for run in runs if (part := _shared_part(run, plannings, working))]
     parts += [part for planning in plannings for part in planning.analysis.record.plan(planning)]
     parts = list(_with_inputs(_distinct(parts), set()))
     for planning in plannings:
@@ -178,9 +178,14 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
     )
 
 
-def _shared_part(run: PlannedRun, plannings: Sequence[Planning], working: _Working) -> Part:
+def _shared_part(run: PlannedRun, plannings: Sequence[Planning], working: _Working) -> Part | None:
     """One job does all the small analyses of a run. Its inputs are the run's caches, by split, and what they add."""
     shares = [(p.analysis, share) for p in plannings if (share := p.analysis.record.share(p, run))]
+    if not run.scores_layers:
+        keys = (key for one, _ in shares for key in one.record.keys(one.name))
+        if asked := next((key for key in keys if plannings[0].asked(key) is not None), None):
+            raise plannings[0].error("reads the layers, and `run.cache.layers` is empty; remove one of the two", asked)
+        return None
     further: dict[str, Step] = {}
     for one, share in shares:
         if taken := share.inputs.keys() & {*further, *run.splits}:
@@ -222,7 +227,7 @@ def _last_steps(
 
 def _first_steps(run: PlannedRun) -> Iterable[Part]:
     """Only the splits that something reads are prepared."""
-    steps = [*filter(None, [run.subject.training]), *run.caches.values()]
+    steps = [*filter(None, [run.subject.training]), *(run.caches.values() if run.scores_layers else ())]
     read = {key for step in steps for key in step.inputs.values()}
     own = [run_part(step, run) for step in (*(s for s in run.splits.values() if s.key in read), *steps)]
     earlier = [Part(step, run, {}) for step in run.subject.earlier]

@@ -39,6 +39,11 @@ class PlannedRun:
         return most_held_out(self.splits)
 
     @property
+    def scores_layers(self) -> bool:
+        """If not, `caches` only name the reported splits, and are not made."""
+        return self.config.run.cache.layers != []
+
+    @property
     def scoring(self) -> Scoring:
         return Scoring(metrics=list(self.config.dataset.metrics), positive=self.config.dataset.positive)
 

@@ -64,8 +64,8 @@ class Split(Settings):
 
     validation: Natural | Share | Literal["default"] | None = None
     """A share, a number of rows, or 0. Unset, a run that trains holds out the `default`: a tenth, at most 5,000."""
-    test: Natural | Share | None = None
-    """A share, or a number of rows."""
+    test: Natural | Share | Literal["default"] | None = None
+    """A share, a number of rows, or that `default`."""
     group: Column | None = None
     """A column, such as a patient or a customer, whose rows with one value all go to one split. Sizes are then met as
     nearly as whole groups allow."""

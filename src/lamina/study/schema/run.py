@@ -28,8 +28,8 @@ class Cache(Settings):
     pooling: Pooling = "readout"
     """A sample's feature: what the readout reads, the mean over its tokens or patches, or the first or last token.
     The mean leaves out padding, special tokens, the class token and registers."""
-    layers: Annotated[Unordered[Natural], Field(min_length=1)] | None = None
-    """Store the features of these layers only, and of the last. The readout is still scored at every layer."""
+    layers: Unordered[Natural] | None = None
+    """Store the features of these layers only, and of the last. All layers are still scored, unless it is empty."""
     precision: Literal["float32", "float16"] = "float32"
     """Of the stored features. The model runs in its own `dtype` either way."""
     max_rows: Count | None = None
