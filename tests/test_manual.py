@@ -75,6 +75,11 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_manual_has_at_most_20_000_words():
+    written = [page for page in ROOT.glob("docs/*.md") if page.name != "reference.md"]
+    assert sum(len(page.read_text().split()) for page in written) <= 20_000
+
+
 def named(page, start):
     return next(block for block in blocks(page, "python") if start in block)
 
