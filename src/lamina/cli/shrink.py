@@ -139,5 +139,5 @@ def _losses(launch: _Launch, depths: Sequence[int]) -> dict[int, float]:
     frozen = launch("validation", depths)
     folder = frozen.results.step(frozen.plan.steps[frozen.plan.studies[0].report].inputs["tables"]).path
     table = pl.read_parquet((folder / "shrinking.parquet").read_bytes()).drop_nulls("choose")
-    sign = -1 if frozen.plan.studies[0].runs[0].higher_is_better else 1
+    sign = 1 if table["metric"][0] == "loss" else -1
     return dict(table.select("keep", sign * pl.col("change").fill_null(math.nan)).iter_rows())

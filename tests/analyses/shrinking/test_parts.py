@@ -10,13 +10,15 @@ import torch
 
 from lamina.analyses.shrinking.choosing import WAYS
 from lamina.analyses.shrinking.defaults import Costs
+from lamina.analyses.shrinking.distilling import distil
 from lamina.analyses.shrinking.folding import Ridge, fold_gaps
 from lamina.analyses.shrinking.sites import find_site
 from lamina.analyses.shrinking.smaller import load_smaller, save_smaller, with_blocks
 from lamina.analyses.shrinking.teacher import Teacher
 from lamina.analyses.shrinking.within import fewest_within
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 from lamina.tasks.examples import Batch
+from lamina.training.checkpoint import Checkpoint
 from tests.zoo import WORDS
 
 LANGUAGE, TEXT, IMAGES = "language-modelling", "text-classification", "image-classification"
@@ -133,6 +135,34 @@ def test_a_block_whose_last_linear_layer_does_not_simply_add_is_refused_by_name(
     smaller.blocks[0].mlp = torch.nn.Sequential(smaller.blocks[0].mlp, torch.nn.RMSNorm(16))
     with pytest.raises(InputError, match="block 1 of LlamaForCausalLM"):
         fold_gaps(teacher, smaller, [1, 3], batches(teacher.network, 1), tmp_path)
+
+
+def distilled(teacher, rows, lr, folder):
+    smaller = with_blocks(teacher.network, [1, 3])
+    distil(teacher, smaller, [1, 3], rows, rows[:1], lr, Checkpoint(folder / "checkpoint", "", ""))
+    return smaller
+
+
+@pytest.mark.parametrize("name", ["bert", "llama"])
+def test_distillation_brings_the_output_nearer_on_new_rows_or_is_undone(zoo, tmp_path, name):
+    teacher = teacher_of(zoo, name)
+    rows, (new,) = batches(teacher.network, 30, rows=8), batches(teacher.network, 1, seed=1)
+    wanted, cut = teacher.model(new.inputs), with_blocks(teacher.network, [1, 3])(new.inputs)
+    assert (distilled(teacher, rows, 0.02, tmp_path)(new.inputs) - wanted).norm() < 0.8 * (cut - wanted).norm()
+    with pytest.warns(Notice, match="was undone"):
+        assert torch.equal(distilled(teacher, rows[:3], 100, tmp_path)(new.inputs), cut)
+    assert torch.equal(teacher.model(new.inputs), wanted)
+
+
+def test_a_distillation_that_is_cut_short_goes_on_to_the_same_weights(zoo, tmp_path, monkeypatch):
+    teacher = teacher_of(zoo, "bert")
+    rows = batches(teacher.network, 6, rows=8)
+    whole = distilled(teacher, rows, 1e-3, tmp_path)
+    monkeypatch.setattr("lamina.analyses.shrinking.distilling.CHECKPOINT_SECONDS", -1)
+    with pytest.raises(AttributeError):
+        distilled(teacher, [*rows[:3], None, None, None], 1e-3, tmp_path)
+    resumed = distilled(teacher, [rows[0], None, None, *rows[3:]], 1e-3, tmp_path)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,10 @@ def _score(
             scores = task.score(model, last, batch)
         else:
             own = last if model is teacher.model else teacher.model.advance(teacher.model.embed(batch.inputs))
-            scores = {AGREEMENT: cosine_similarity(*(teacher.output(own.holding(s.hidden)) for s in (own, last)))}
+            states = (teacher.to_pool(own.holding(state.hidden)) for state in (own, last))
+            scores = {
+                AGREEMENT: cosine_similarity(*(task.features(teacher.model, s, batch, "readout") for s in states))
+            }
         parts.append(stack_layers([scores]))
         samples.append(task.samples(batch))
     ids, labels = map(np.concatenate, zip(*samples, strict=True))

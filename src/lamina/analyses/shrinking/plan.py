@@ -20,6 +20,8 @@ from lamina.study.plan.splits import portions_of
 from lamina.study.sources import Sources
 from lamina.study.step import Step
 
+_MAKING = ("choose", "shrink")
+
 
 def plan(planning: Planning) -> Iterator[Part]:
     settings: Shrinking = planning.settings
@@ -37,6 +39,7 @@ def plan(planning: Planning) -> Iterator[Part]:
             yield _part(whole, run, split=split)
             for keep, choose, repair in product(settings.keep, settings.choose, settings.repair):
                 smaller = _shrink(planning, run, keep, choose, repair)
+                yield from (run_part(step, run) for step in (*smaller.sources, smaller) if step.kind in _MAKING)
                 own, name = inputs | {"smaller": smaller, "whole": whole}, f"{split}/{choose}_{repair}"
                 step = planning.step("assess", f"{smaller.slug} {split}", spec(name=name), own)
                 yield _part(step, run, split=split, choose=choose, repair=repair)

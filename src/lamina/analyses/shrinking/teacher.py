@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lamina.analyses.shrinking.rows import real
 from lamina.data.prepared import PreparedSplit
+from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.registry import TASKS
@@ -60,12 +61,13 @@ class Teacher:
 
     def output(self, last: State) -> Tensor:
         """`[samples, outputs]`."""
-        model = self.model
-        if self.network.has_trained_head:
-            output = model.readout(last)
-        else:
-            output = model.pool(last if model.own_pooling else model.normed(last), "readout")
+        has_head = self.network.has_trained_head
+        output = self.model.readout(last) if has_head else self.model.pool(self.to_pool(last), "readout")
         return output[real(last)] if output.ndim == 3 else output
+
+    def to_pool(self, last: State) -> State:
+        """A model's own pooling applies the final norm itself."""
+        return last if self.model.own_pooling else self.model.normed(last)
 
     def _apart(self, wanted: Tensor, found: Tensor) -> Tensor:
         if self.embeds:
@@ -99,6 +101,8 @@ def as_teacher(network: Network) -> Teacher:
 
 def load_teacher(job: Job, spec: SubjectSpec, split: PreparedSplit) -> tuple[Teacher, SplitExamples]:
     teacher = as_teacher(load_subject(job, "subject", spec, split))
+    if len({weights.device for weights in teacher.model.parameters()}) > 1:
+        raise InputError("shrinking needs the model on one GPU, and it is spread over several; ask for a larger one")
     return teacher, TASKS.load(split.summary.task).examples(split, teacher.network)
 
 
