@@ -48,6 +48,8 @@ def test_each_cell_is_the_logit_lens_of_plain_transformers(zoo, trace, tmp_path)
     assert [[(text.strip('" '), share) for text, share in layer] for layer in zip(*rows, strict=True)] == expected
     assert all(re.search(f"{share}% +{re.escape(text)}", printed) for row in rows for text, share in row)
     assert (status, [path.name for path in tmp_path.iterdir()]) == (0, ["page.html"])
+    halved = trace(zoo.folder("llama"), TEXT, "--dtype", "bfloat16")[2]
+    assert [int(row[-1][1]) for row in halved] == pytest.approx([int(share) for _, share in expected[-1]], abs=1)
 
 
 @torch.no_grad()

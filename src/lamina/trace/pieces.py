@@ -29,7 +29,7 @@ def _bytes_of(name: str) -> bytes:
 
     if match := _BYTE.fullmatch(name):
         return bytes.fromhex(match[1])
-    values = {letter: value for value, letter in bytes_to_unicode().items()}  # type: ignore[no-untyped-call]
+    values = {letter: value for value, letter in bytes_to_unicode().items()}
     return bytes(map(values.__getitem__, name)) if values.keys() >= set(name) else b""
 
 

@@ -1,6 +1,7 @@
 """Which of its tasks a saved model has a head for. It imports no torch, so a refusal is quick."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lamina.errors import InputError
 from lamina.registry import TASKS, tasks_with
@@ -32,11 +33,11 @@ def source_of(name: str, draft: Config, sources: Sources) -> Source:
         raise not_text
     found = pin_hf(draft, draft.model.hf, sources, wanted=None)
     about = found.base.about["config"]
-    family = FAMILIES.entries[hf_family(about["model_type"])]
+    family = FAMILIES.entries[hf_family(about["model_type"], "No code that comes with a model is run here")]
     if family.inputs != ("text",):
         raise not_text
     places = [one.place for one in (found.adapter, found.base) if one and one.place]
-    config = next(filter(None, (place.settings("config.json") for place in places)), {})
+    config: dict[str, Any] = next(filter(None, (place.settings("config.json") for place in places)), {})
     adapter = (places[0].settings(ADAPTER_CONFIG) or {}) if found.adapter else {}
     saved = [_ADAPTER_HEADS[kind]] if (kind := adapter.get("task_type")) in _ADAPTER_HEADS else about["architectures"]
     label = "number" if len(about["labels"]) == 1 and not found.adapter else "class"

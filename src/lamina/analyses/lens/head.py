@@ -35,7 +35,7 @@ class Head:
         return found
 
     def log_p(self, features: Tensor) -> Tensor:
-        return self.finish(features.to(self.like)).float().log_softmax(dim=-1)
+        return self.finish(features.to(self.like)).to(self.like.device, torch.float32).log_softmax(dim=-1)
 
     def ignores_scale(self) -> bool:
         """As a head does that starts with a norm."""
@@ -77,7 +77,7 @@ def head_of(model: LayeredModel, task: Task, batch: Batch) -> Head:
         if model.classifiers:
             yield Head(model, classifier_inputs, classified, classifier_inputs(last, batch))
 
-    own = model.readout(last).float().log_softmax(dim=-1)
+    own = model.readout(last).to(last.hidden.device, torch.float32).log_softmax(dim=-1)
     if head := next((head for head in candidates() if head.agrees(own, 1e-3)), None):
         return head
     raise InputError("`analyses.lens` needs a head that reads one vector for each row, and this does not; remove it")
