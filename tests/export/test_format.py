@@ -51,7 +51,7 @@ def make(zoo, task, settings, policy=None, *, pairs=False, max_length=None):
     network = build_network(settings, shape, 0, random=not settings.hf, trains=True)
     scramble(network.model.network)
     network.model.eval()
-    return Export(network, settings, max_length, pairs, policy, {})
+    return Export(replace(network, has_trained_head=True), settings, max_length, pairs, policy, {})
 
 
 def write_export(export, folder, depth=None, **options):
