@@ -90,5 +90,5 @@ if __name__ == "__main__":
             # Where the first block is special, it must stay.
             for layers in ([2, 4], [1, 3, 4]):
                 print(case, layers, found := outcome(case, layers), flush=True)
-                if found == "right":
+                if "would get another" not in found:
                     break
