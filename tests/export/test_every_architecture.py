@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
+import lamina
 from lamina.errors import InputError
 from lamina.export.card import Card
 from lamina.export.folder import write_model
@@ -62,15 +64,27 @@ def test_the_library_gives_what_lamina_measured(case, layers, tmp_path):
 @pytest.mark.parametrize(
     ("case", "problem"),
     [
-        (Case("t5", TEXT), "T5ModelWithLinearHead cannot be saved as a folder: transformers has no such class"),
+        (Case("bart", TEXT), "BartModelWithLinearHead cannot be saved as a folder: transformers has no such class"),
         (Case("test_convnext", IMAGES, "timm"), "ConvNeXt cannot keep only the blocks 1, 3"),
     ],
-    ids=str,
+    ids=["added head", "stages"],
 )
 def test_what_no_library_could_load_is_refused_by_name(case, problem, tmp_path):
     with pytest.raises(InputError, match=problem):
         ship(case, tmp_path, [1, 3])
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+def test_a_model_that_cannot_draft_still_generates_as_its_library_does(tmp_path):
+    ship(Case("mamba", LANGUAGE), tmp_path, [2, 4])
+    model, words = lamina.load(tmp_path / "out"), AutoTokenizer.from_pretrained(tmp_path / "out")
+    options = {"max_new_tokens": 5, "do_sample": False, "use_cache": False, "eos_token_id": words.eos_token_id}
+    tokens = plain_model(tmp_path / "out", LANGUAGE, []).generate(torch.tensor([words.encode("a dog")]), **options)
+    assert model.generate("a dog", length=5) == words.decode(
+        [one for one in tokens[0, 2:] if one != words.eos_token_id]
+    )
+    with pytest.raises(InputError, match="not supported for generation"):
+        model.generate("a dog", length=5, draft_layer=1)
 
 
 def outcome(case, layers):

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 from lamina.errors import InputError, Notice
 from lamina.export.format import Export
@@ -44,7 +45,9 @@ def published_classes(export: Export) -> list[str]:
     if not settings.hf:
         about = getattr(network.model.network, "pretrained_cfg", {})
         return imagenet_classes() if about.get("num_classes") == 1000 else []
-    config = next(filter(None, (place.settings("config.json") for place in export.blueprint.places)), {})
+    config: dict[str, Any] = next(
+        filter(None, (place.settings("config.json") for place in export.blueprint.places)), {}
+    )
     return (
         output_names(config) if any(one.endswith(traits.saved_as) for one in config.get("architectures") or ()) else []
     )

@@ -33,12 +33,11 @@ def library_of(export: Export) -> str | None:
         return TIMM if hasattr(model.network, "pretrained_cfg") else None
     if export.settings.trust_remote_code:
         raise InputError("a saved model holds no code, so one with `trust_remote_code` cannot be saved as a folder")
-    if export.network.shape.traits.embeds or (export.headless and model.own_pooling):
-        return SENTENCES
     if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):
         problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
         raise InputError(f"{name} cannot be saved as a folder: {problem}; choose another model")
-    return TRANSFORMERS
+    embeds = export.network.shape.traits.embeds or (export.headless and model.own_pooling)
+    return SENTENCES if embeds else TRANSFORMERS
 
 
 def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[str]]:

@@ -45,7 +45,8 @@ class Plain(nn.Module):
         self.fixed = {name: value for name, value in called.items() if name not in self.ports}
         """Such as the prompts of a zero-shot classifier."""
         if self.library == SENTENCES:
-            self.fixed = {"prompt_length": getattr(network.tokenizer, "prompt_length", 0)}
+            prompt = getattr(network.tokenizer, "prompt_length", 0)
+            self.fixed = {"prompt_length": prompt} if prompt else {}
 
     def given(self, batch: Inputs) -> list[Tensor]:
         segments = getattr(getattr(self.model, "config", None), "type_vocab_size", 2)
@@ -177,7 +178,12 @@ def _load(export: Export, folder: Path) -> Any:
 
 def _check_cache(export: Export, plain: Plain, prompt: Tensor) -> None:
     """By logits and not by text, in which a fault can hide and a tie can look like one."""
-    options = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_new_tokens": _NEW_TOKENS}
+    options: dict[str, Any] = {
+        "do_sample": False,
+        "num_beams": 1,
+        "num_return_sequences": 1,
+        "max_new_tokens": _NEW_TOKENS,
+    }
     options |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
     model: Any = plain.model
     with exactly(export.network.model):

@@ -173,6 +173,15 @@ def test_export_refuses_and_leaves_nothing(done, tmp_path, options, problem):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_model_that_cannot_exit_early_is_not_exported_with_exits(done, tmp_path, monkeypatch):
+    def refuse(_, operation):
+        raise InputError(f"not supported for {operation}")
+
+    monkeypatch.setattr("lamina.models.layered.LayeredModel.require", refuse)
+    with pytest.raises(InputError, match="not supported for exits"):
+        save(*done, tmp_path / "out", only=PER_LAYER, risk=0.9)
+
+
 def test_export_calibrates_without_the_analysis_and_refuses_once_the_data_has_changed(lab, tmp_path):
     study = lab.write({"datasets": {"bars": {"split": {"validation": 30}}}})
     lab.run(study)
