@@ -288,3 +288,14 @@ def test_an_export_without_a_block_hears_files_and_arrays_as_its_library_does(sa
     for wrong in (samples, [samples], (samples, rate), [(samples[None], rate)], [(rate, samples)]):
         with pytest.raises(InputError, match=r"input 0: .*`\(samples, rate\)`"):
             model.predict(wrong)
+
+
+def test_without_a_head_wav2vec2_is_saved_as_a_body_and_whisper_is_refused(saved, tmp_path):
+    def write(name):
+        folder = saved(name)[0]
+        write_model(Export(built(folder), Model(hf=str(folder)), None, False, None, {}), tmp_path / name, Card())
+        return transformers.AutoConfig.from_pretrained(tmp_path / name).architectures
+
+    assert write("Wav2Vec2ForCTC") == ["Wav2Vec2Model"]
+    with pytest.raises(InputError, match="cannot load its encoder alone; train a head"):
+        write("WhisperModel")

@@ -36,8 +36,12 @@ def library_of(export: Export) -> str | None:
     if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):
         problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
         raise InputError(f"{name} cannot be saved as a folder: {problem}; choose another model")
-    embeds = export.network.shape.traits.embeds or (export.headless and model.own_pooling)
-    return SENTENCES if embeds else TRANSFORMERS
+    if export.network.shape.traits.embeds or (export.headless and model.own_pooling):
+        return SENTENCES
+    if export.headless and model.classifiers and model.network.base_model is model.network:
+        problem = "it has no trained head, and transformers cannot load its encoder alone"
+        raise InputError(f"{name} cannot be saved as a folder: {problem}; train a head for it first")
+    return TRANSFORMERS
 
 
 def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[str]]:
