@@ -36,6 +36,8 @@ FORMS = {
     "four.txt": "-DOCSTART- -X- -X- O\n\n" + lines("{word} NN I-NP {tag}", above="# sent_id = 1\n"),
     "windows.tsv": "\ufeff" + lines(between="\n\t\n \n").replace("\n", "\r\n"),
     "comments.bio": lines("{word} {tag}", above="# newdoc\n# remark\n# a longer remark\n#\n"),
+    "excel.txt": lines().replace('"', '""""'),
+    "quoted.tsv": lines('"{word}"\t"{tag}"').replace('"""', '""""'),
     "header.tsv": "Token\tNER\n" + lines(),
     "numbered.iob2": lines("{n}\t{word}\t{tag}", above="#\thttp://source\n"),
     "lists.jsonl": "\n".join(json.dumps({"text": "x", "tokens": w, "ner_tags": t}) for w, t in SENTENCES),

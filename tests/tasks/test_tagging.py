@@ -88,13 +88,14 @@ def test_a_language_model_is_probed_and_learns_to_tag_at_every_layer(lab, study)
         "llama",
         run={"train": {"epochs": 6, "batch_size": 8, "lr": 0.02}},
         grid={"method": methods},
-        analyses={"selection": {}},
+        analyses={"selection": {"scores": ["variability", "nc3"]}},
         claims=[claim | {"expect": "higher", "than": 0.3}],
     )
     lab.run(path)
     table = lab.table(path, "layers").join(lab.table(path, "runs"), on="run")
     assert table.filter(metric="f1").select("method", "value").rows() == [("aligned", 1)] * 3
     assert table.filter(metric="variability")["value"].is_finite().sum() == 6
+    assert table.filter(metric="nc3")["value"].is_finite().sum() == 3
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]
 
 

@@ -18,8 +18,9 @@ _UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", 
 _NEVER_EMPTY = ("upos", "xpos", "deprel")
 _NO_WORD = re.compile(r"[0-9]+[-.][0-9]+")
 """The id of a multi-word token, whose words follow it, or of an empty node."""
-_METADATA = re.compile(r"#\s*[\w.]+( id)? = |# ?new(doc|par)\b|#(begin|end) document")
+_METADATA = re.compile(r"#\s*[\w.]+( id)?\s=\s|# ?new(doc|par)\b|#(begin|end) document")
 _NEW_DOCUMENT = re.compile(r"-DOCSTART-(\s|$)|# ?newdoc\b|#begin document")
+_QUOTED = re.compile(r'"((?:[^"]|"")++)"')
 _SAMPLE_LINES = 1_000
 
 Line = tuple[int, list[str]]
@@ -83,9 +84,13 @@ def read_conll(file: TextFile, header: bool | None) -> Table:
 
 
 def _fields(line: str) -> list[str]:
-    """Only tabs allow a space within a word."""
+    """Only tabs allow a space within a word. A spreadsheet quotes every field, or those with a quote or a comma."""
     line = line.strip(" \t")
-    return re.split(r" *\t[ \t]*" if "\t" in line else " +", line)
+    fields = re.split(r" *\t[ \t]*" if "\t" in line else " +", line)
+    if '"' not in line:
+        return fields
+    inner = [quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(one)) else "" for one in fields]
+    return [own if all(inner) or '"' in own or "," in own else one for one, own in zip(fields, inner, strict=True)]
 
 
 def _is_blank(line: str) -> bool:

@@ -85,6 +85,10 @@ class Text(Pretrained):
             logits = self.finish({"tokens": hidden.new_zeros(len(hidden), 1, dtype=torch.long)}, hidden, {})
         return logits.reshape(*read.shape[:-1], logits.shape[-1])
 
+    def classifier_inputs(self, state: State) -> list[Tensor]:
+        places = self.feature(state).shape[:-1]
+        return [read.reshape(*places, -1) for read in super().classifier_inputs(state)]
+
     @contextlib.contextmanager
     def _on_lone_tokens(self) -> Iterator[None]:
         """The embedding is thrown away, so it draws no random numbers. A batch needs some id for padding."""
