@@ -13,7 +13,8 @@ from lamina.errors import InputError
 from tests.models.test_folders import TEXTS, encoded, exported, sentence_model
 from tests.tasks.test_similarity import TEST as PAIRS
 from tests.tasks.test_similarity import spearman
-from tests.zoo import CLASSES
+from tests.tasks.test_tagging import byte_level
+from tests.zoo import CLASSES, scramble
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -69,6 +70,22 @@ def test_a_tagger_keeps_its_tags_in_their_order_and_tags_sentences_of_any_length
     assert_allclose(lamina.load(folder).infer(sentences[:-1]).logits, torch.cat(logits), atol=1e-5)
     with pytest.raises(InputError, match="input 0 must be a sentence as a list of its words"):
         lamina.load(folder).predict(["a dog"])
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_byte_level_tagger_gives_plain_transformers_the_study_s_loss_in_a_padded_batch(lab):
+    sentences, tags = [["cat", "sat", "cat"], ["the", "cat"]], [["N", "V", "N"], ["D", "N"]]
+    byte_level().save_pretrained(base := lab.folder / "base")
+    config = transformers.GPT2Config(vocab_size=300, n_embd=16, n_layer=3, n_head=2, id2label=dict(enumerate("DNV")))
+    scramble(transformers.GPT2ForTokenClassification(config)).save_pretrained(base)
+    pl.DataFrame({"tokens": sentences, "tags": tags}).write_ndjson(lab.folder / "test.jsonl")
+    folder, figures = shipped(lab, base, {"task": "token-classification", "files": {"test": "test.jsonl"}})
+    given = transformers.AutoTokenizer.from_pretrained(folder)(sentences, is_split_into_words=True, padding=True)
+    logits = transformers.AutoModelForTokenClassification.from_pretrained(folder)(torch.tensor(given.input_ids)).logits
+    words = [logits[row, given.word_ids(row).index(word)] for row in (0, 1) for word in range(len(tags[row]))]
+    loss = torch.nn.functional.cross_entropy(torch.stack(words), torch.tensor([1, 2, 1, 0, 1]))
+    assert float(loss) == pytest.approx(figures["loss"], abs=1e-4)
 
 
 @pytest.mark.slow

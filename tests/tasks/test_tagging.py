@@ -99,10 +99,17 @@ def test_a_language_model_is_probed_and_learns_to_tag_at_every_layer(lab, study)
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]
 
 
-def test_a_byte_level_tokenizer_reads_each_word_as_one_that_follows_a_space():
+def byte_level():
+    """Like GPT-2's, it has no token for padding."""
     trained = ByteLevelBPETokenizer()
-    trained.train_from_iterator(["the cat sat"] * 3, min_frequency=1, show_progress=False)
-    library = transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(trained.to_str()))
+    trained.train_from_iterator(["the cat sat"] * 3, min_frequency=1, show_progress=False, special_tokens=["<end>"])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(trained.to_str()), eos_token="<end>"
+    )
+
+
+def test_a_byte_level_tokenizer_reads_each_word_as_one_that_follows_a_space():
+    library = byte_level()
     pieces = encode_words(Ours(library, 32, len(library)), [["cat", "sats", "cat"]], None)
     assert library.convert_ids_to_tokens(pieces.windows.tokens.tolist()) == ["Ġcat", "Ġsat", "s", "Ġcat"]
     assert pieces.places.tolist() == [0, 1, 3]

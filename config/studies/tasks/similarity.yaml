@@ -14,7 +14,7 @@ grid:
   model: [minilm, distilbert, distilgpt2]
 claims:
   - claim: The last layer gives a better embedding than the one before it
-    figure: {metric: spearman}
+    figure: {metric: spearman, layer: last}
     compare: {figure.layer: [last, last-1]}
     each: model
     expect: higher

@@ -18,6 +18,7 @@ from lamina.models.hf import read_tokenizer
 from lamina.models.preprocess import ImagePreprocess
 from lamina.models.sentences import TEXT_SETTINGS, SentenceReadout
 from lamina.models.waves import Waves
+from lamina.models.words import needs_spaces
 from lamina.study.places import Place
 
 TRANSFORMERS, TIMM, SENTENCES = "transformers", "timm", "sentence-transformers"
@@ -137,6 +138,12 @@ def _save_tokenizer(export: Export, folder: Path, remarks: list[str]) -> Export:
             remarks.append(
                 f"The tokenizer pads with the new token {own.pad_token}, by which the model finds a text's end."
             )
+    if own.pad_token is None and own.eos_token:
+        own.pad_token = own.eos_token
+        remarks.append(f"The tokenizer pads with {own.pad_token}, since it had no token for that.")
+    if network.shape.traits.has_tags and needs_spaces(own):
+        remarks.append(_with_spaces(own))
+        tokenizer = replace(tokenizer, library=own)
     for key, verb in (("padding_side", "pads"), ("truncation_side", "cuts")):
         if getattr(own, key) != "right":
             vars(own)[key] = own.init_kwargs[key] = "right"
@@ -147,6 +154,16 @@ def _save_tokenizer(export: Export, folder: Path, remarks: list[str]) -> Export:
         )
     own.save_pretrained(folder)
     return replace(export, network=replace(network, tokenizer=tokenizer))
+
+
+def _with_spaces(library: Any) -> str:
+    """Where the byte-level step follows a split, it would add a space to every part of a word."""
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    if not isinstance(step := getattr(getattr(library, "backend_tokenizer", None), "pre_tokenizer", None), ByteLevel):
+        return "Put a space before each word that you give the tokenizer, as was done when the model was measured."
+    step.add_prefix_space = library.add_prefix_space = library.init_kwargs["add_prefix_space"] = True
+    return "The tokenizer has `add_prefix_space`, since each word followed a space when the model was measured."
 
 
 def _save_sentences(export: Export, readout: SentenceReadout, folder: Path) -> None:

@@ -5,6 +5,7 @@ import itertools
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +76,12 @@ def windows_of(firsts: Sequence[int], total: int, room: int) -> Iterator[tuple[i
         word = end
 
 
+def needs_spaces(library: Any) -> bool:
+    """To a byte-level tokenizer, a word without a space before it is the rest of another."""
+    alone, following = library(["a", "a a"], add_special_tokens=False)["input_ids"]
+    return bool(following != alone * 2)
+
+
 def _in_pieces(
     tokenizer: Tokenizer, sentences: Iterable[Sequence[str]], unread: dict[str, None]
 ) -> Iterator[list[list[int]]]:
@@ -84,9 +91,7 @@ def _in_pieces(
     def pieces_of(texts: list[str]) -> list[list[int]]:
         return list(library(texts, add_special_tokens=False, verbose=False)["input_ids"])
 
-    # To a byte-level tokenizer, a word without a space before it is the rest of another.
-    alone, following = pieces_of(["a", "a a"])
-    space = " " if following != alone * 2 else ""
+    space = " " * needs_spaces(library)
     unknown = next((one for one in (library.unk_token_id, library.eos_token_id) if one is not None), 0)
     while lot := list(itertools.islice(rest, _SENTENCES_AT_ONCE)):
         words = list(dict.fromkeys(itertools.chain.from_iterable(lot)))
