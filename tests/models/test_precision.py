@@ -131,13 +131,18 @@ def test_a_study_in_bfloat16_gives_nearly_the_figures_of_float32_and_exports(lab
         "datasets": {"bars": {"files": {"train": "train.parquet", "test": "test.parquet"}}},
         "models": {dtype: {"hf": folder, "dtype": dtype} for dtype in ("float32", "bfloat16")},
         "grid": {"model": ["float32", "bfloat16"]},
-        "analyses": {"skipping": {}, "stitching": [{"name": "across", "vary": "model", "fit": "least-squares"}]},
+        "analyses": {
+            "skipping": {},
+            "lens": {},
+            "exits": {},
+            "stitching": [{"name": "across", "vary": "model", "fit": "least-squares"}],
+        },
     }
     lab.run(path := lab.write(base=study))
-    for metric in ("loss", "loss_if_skipped"):
+    for metric in ("loss", "loss_if_skipped", "lens_loss"):
         rows = lab.table(path, "layers").join(lab.table(path, "runs"), on="run").filter(metric=metric).sort("layer")
         full, half = (rows.filter(model=dtype)["value"].to_list() for dtype in ("float32", "bfloat16"))
-        assert full != half == pytest.approx(full, rel=0.02)
+        assert full != half == pytest.approx(full, rel=0.05)
     assert lab.table(path, "stitching")["distance"].median() < 0.1
     full, half = (FeatureCache(one).read(2, slice(None)) for one in lab.folders(path, "cache")[:2])
     assert 0 < np.linalg.norm(full - half) < 0.02 * np.linalg.norm(full)

@@ -7,7 +7,7 @@ from lamina.study.architectures import FAMILIES, hf_family
 from lamina.study.catalogues import catalogue
 from lamina.study.places import Place
 
-CURE = "if you have read that code and trust it, set the model's `trust_remote_code: true` (`--trust-remote-code`)"
+CURE = "if you trust that code, set the model's `trust_remote_code: true`, or give `inspect --trust-remote-code`"
 _FILES = ("config.json", "tokenizer_config.json", "preprocessor_config.json")
 _BY_CLASS = {
     "AutoModelForSeq2SeqLM": "encoder_decoder",

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from lamina.errors import InputError
 from lamina.models.layered import LayeredModel, State
+from lamina.models.precision import exactly
 from lamina.tasks.task import Batch, Task
 
 _IMPOSSIBLE = -30.0
@@ -44,20 +46,29 @@ class Head:
     def agrees(self, log_p: Tensor, tolerance: float) -> bool:
         """With its own reading of `like`."""
         own, other = (values.clamp(min=_IMPOSSIBLE) for values in (self.log_p(self.like), log_p))
-        tolerance = max(tolerance, 4 * torch.finfo(self.like.dtype).eps)
         return bool((own - other).abs().max() <= tolerance * (own.max() - own.min()))
 
 
 @torch.no_grad()
 def head_of(model: LayeredModel, task: Task, batch: Batch) -> Head:
     """The translator comes as early as it can: before the final norm, if one vector decides the prediction."""
+    if task.traits.scores_each_token:
+        return next(_candidates(model, task, batch))
+    with exactly(model):
+        own = model(batch.inputs).float().log_softmax(dim=-1)
+        place = next((at for at, head in enumerate(_candidates(model, task, batch)) if head.agrees(own, 1e-3)), None)
+    if place is None:
+        raise InputError(
+            "`analyses.lens` needs a head that reads one vector for each row, and this does not; remove it"
+        )
+    return next(islice(_candidates(model, task, batch), place, None))
+
+
+def _candidates(model: LayeredModel, task: Task, batch: Batch) -> Iterator[Head]:
     last = model.advance(model.embed(batch.inputs))
 
     def pooled(state: State, batch: Batch) -> Tensor:
         return task.features(model, state, batch, "readout")
-
-    if task.traits.scores_each_token:
-        return Head(model, pooled, lambda rows: model.readout(State(rows, layer=model.depth)), pooled(last, batch)[:8])
 
     def at_every_position(features: Tensor) -> Tensor:
         state = last.rows(torch.zeros(len(features), dtype=torch.long))
@@ -69,15 +80,13 @@ def head_of(model: LayeredModel, task: Task, batch: Batch) -> Head:
 
     def classified(features: Tensor) -> Tensor:
         parts = features.split([linear.in_features for linear in model.linears], dim=1)
-        return torch.stack([linear(part) for linear, part in zip(model.linears, parts, strict=True)]).mean(dim=0)
+        logits = (linear(part.to(linear.weight)) for linear, part in zip(model.linears, parts, strict=True))
+        return torch.stack(list(logits)).float().mean(dim=0)
 
-    def candidates() -> Iterator[Head]:
-        if (like := pooled(last, batch)).shape[1] == last.positions.shape[2]:
-            yield Head(model, pooled, at_every_position, like)
-        if model.classifiers:
-            yield Head(model, classifier_inputs, classified, classifier_inputs(last, batch))
-
-    own = model.readout(last).to(last.hidden.device, torch.float32).log_softmax(dim=-1)
-    if head := next((head for head in candidates() if head.agrees(own, 1e-3)), None):
-        return head
-    raise InputError("`analyses.lens` needs a head that reads one vector for each row, and this does not; remove it")
+    like = pooled(last, batch)
+    if task.traits.scores_each_token:
+        yield Head(model, pooled, lambda rows: model.readout(State(rows, layer=model.depth)), like[:8])
+    elif like.shape[1] == last.positions.shape[2]:
+        yield Head(model, pooled, at_every_position, like)
+    if model.classifiers:
+        yield Head(model, classifier_inputs, classified, classifier_inputs(last, batch))
