@@ -63,7 +63,7 @@ class Seeing(Traced):
 
     def shown(self, hidden: Tensor, layer: int) -> Tensor:
         if self._grids and (grid := self._grids[layer]):
-            return hidden.unflatten(1, grid).permute(0, 3, 1, 2)
+            return torch.unflatten(hidden, 1, grid).permute(0, 3, 1, 2)
         return hidden.permute(0, 3, 1, 2) if self._channels_last and hidden.ndim == 4 else hidden
 
     def native(self, hidden: Tensor, layer: int) -> Tensor:

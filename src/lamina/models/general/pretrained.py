@@ -95,9 +95,9 @@ class Pretrained(Traced, HfModel):
 
     def takes(self, argument: str) -> bool:
         """A class with a head may name only some arguments, and hand the others on to its body."""
-        own = _parameters(type(self.network))
+        own = _parameters(self.network.__class__)
         hands_on = any(one.kind is one.VAR_KEYWORD for one in own.values())
-        return argument in own or (hands_on and argument in _parameters(type(self.body)))
+        return argument in own or (hands_on and argument in _parameters(self.body.__class__))
 
     def call(self, arguments: Mapping[str, Any]) -> Tensor:
         off = {key: value for key, value in _OFF.items() if self.takes(key)}

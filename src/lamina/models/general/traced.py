@@ -8,7 +8,7 @@ import contextlib
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,12 @@ from lamina.models.state_dicts import is_under
 
 Reads = Literal["each", "first", "last", "mean"]
 _StandIns = dict[nn.Module, Callable[..., Any]]
+_Method = TypeVar("_Method")
+
+
+def _uncompiled(method: _Method) -> _Method:
+    """A pass with stand-ins swaps `forward` methods, which would make torch.compile start over each time."""
+    return cast(_Method, torch.compiler.disable(method))
 
 
 class Recording(dict[str, Tensor]):
@@ -121,10 +127,10 @@ class Traced(LayeredModel):
 
     def readout(self, state: State) -> Tensor:
         recording = self.recording_of(state, self.blocks[-1])
-        known = {module: functools.partial(_constant, output) for module, output in recording.front.items()}
+        known: _StandIns = {module: functools.partial(_constant, out) for module, out in recording.front.items()}
         return self.finish(recording, self.native(state.hidden, self.depth), known)
 
-    @torch.compiler.disable
+    @_uncompiled
     def record(self, inputs: Inputs, run: Callable[[Inputs], Any] | None = None) -> Recording:
         recording, steps = Recording(inputs), self._steps()
         first, last = next(iter(steps)), next(reversed(steps))
@@ -147,7 +153,7 @@ class Traced(LayeredModel):
                 (run or self.run)(inputs)
         return recording
 
-    @torch.compiler.disable
+    @_uncompiled
     def finish(self, inputs: Inputs, hidden: Tensor, front: _StandIns) -> Tensor:
         """The library's output, had its last block given `hidden`."""
         steps = self._steps()
@@ -167,7 +173,8 @@ class Traced(LayeredModel):
 
     def _steps(self) -> dict[nn.Module, Result]:
         """The blocks and what lies between them, in order."""
-        wiring, steps = self.wiring, {}
+        wiring = self.wiring
+        steps: dict[nn.Module, Result] = {}
         for name, block in self._named_blocks().items():
             steps |= {self.network.get_submodule(one): wiring.results[one] for one in wiring.before.get(name, ())}
             steps[block] = wiring.results[name]
