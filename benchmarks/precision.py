@@ -32,8 +32,9 @@ def run() -> Iterator[Figure]:
 
 def save(folder: Path, sizes: dict[str, int], dtype: torch.dtype) -> int:
     """Returns the weights' bytes in float32."""
-    from transformers import AutoModelForCausalLM, LlamaConfig
+    from transformers import AutoModelForCausalLM, LlamaConfig, logging
 
+    logging.disable_progress_bar()
     config = LlamaConfig(**sizes, num_attention_heads=16, tie_word_embeddings=True)
     model = AutoModelForCausalLM.from_config(config, dtype=dtype)
     model.save_pretrained(folder)

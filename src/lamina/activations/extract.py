@@ -1,7 +1,6 @@
 """Running a network over a split, and caching every layer."""
 
 import contextlib
-import ctypes
 import itertools
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +17,7 @@ from lamina.activations.classifier import Linear, write_classifiers
 from lamina.activations.parquet import ALSO_NAME, FeatureWriter
 from lamina.activations.scores import ScoreWriter
 from lamina.errors import InputError
+from lamina.models.heap import return_free_memory
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network
 from lamina.study.specs import CacheOptions
@@ -89,7 +89,7 @@ def cache_layers(
                 announce(size := round(total * piece.bytes_a_row(options.precision, len(also_ids) / total)))
                 _check_room(folder, size)
             if device.type == "cpu" and "tokens" in batch.inputs:
-                _return_free_memory()
+                return_free_memory()  # Batches of ever new shapes would double the heap.
             progress(done := done + len(piece), total)
             yield piece
 
@@ -115,12 +115,6 @@ def cache_layers(
     if options.pooling == "classifier" and _has_classifier(network):
         write_classifiers(folder, {layer: _classifier(network.model, layer) for layer in layers})
     return done
-
-
-def _return_free_memory() -> None:
-    """Text batches of ever new shapes leave holes in glibc's heap, which would grow to twice what is in use."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _run(network: Network, task: Task, batch: Batch, layers: set[int], options: CacheOptions) -> _Piece:

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from lamina.errors import InputError
+from lamina.models.heap import return_free_memory
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs, LayeredModel, Operation, State
@@ -42,23 +43,30 @@ def exactly(model: "LayeredModel") -> contextlib.AbstractContextManager[Any]:
 
 
 class Widening(TorchFunctionMode):
+    _widened = 0
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is linear and not kwargs and args[1].numel() > _AT_ONCE:
             rows = max(1, _AT_ONCE // args[1].shape[1])
-            output = torch.cat([linear(args[0].float(), part.float()) for part in args[1].split(rows)], dim=-1)
+            output = torch.cat([linear(args[0].float(), self._wide(part)) for part in args[1].split(rows)], dim=-1)
             return output if len(args) < 3 or args[2] is None else output + args[2]
         given = (args, kwargs or {})
         # Looking a weight up, or asking for its shape, needs no wide copy of it.
         mixed = func is not embedding and any(getattr(one, "dtype", 0) == torch.float32 for one in tree_leaves(given))
-        args, kwargs = tree_map(lambda one: _wide(one) if mixed or isinstance(one, torch.dtype) else one, given)
+        args, kwargs = tree_map(lambda one: self._wide(one) if mixed or isinstance(one, torch.dtype) else one, given)
         result = func(*args, **kwargs)
-        return _wide(result) if isinstance(result, Tensor | torch.dtype) else result
+        return self._wide(result)
 
-
-def _wide(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.float() if value.dtype in HALVES else value
-    return torch.float32 if isinstance(value, torch.dtype) and value in HALVES else value
+    def _wide(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return torch.float32 if isinstance(value, torch.dtype) and value in HALVES else value
+        if value.dtype not in HALVES:
+            return value
+        self._widened += value.numel()
+        if self._widened > _AT_ONCE:
+            self._widened = 0
+            return_free_memory()
+        return value.float()
 
 
 def cast_at_the_edges(model: "LayeredModel") -> None:
