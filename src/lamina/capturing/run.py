@@ -19,6 +19,7 @@ from lamina.capturing.survey import Call, Layer, Survey, before, hidden_in, surv
 from lamina.errors import InputError
 from lamina.measures.features import Features, pooling_named
 from lamina.measures.summary import Array
+from lamina.models.heap import return_free_memory
 
 Pooling = str | Callable[[Tensor], Tensor]
 _OWN_POOLING = "choose other `layers`, or pass a function as `pooling` that makes it [samples, width]"
@@ -51,6 +52,7 @@ def capture(model: nn.Module, batches: Any, layers: Any, pooling: Pooling) -> Fe
                     raise InputError(f"the width of '{name}' differs between batches; use a `pooling` such as 'mean'")
                 pieces[name].append(piece)
             del batch
+            return_free_memory()
     if plan is None:
         raise InputError("`batches` yields nothing; a generator is spent after one use, so make it again")
     features = Features((layer.name, np.concatenate(pieces.pop(layer.name))) for layer in plan.layers.values())
