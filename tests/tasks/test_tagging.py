@@ -12,8 +12,11 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer, pre_tokenizers
 from lamina.activations.parquet import FeatureCache
 from lamina.activations.scores import read_scores
 from lamina.errors import InputError
+from lamina.export.run import effective_depth
+from lamina.measures.chance import has_learned
 from lamina.models.tokens import Tokenizer as Ours
 from lamina.models.words import encode_words
+from tests.models.test_folders import planned
 from tests.zoo import CLASSES, WORDS
 
 TAGS = ("O", "B-PET", "I-PET")
@@ -69,6 +72,16 @@ def test_each_layer_tags_a_word_at_its_first_piece_with_the_published_head(lab, 
     assert_allclose(found["loss"], [torch.nn.functional.cross_entropy(one, tags) for one in logits], rtol=1e-4)
 
 
+def test_the_depth_that_a_tagger_needs_goes_by_its_entities_in_a_study_and_in_an_export(lab, study):
+    data, run = {"d": {"files": {"validation": "test.jsonl"}}}, {"cache": {"splits": ["validation", "test"]}}
+    lab.run(path := study("bert-tagger", datasets=data, run=run))
+    table = lab.table(path, "layers").filter(split="test").sort("layer")
+    found = {name: table.filter(metric=name)["value"].to_list() for name in ("f1", "accuracy")}
+    by_f1, by_accuracy = (np.argmax(np.array(found[name]) >= found[name][-1] - 0.01) + 1 for name in ("f1", "accuracy"))
+    assert lab.table(path, "runs")["effective_depth_relative"][0] == by_f1 != by_accuracy
+    assert effective_depth(lab.freeze(path), planned(lab, path)[0], 0.01) == by_f1
+
+
 def test_a_sentence_beyond_the_models_length_loses_no_word(lab, study):
     words = (WORDS[:11] * 9)[:90]
     long = {"words": words, "tags": ["B-PET" if word in CLASSES else "O" for word in words]}
@@ -97,6 +110,12 @@ def test_a_language_model_is_probed_and_learns_to_tag_at_every_layer(lab, study)
     assert table.filter(metric="variability")["value"].is_finite().sum() == 6
     assert table.filter(metric="nc3")["value"].is_finite().sum() == 3
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]
+
+
+def test_a_tagger_that_finds_rare_entities_has_learned_though_saying_none_would_be_right_more_often():
+    labels, called = (np.isin(np.arange(1000), places).astype(int) for places in (range(40), range(10, 90)))
+    assert has_learned({"accuracy": 0.94}, labels, called, by_entity=True)
+    assert not has_learned({"accuracy": 0.94}, labels, np.roll(called, 500), by_entity=True)
 
 
 def byte_level():

@@ -17,6 +17,7 @@ grid:
     standard: {train.objective: standard}
     aligned: {train.objective: aligned}
   seed: [0, 1, 2]
+baseline: {method: standard}
 analyses:
   probe: {max_rows: 20000}   # words, of which few belong to an entity
 claims:

@@ -98,6 +98,8 @@ def _figures(frozen: FrozenPlan, run: PlannedRun, layers: set[int]) -> tuple[lis
 def effective_depth(frozen: FrozenPlan, run: PlannedRun, tolerance: float) -> int:
     """On the validation rows. The one in the `runs` table describes the reported rows, and so cannot be a choice."""
     rows = _validation_rows(frozen, run, read_scored)
+    if "tag" in rows.scores:
+        return relative_depth(run.config.dataset.traits.measure(rows.scores, rows.labels)["f1"], tolerance)
     return relative_depth((rows.scores["prediction"] == rows.labels).mean(axis=1), tolerance)
 
 
@@ -107,7 +109,7 @@ def _validation_rows(frozen: FrozenPlan, run: PlannedRun, read: Callable[[Path],
     if frozen.stored(step).state != "todo":
         return read(frozen.results.step(step.key).path)
     if frozen.stored(run.splits["validation"]).state == "todo":
-        raise InputError("the validation rows are not prepared; run the study with `analyses.exits.risk_bounds` first")
+        raise InputError("the validation rows are not prepared; add them to `run.cache.splits`, and run the study")
     with _job(frozen, step) as job:
         cache.run(job)
         return read(job.out)

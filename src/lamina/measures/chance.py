@@ -16,7 +16,9 @@ LEAST_GAIN = 0.2
 """The share of the way from chance to perfect that a network must cover if its loss is worse than a blind guess's."""
 
 
-def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array | None = None) -> bool | None:
+def has_learned(
+    metrics: Mapping[str, float], labels: Array, predictions: Array | None = None, *, by_entity: bool = False
+) -> bool | None:
     """From the last layer's metrics on rows with these labels, by a one-sided test. None if they cannot tell."""
     # Late, since every training loads this module, and SciPy takes longer to import than a small one to run.
     from scipy.special import bdtrc
@@ -37,7 +39,7 @@ def has_learned(metrics: Mapping[str, float], labels: Array, predictions: Array 
         return False
     if bdtrc(round(right * rows) - 1, rows, commonest) < LUCK:
         return True
-    if predictions is None or round(right * rows) <= counts.max():
+    if predictions is None or (round(right * rows) <= counts.max() and not by_entity):
         return False
     # Where one class holds most rows, accuracy has little room to rise. Fisher's exact test asks about the others.
     are, called = (values != names[counts.argmax()] for values in (labels, predictions))

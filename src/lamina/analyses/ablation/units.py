@@ -6,7 +6,7 @@ from typing import Any
 
 from lamina.report.groups import Layout
 
-_SHARES = frozenset({"accuracy", "lens_accuracy", "f1", "ap", "ap50", "retrieval"})
+_SHARES = frozenset({"accuracy", "lens_accuracy", "f1", "probe_f1", "ap", "ap50", "retrieval"})
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ _DEPTHS = {"effective_depth": "Effective depth", "effective_depth_relative": "Re
 _ABOUT_DEPTHS = (
     "Effective depth is the first layer with an accuracy of 1 − analyses.depth.epsilon (0.9, unless the study sets "
     "it), or else the last. Relative effective depth is the first within analyses.depth.tolerance (one point) of the "
-    "last layer's. Both are ranges over seeds."
+    "last layer's. Both are ranges over seeds. Where tags mark entities, F1 takes the place of accuracy."
 )
 
 

@@ -110,13 +110,18 @@ class Reader(CacheReader):
 
     def finish(self) -> None:
         split, curves = next(iter(self.out.curves.items()))
-        self.out.summary |= _summary(curves, depth := self.job.spec(LayersSpec).depth)
+        depth, stored = self.job.spec(LayersSpec).depth, read_scores(self.job.input(split))
+        # Most words are in no entity, so a tagger that finds none has a high accuracy too.
+        by_entity = stored is not None and "tag" in stored[0]
+        metric = "f1" if by_entity else "accuracy"
+        self.out.summary |= _summary(curves, depth, metric)
         resampled = {name: curve for (own, name), curve in self.out.resampled.items() if own == split}
-        self.out.spreads |= of_summary(self.out.summary, resampled, depth)
-        if (stored := read_scores(self.job.input(split))) is not None:
+        self.out.spreads |= of_summary(self.out.summary, resampled, depth, metric)
+        if stored is not None:
             last = {name: curve[max(curve)] for name, curve in curves.items() if curve}
             scores, labels = stored
-            learned = has_learned(last, labels, scores["prediction"][-1] if "accuracy" in last else None)
+            predictions = scores["prediction"][-1] if "accuracy" in last else None
+            learned = has_learned(last, labels, predictions, by_entity=by_entity)
             self.out.summary |= {} if learned is None else {"learned": learned}
 
 
@@ -125,10 +130,10 @@ def _is_of_a_step(measure: str) -> bool:
     return not PLUGIN.fullmatch(measure) and not LAYER_MEASURES.load(measure).centred
 
 
-def _summary(curves: Curves, settings: Depth) -> dict[str, float]:
+def _summary(curves: Curves, settings: Depth, metric: str) -> dict[str, float]:
     summary: dict[str, float] = {}
-    if 1 in curves.get("accuracy", {}):
-        accuracy = np.array(list(curves["accuracy"].values()))
+    if 1 in curves.get(metric, {}):
+        accuracy = np.array(list(curves[metric].values()))
         summary["effective_depth"] = effective_depth(accuracy, settings.epsilon)
         summary["effective_depth_relative"] = relative_depth(accuracy, settings.tolerance)
     # The last layer is left out of a rank correlation, which needs three.

@@ -10,7 +10,7 @@ from lamina.study.specs import Scoring
 
 
 class Depth(Settings):
-    """How deep the task needs the network to be."""
+    """How deep the task needs the network to be. Where tags mark entities, F1 takes the place of accuracy."""
 
     epsilon: Share = 0.1
     """`effective_depth` is the first layer with accuracy at least 1 - epsilon, or else the last layer."""

@@ -29,10 +29,12 @@ def of_cka(blocks: FeatureCache, most: int) -> dict[str, Array]:
     return {f"{name}_to_last": scale * np.array([one[name] for one in found]) for name in found[0]}
 
 
-def of_summary(columns: Collection[str], resampled: Mapping[str, Resampled], depth: Depth) -> dict[str, Spread]:
+def of_summary(
+    columns: Collection[str], resampled: Mapping[str, Resampled], depth: Depth, of_depth: str = "accuracy"
+) -> dict[str, Spread]:
     curves = {name: curve for name, curve in resampled.items() if np.isfinite(curve.deviations).all()}
     spreads = {"learned": Spread(step=1)}
-    if "effective_depth" in columns and (accuracy := curves.get("accuracy")):
+    if "effective_depth" in columns and (accuracy := curves.get(of_depth)):
         spreads["effective_depth"] = of_first_reaching(accuracy, lambda values: effective_depth(values, depth.epsilon))
         kept = 1 + accuracy.values - accuracy.values[-1]
         spreads["effective_depth_relative"] = of_first_reaching(

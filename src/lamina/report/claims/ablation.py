@@ -99,7 +99,7 @@ def _comparisons(cells: Sequence[_Cell], baselines: Mapping[str, Any]) -> Iterat
 def measured_on(own: Sequence[RunRow], base: Sequence[RunRow], reader: Reader) -> tuple[str, str] | None:
     """The task's main metric, or else accuracy or the probe's score, on the most held-out split of both sides."""
     curves = [[reader.curves[run.run] for run in side if run.run in reader.curves] for side in (own, base)]
-    for metric in (own[0].metric, "accuracy", "probe") if own[0].metric == base[0].metric else ():
+    for metric in (own[0].metric, "accuracy", "probe_f1", "probe") if own[0].metric == base[0].metric else ():
         for split in ("test", "validation", "train"):
             if any(curves) and all(any(split in one.get(metric, ()) for one in side) for side in curves if side):
                 return metric, split
