@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from safetensors.torch import load_file
 import lamina
 from lamina.activations.parquet import FeatureCache
 from lamina.analyses.stitching.stitchers import trainable_copy
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 from lamina.export.card import Card
 from lamina.export.folder import write_model
 from lamina.export.format import Export, read_export
@@ -84,6 +85,18 @@ def test_an_overflow_is_refused_with_its_cure(zoo, tmp_path):
     built(tmp_path / "large", LANGUAGE, dtype="bfloat16")
     with pytest.raises(InputError, match="overflows in float16; set its `dtype` to bfloat16"):
         built(tmp_path / "large", LANGUAGE, dtype="float16")
+
+
+def test_a_precision_that_changes_the_predictions_gets_a_notice(zoo, tmp_path, recwarn):
+    """As in the small Pythia models, all logits share an offset that leaves bfloat16 no digits for them."""
+    original = zoo.original("bert")
+    original.classifier.bias.data.fill_(1024)
+    original.classifier.weight.data.mul_(5)
+    original.save_pretrained(shutil.copytree(zoo.folder("bert"), tmp_path / "offset"))
+    built(zoo.folder("bert"), TEXT, dtype="bfloat16")
+    assert not [one for one in recwarn if one.category is Notice]
+    with pytest.warns(Notice, match="rounding to bfloat16 moves"):
+        built(tmp_path / "offset", TEXT, dtype="bfloat16")
 
 
 def test_auto_follows_the_checkpoint_or_the_configuration_or_the_weights(zoo, tmp_path):
@@ -170,7 +183,7 @@ def test_a_study_in_bfloat16_gives_nearly_the_figures_of_float32_and_exports(lab
 def test_every_kind_of_model_is_cut_and_saved_in_its_own_precision(zoo, tmp_path, name, task):
     source = TINY_VIT if name == "timm" else {"hf": str(zoo.folder(name))}
     settings, classes = Model(**source, dtype="bfloat16"), CLASSES * (task not in (LANGUAGE, "text-similarity"))
-    network = build_network(settings, Shape(classes, 3, [8, 8], task), 0)
+    network = replace(build_network(settings, Shape(classes, 3, [8, 8], task), 0), has_trained_head=True)
     model, example = network.model, network.example()
     expected = model.readout(state := model.advance(model.embed(example), until=1))
     assert model.pool(state, "readout").dtype == torch.float32

@@ -15,13 +15,15 @@ from torch.nn.functional import embedding, linear
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from lamina.errors import InputError
+from lamina.errors import InputError, notify
 from lamina.models.heap import return_free_memory
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs, LayeredModel, Operation, State
 
 HALVES = (torch.bfloat16, torch.float16)
+_ROUGH = 0.05
+"""The total variation distance from float32's prediction beyond which a precision gets a notice."""
 _AT_ONCE = 2**22
 """How many of a matrix's weights are widened at a time."""
 
@@ -88,6 +90,13 @@ def check_in_own_precision(model: "LayeredModel", example: "Inputs", name: str) 
     logits = model.readout(state)
     if not state.hidden.isfinite().all() or logits.isnan().any() or logits.isposinf().any():
         raise InputError(f"'{name}' overflows in {dtype_name(dtype)}; set its `dtype` to bfloat16 or float32")
+    with exactly(model):
+        exact = model(example)
+    if (moved := float((logits.softmax(dim=-1) - exact.softmax(dim=-1)).abs().sum(dim=-1).mean()) / 2) > _ROUGH:
+        notify(
+            f"rounding to {dtype_name(dtype)} moves {moved:.0%} of the probability that the model gives on a trial "
+            "input, so its figures may be far from those of float32; choose another `dtype`"
+        )
 
 
 def dtype_name(dtype: torch.dtype) -> str:
