@@ -96,6 +96,8 @@ def in_a_study(example):
     study |= values | {"run": merged({"train": {"epochs": 2}}, values.get("run", {}))}
     if "start_from" in example:
         study["datasets"] = {name: {"files": {"train": name}} for name in ("flowers", "imagenet")}
+    if all(set(data.get("files", ())) == {"test"} for data in study["datasets"].values()):
+        study |= {"run": {}, "grid": {}}
     if len(study["models"]) > 1:
         study["grid"] = {"model": list(study["models"])}
     return study
