@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lamina.data.source import Indices
 from lamina.errors import InputError
 from lamina.models.tokens import Encoded, Tokenizer
 
@@ -23,12 +23,12 @@ class Pieces:
     """Each word is read in one window, and may be context in others."""
 
     windows: Encoded
-    owned: Indices
+    owned: NDArray[np.int64]
     """For each window, how many words are read in it."""
-    places: Indices
+    places: NDArray[np.int64]
     """For each word, that of its first piece in its window."""
-    window_starts: Indices
-    word_starts: Indices
+    window_starts: NDArray[np.int64]
+    word_starts: NDArray[np.int64]
     """`[sentences + 1]`: the first window and the first word of each sentence."""
     unread: list[str]
     """The words that gave no piece, and got the unknown token."""
