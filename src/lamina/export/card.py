@@ -54,13 +54,13 @@ def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain |
         **_inherited(export),
         "tags": ["lamina", *(["onnx"] if onnx else [])],
     }
-    kind = export.settings.timm or (type(model.network).__name__ if library else export.settings.family)
+    saved = getattr(model.network, "base_model", model.network) if export.headless else model.network
+    kind = export.settings.timm or (type(saved).__name__ if library else export.settings.family)
     start = (
         "a model that is not on the Hub" if export.settings.published or export.settings.weights else "random weights"
     )
     start = f"[{_text(base)}](https://huggingface.co/{base})" if base else start
-    body = getattr(model.network, "base_model", model.network)
-    weights = list((body if export.headless else model.network).parameters())
+    weights = list(saved.parameters())
     size = f"{sum(one.numel() for one in weights):,} parameters in {str(weights[0].dtype).partition('.')[2]}"
     parts = [
         f"---\n{yaml.safe_dump({key: value for key, value in metadata.items() if value}, sort_keys=False)}---",

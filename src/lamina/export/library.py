@@ -34,7 +34,9 @@ def library_of(export: Export) -> str | None:
         return TIMM if hasattr(model.network, "pretrained_cfg") else None
     if export.settings.trust_remote_code:
         raise InputError("a saved model holds no code, so one with `trust_remote_code` cannot be saved as a folder")
-    if getattr(transformers, name := type(model.network).__name__, None) is not type(model.network):
+    as_body = export.headless and not getattr(model.network, "encoder_alone", False)
+    kind = type(model.network.base_model if as_body else model.network)
+    if getattr(transformers, name := kind.__name__, None) is not kind:
         problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
         raise InputError(f"{name} cannot be saved as a folder: {problem}; choose another model")
     if export.network.shape.traits.embeds or (export.headless and model.own_pooling):

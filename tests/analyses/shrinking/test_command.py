@@ -123,11 +123,10 @@ def test_a_tagger_has_the_accuracy_that_was_reported(lab, zoo, command):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::lamina.errors.Notice", "ignore:Support for mismatched key_padding")
-@pytest.mark.parametrize("name", ["Wav2Vec2ForSequenceClassification", "WhisperForAudioClassification"])
-def test_a_speech_model_has_the_accuracy_that_was_reported(lab, saved, command, name):  # noqa: F811
+def test_a_speech_model_has_the_accuracy_that_was_reported(lab, saved, command):  # noqa: F811
     write_clips(lab.folder / "train", 8, seed=0)
     waves = write_clips(lab.folder / "test", 8, seed=1)
-    (table,) = command(saved(name)[0], "train", keep=1, test="test")
+    (table,) = command(saved("Wav2Vec2ForSequenceClassification")[0], "train", keep=1, test="test")
     model = transformers.AutoModelForAudioClassification.from_pretrained("out")
     extractor = transformers.AutoFeatureExtractor.from_pretrained("out")
     found = [int(model(**extractor(wave, sampling_rate=16_000, return_tensors="pt")).logits.argmax()) for wave in waves]

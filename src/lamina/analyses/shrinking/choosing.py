@@ -34,6 +34,7 @@ def span(teacher: Teacher, rows: Rows, fewest: int) -> Kept:
 def greedy(teacher: Teacher, rows: Rows, fewest: int) -> Kept:
     """Drop, one after another, the block without which the output stays nearest to the full model's."""
     model = teacher.model
+    model.require("skipping")
     lasts = [model.advance(model.embed(batch.inputs)).hidden for batch in rows]
     found = [list(range(1, model.depth + 1))]
     while len(kept := found[-1]) > fewest:

@@ -98,15 +98,19 @@ def _passes(site: Site, given: State) -> bool:
 
 @contextlib.contextmanager
 def _recording(block: nn.Module) -> Iterator[dict[nn.Module, list[tuple[Tensor, Tensor]]]]:
-    """The input and output, as `[tokens, width]`, of each call of each module that has weights of its own."""
+    """The input and output, as `[tokens, width]`, of each call with one argument to a module with its own weights."""
     calls: dict[nn.Module, list[tuple[Tensor, Tensor]]] = {}
 
-    def record(module: nn.Module, given: tuple[Any, ...], output: Any) -> None:
-        if given and all(isinstance(one, Tensor) and one.ndim > 1 for one in (given[0], output)):
+    def record(module: nn.Module, given: tuple[Any, ...], named: dict[str, Any], output: Any) -> None:
+        if (
+            len(given) == 1
+            and not named
+            and all(isinstance(one, Tensor) and one.ndim > 1 for one in (given[0], output))
+        ):
             calls.setdefault(module, []).append((given[0].flatten(0, -2).clone(), output.flatten(0, -2).clone()))
 
     with contextlib.ExitStack() as hooks:
         for module in block.modules():
             if next(module.parameters(recurse=False), None) is not None and module is not block:
-                hooks.enter_context(module.register_forward_hook(record))
+                hooks.enter_context(module.register_forward_hook(record, with_kwargs=True))
         yield calls

@@ -17,6 +17,8 @@ BLOCKS_FILE, CHANGED_FILE = "blocks.json", "changed.safetensors"
 def with_blocks(network: Network, blocks: Sequence[int]) -> LayeredModel:
     """A frozen copy, whose weights share the full model's memory until their `data` is replaced."""
     full = network.model
+    if blocks[-1] > len(blocks):
+        full.require("skipping")
     smaller = copy.deepcopy(full, {id(one): nn.Parameter(one.data, requires_grad=False) for one in full.parameters()})
     smaller.keep(blocks, {name: value.to(next(full.parameters()).device) for name, value in network.example().items()})
     return smaller
