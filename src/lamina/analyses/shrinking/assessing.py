@@ -47,8 +47,8 @@ def run(job: Job) -> None:
     groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))
     batches = counted(on_device(examples, groups, device_of(job), job.threads), "scoring", len(groups))
     metric, figure, samples = _score(teacher, model, examples, batches)
-    row = {"keep": len(blocks), "blocks": " ".join(map(str, blocks)), "metric": metric, "samples": samples}
-    row["share"] = len(examples.rows) / available
+    row: dict[str, Any] = {"keep": len(blocks), "blocks": " ".join(map(str, blocks)), "metric": metric}
+    row |= {"samples": samples, "share": len(examples.rows) / available}
     row |= _cells("value", "", figure, (0 if figure.grain else None, None if metric == "loss" else 1))
     row |= {"parameters": _size(model, teacher.network.has_trained_head), "speedup_measured": 1.0}
     if job.has("whole"):

@@ -40,7 +40,7 @@ def distil(
     for step in counted(range(progress.step, len(rows)), "distilling"):
         done = (step + 1) / (len(rows) + 1)
         optimiser.param_groups[0]["lr"] = lr * float(np.interp(done, [0, _WARM_UP, 1], [0, 1, 0]))
-        _loss(teacher, student, blocks, rows[step]).backward()  # type: ignore[no-untyped-call]
+        _loss(teacher, student, blocks, rows[step]).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimiser.step()
         optimiser.zero_grad()
