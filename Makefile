@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Some container images set it, and then every job and test would compile lamina anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run cpu-size full-size test test-full test-gpu gpu-check lint bench lock
 
