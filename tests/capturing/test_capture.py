@@ -272,3 +272,56 @@ def test_half_precision_is_pooled_in_float32():
 def test_what_is_wrong_or_ambiguous_is_refused_with_its_cure(model, batches, options, message):
     with pytest.raises(ValueError, match=message):
         lamina.capture(model, batches, **options)
+
+
+def test_a_block_that_a_list_repeats_gives_a_layer_for_each_place():
+    model, x = encoder(True).eval(), torch.randn(3, 4, 6)
+    model.layers = nn.ModuleList([*model.layers] * 2)
+    same(lamina.capture(model, x), [hidden.mean(1) for hidden in outputs(model.layers, x)])
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("attn_mask", lambda mask: mask),
+        ("input_masks", lambda mask: mask == 0),
+        ("src_mask", lambda mask: mask[:, None, None]),
+        ("lengths", lambda mask: mask.sum(1)),
+    ],
+)
+def test_padding_is_left_out_under_its_other_usual_names(name, form):
+    model, texts = nn.Sequential(nn.Linear(4, 4)), [torch.randn(length, 4) for length in LENGTHS]
+    model.forward = lambda x, **_: model[0](x)
+    x, mask = padded(texts, "right")
+    features = lamina.capture(model, {"x": x, name: form(mask)})
+    same(features, [torch.stack([model[0](text).mean(0) for text in texts])])
+
+
+def test_attention_to_equal_copies_of_a_sequence_tells_its_padding():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.attention = nn.LayerNorm(4), nn.MultiheadAttention(4, 2, batch_first=True)
+
+        def forward(self, x):
+            return self.attention(self.norm(x), self.norm(x), x, key_padding_mask=(x == 0).all(-1))[0]
+
+    model, texts = Block(), [torch.randn(length, 4) for length in LENGTHS]
+    features = lamina.capture(model, padded(texts, "right")[0], "")
+    same(features, [torch.stack([model(text).mean(0) for text in texts])])
+
+
+def test_a_mask_that_would_not_reach_the_model_is_refused():
+    x, mask = padded([torch.randn(length, 6) for length in LENGTHS], "right")
+    with pytest.raises(ValueError, match=r"would not get the batch's `attention_mask`.*src_key_padding_mask"):
+        lamina.capture(encoder(True), {"src": x, "attention_mask": mask})
+
+
+def test_a_pooling_of_one_s_own_finds_the_padding_where_the_batch_has_it():
+    from transformers import AutoConfig, AutoModel
+
+    model = AutoModel.from_config(AutoConfig.for_model("gpt2", vocab_size=9, n_embd=6, n_layer=2, n_head=2)).eval()
+    ids, mask = padded([torch.randint(1, 9, (length,)) for length in LENGTHS], "left")
+    batch = {"input_ids": ids, "attention_mask": mask}
+    features = lamina.capture(model, batch, "h.0", pooling=lambda hidden: hidden[:, -1])
+    same(features, [model(**batch, output_hidden_states=True).hidden_states[1][:, -1]])

@@ -1,6 +1,7 @@
 """From whatever a loader yields to a call of the model."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 from lamina.errors import InputError
 
 _LABELS = ("labels", "label", "targets", "target", "y")
+_MASK = re.compile(r"((att|attn|attention|pad|padding|input|src|seq|token)_)?masks?|.*key_padding_mask")
 _AS_DICTS = "yield dicts whose keys are the names that the model's forward takes, with the mask as `attention_mask`"
 
 
@@ -31,6 +33,16 @@ class Batch:
         if not (found := tensors_in(given)):
             raise InputError(f"a batch holds no tensor for the model; tokenise texts and stack images, or {_AS_DICTS}")
         return next((tensor for tensor in found if tensor.ndim > 1), found[0])
+
+    def gives(self, value: Any) -> bool:
+        """Whether the model gets this tensor."""
+        return any(value is tensor for tensor in tensors_in((self.args, self.kwargs)))
+
+    def masks(self) -> dict[str, Tensor]:
+        """All that has the name and the shape of a mask of padding, as `[samples, tokens]`."""
+        named = ((key, one) for key, one in self.named.items() if isinstance(one, Tensor) and _MASK.fullmatch(str(key)))
+        plain = ((key, one.flatten(1) if set(one.shape[1:-1]) == {1} else one) for key, one in named)
+        return {key: one for key, one in plain if one.shape == self.main.shape[:2]}
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """With `change` made once to each tensor but the labels."""
@@ -80,6 +92,10 @@ def read_batch(given: Any, model: nn.Module) -> Batch:
     if items and isinstance(items[0], Mapping):
         batch = _by_name({key: _as_tensor(value) for key, value in items[0].items()}, parameters, model)
         batch = replace(batch, labels=items[1]) if items[1:] else batch
+        masks, places = list(batch.masks()), [name for name in parameters if _MASK.fullmatch(name)]
+        if masks and places and not any(batch.gives(batch.named.get(key)) for key in (*masks, *places)):
+            problem = f"the model would not get the batch's `{masks[0]}`, and would read the padding"
+            raise InputError(f"{problem}; give it the name and the meaning that the model's forward has: {places}")
     else:
         batch = _by_position(items, parameters)
     weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)

@@ -37,7 +37,11 @@ def chosen_names(model: nn.Module, layers: Any) -> list[str]:
 
 
 def _found(model: nn.Module) -> list[str]:
-    if not (names := _blocks(model)):
+    if names := _blocks(model):
+        # A list may hold one block at several places.
+        blocks, lists = set(map(model.get_submodule, names)), dict.fromkeys(name.rpartition(".")[0] for name in names)
+        names = [name for one in lists for name, part in _children(one, model.get_submodule(one)) if part in blocks]
+    else:
         # Those before the first weight would only show the input.
         steps = list(_steps("", model))
         first = next((at for at, (_, step) in enumerate(steps) if list(step.parameters())), len(steps))

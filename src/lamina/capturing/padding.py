@@ -1,18 +1,28 @@
 """Which positions of a batch are padding. A mask here is `[samples, positions]` of bool, and false on padding."""
 
+import re
+
 import torch
 from torch import Tensor, nn
 
 from lamina.capturing.batches import Batch
 from lamina.errors import InputError, notify
 
+_LENGTHS = re.compile(r"(^|_)len(gth)?s?$")
 _CURE = "give the batch a [samples, tokens] `attention_mask` that is 1 on tokens and 0 on padding"
+
+
+def reads_target(batch: Batch, layer: str) -> bool:
+    """Whether the layer is a decoder's, with a sequence of its own."""
+    return "decoder" in layer and bool(
+        batch.named.keys() & {"decoder_input_ids", "decoder_inputs_embeds", "tgt", "trg"}
+    )
 
 
 def mask_of(batch: Batch, layer: str = "") -> Tensor | None:
     """The batch's own mask, for the layer of this name."""
     named = {key: value for key, value in batch.named.items() if isinstance(value, Tensor)}
-    if "decoder" in layer and named.keys() & {"decoder_input_ids", "decoder_inputs_embeds", "tgt"}:
+    if reads_target(batch, layer):
         return named["decoder_attention_mask"] != 0 if "decoder_attention_mask" in named else None
     if (mask := named.get("attention_mask")) is not None:
         if mask.ndim != 2 or bool((mask < 0).any()):
@@ -23,14 +33,22 @@ def mask_of(batch: Batch, layer: str = "") -> Tensor | None:
     return None
 
 
-def unnamed_mask(batch: Batch) -> Tensor | None:
-    """Under other names, libraries disagree on what 1 means. A sample without padding settles it."""
-    for key in ("mask", "padding_mask", "pad_mask"):
-        if isinstance(mask := batch.named.get(key), Tensor) and mask.shape == batch.main.shape[:2]:
+def unnamed_mask(batch: Batch, *, attends: bool) -> Tensor | None:
+    """Under other names, libraries disagree on what 1 means. A sample without padding settles it.
+
+    If the model `attends` with torch's own modules, a square mask is one between tokens.
+    """
+    for key, mask in batch.masks().items():
+        if not (attends and len(mask) == mask.shape[1] and "pad" not in key):
             readings = [reading for reading in (mask != 0, mask == 0) if reading.any(dim=1).all()]
             if len(readings) != 1:
                 raise InputError(f"cannot tell whether `{key}` marks the tokens or the padding; {_CURE}")
             return readings[0]
+    main = batch.main
+    for key, lengths in batch.named.items():
+        counts = _LENGTHS.search(str(key)) and batch.gives(lengths) and not lengths.is_floating_point()
+        if counts and main.ndim in (2, 3) and lengths.shape == main.shape[:1] and lengths.max() <= main.shape[1]:
+            return torch.arange(main.shape[1], device=lengths.device) < lengths[:, None]  # type: ignore[no-any-return]
     return None
 
 

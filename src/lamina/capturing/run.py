@@ -37,7 +37,9 @@ def capture(model: nn.Module, batches: Any, layers: Any, pooling: Pooling) -> Fe
     digests: list[int] = []
     with _left_as_found(model):
         for given in in_order(batches):
-            batch = padding.padded_on_the_right(read_batch(given, model), model)
+            batch = read_batch(given, model)
+            # A function gets no mask, so it counts on the padding being where the batch has it.
+            batch = batch if callable(pooling) else padding.padded_on_the_right(batch, model)
             del given
             plan = plan or survey(model, batch, names, found=layers is None)
             if plan.samples and isinstance(batches, DataLoader) and batches.collate_fn is default_collate:
@@ -114,7 +116,7 @@ class _Pass:
 
     def _attend(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = dict(zip(("query", "key", "value", "key_padding_mask"), args, strict=False)) | kwargs
-        if given["query"] is given["key"]:
+        if given["query"] is given["key"] or torch.equal(given["query"], given["key"]):
             self.heard = None if (padded := given.get("key_padding_mask")) is None else padded == 0
         self._release()
 
@@ -154,8 +156,8 @@ class _Pass:
 
     def _mask(self, layer: Layer) -> Tensor | None:
         mask = padding.mask_of(self.batch, layer.name) if self.heard is None else self.heard
-        if mask is None and not self.attentions:  # Whose `mask` is one between tokens.
-            mask = padding.unnamed_mask(self.batch)
+        if mask is None and not padding.reads_target(self.batch, layer.name):
+            mask = padding.unnamed_mask(self.batch, attends=bool(self.attentions))
         self.unmasked |= mask is None
         return mask
 
