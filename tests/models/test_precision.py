@@ -192,3 +192,19 @@ def test_every_kind_of_model_is_cut_and_saved_in_its_own_precision(zoo, tmp_path
     again = read_export(tmp_path / "out").network
     assert again.model.dtype == torch.bfloat16
     assert torch.equal(again.model(example), expected)
+
+
+@pytest.mark.parametrize("name", ["t5", "mamba", "opt"])
+@torch.no_grad()
+def test_a_classifier_in_float16_is_read_with_and_without_its_final_norm(tmp_path, name):
+    architectures.settings_of(case := Case(name, TEXT), architectures.original(case), tmp_path)
+    wide, half = (built(tmp_path, TEXT, dtype=dtype) for dtype in ("float32", "float16"))
+    half.model.linears[0].load_state_dict(wide.model.linears[0].state_dict())
+
+    def readings(model):
+        state = model.advance(model.embed(wide.example()), until=2)
+        with model.without_final_norm():
+            bare = model.readout(state)
+        return model.readout(state), bare, model.normed(state).hidden.float()
+
+    torch.testing.assert_close(readings(half.model), readings(wide.model), rtol=0.02, atol=0.02)

@@ -162,7 +162,7 @@ class LayeredModel(nn.Module, ABC):
 
     def normed(self, state: State) -> State:
         """Each position, through the final norms."""
-        return state.holding(self._through(self.final_norms, state.hidden))
+        return state.holding(self._through(self.final_norms, state.hidden.to(self.streams[1])))
 
     def _through(self, modules: Sequence[str], hidden: Tensor) -> Tensor:
         for name in modules:
@@ -189,8 +189,7 @@ class LayeredModel(nn.Module, ABC):
     def pool(self, state: State, pooling: str) -> Tensor:
         """`pooling` is as in `run.cache`."""
         if pooling == "readout" and self.own_pooling is not None:
-            normed = self._through(self.final_norms, state.hidden.to(self.streams[1]))
-            return cast(Tensor, self.own_pooling(state.holding(normed)))
+            return cast(Tensor, self.own_pooling(self.normed(state)))
         poolings: dict[str, Callable[[State], Tensor]] = {
             "readout": self.feature,
             "mean": self.mean,
@@ -206,7 +205,7 @@ class LayeredModel(nn.Module, ABC):
         with contextlib.ExitStack() as hooks:
             for name in self.final_norms:
                 norm = self.network.get_submodule(name)
-                hooks.enter_context(norm.register_forward_hook(lambda _, given, __: given[0]))
+                hooks.enter_context(norm.register_forward_hook(lambda _, given, own: given[0].to(own.dtype)))
             yield
 
     def separate_classifiers(self) -> None:

@@ -58,6 +58,8 @@ def _headed(body: Any, reads: Reads | None) -> Any:
             if self.encoder_alone:
                 inputs.pop("use_cache", None)
             hidden = (self.base_model.encoder if self.encoder_alone else self.base_model)(**inputs)[0]
+            # A body may keep its last layer wider than its weights, as Mamba does.
+            hidden = hidden.to(self.classifier.weight.dtype) if reads else hidden
             if reads in ("each", None):
                 return SequenceClassifierOutput(logits=self.classifier(hidden))
             mask = attention_mask
