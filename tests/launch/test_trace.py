@@ -144,3 +144,9 @@ def test_what_cannot_be_traced_is_refused_by_name(zoo, trace, name, text, words)
     status, printed, _ = trace(zoo.folder(name), text)
     assert status == 2
     assert words in printed
+
+
+def test_what_the_load_has_to_say_is_shown(zoo, trace, monkeypatch):
+    monkeypatch.setattr("lamina.models.precision._ROUGH", 0)
+    with pytest.warns(UserWarning, match="rounding to bfloat16 moves"):
+        assert trace(zoo.folder("gpt2"), TEXT, "--dtype", "bfloat16")[0] == 0

@@ -44,11 +44,11 @@ def unnamed_mask(batch: Batch, *, attends: bool) -> Tensor | None:
             if len(readings) != 1:
                 raise InputError(f"cannot tell whether `{key}` marks the tokens or the padding; {_CURE}")
             return readings[0]
-    main = batch.main
     for key, lengths in batch.named.items():
-        counts = _LENGTHS.search(str(key)) and batch.gives(lengths) and not lengths.is_floating_point()
-        if counts and main.ndim in (2, 3) and lengths.shape == main.shape[:1] and lengths.max() <= main.shape[1]:
-            return torch.arange(main.shape[1], device=lengths.device) < lengths[:, None]  # type: ignore[no-any-return]
+        if _LENGTHS.search(str(key)) and batch.gives(lengths) and lengths.ndim == 1 and not lengths.is_floating_point():
+            # The channels may come before the positions.
+            for size in (size for size in batch.main.shape[1:] if size >= lengths.max()):
+                return torch.arange(size, device=lengths.device).lt(lengths[:, None])
     return None
 
 

@@ -61,6 +61,8 @@ def fit_head(network: Network, blueprint: Blueprint) -> Network:
         try:
             if len(network.outputs) == 1 and network.shape.traits.has_row_classes and len(wanted) <= 2:
                 return _from_one_logit(network, blueprint)
+            if not wanted and settings.head == "by-name":  # There is no data, so the outputs stay as they are.
+                return network
             if network.shape.traits.has_tags and settings.head not in ("by-index", "text-order", "numeric-order"):
                 return _for_tags(network, blueprint)
             return reordered(network, places_in_head(network, settings.head, blueprint.origin.numbered_folders))

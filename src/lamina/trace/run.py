@@ -1,14 +1,13 @@
 """The top prediction of the plain readout, at each layer and position."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError
 from lamina.models.build import build_network
 from lamina.models.layered import LayeredModel, State
 from lamina.models.network import Network, Origin, Shape
@@ -57,11 +56,10 @@ def _of_text(model: LayeredModel, state: State) -> Iterator[Tensor]:
 
 
 def _load(source: Source) -> Network:
-    """With no data, the head keeps its own outputs in their own order, and notices about matching them are void."""
+    """With no data, the head keeps its own outputs in their own order."""
     pinned = source.pinned
     origin = Origin(lambda digest: Path(source.locations[digest][0][0]), pinned.commit, **pinned.reading)
-    with warnings.catch_warnings(action="ignore", category=Notice):
-        network = build_network(Model.model_validate(pinned.identity), Shape([], 0, None, source.task), 0, origin)
+    network = build_network(Model.model_validate(pinned.identity), Shape([], 0, None, source.task), 0, origin)
     if not (network.has_trained_head and network.model.shared_readout):
         raise no_head(source.name)
     return network
