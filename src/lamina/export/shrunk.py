@@ -1,5 +1,7 @@
 """Saving the smaller model that a study makes."""
 
+import contextlib
+import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -48,7 +50,8 @@ def export_shrunk(
 ) -> list[str]:
     """The study has one smaller model, made this `way`. Returns what was saved, and then any remarks."""
     (step,) = (step for step in frozen.plan.steps.values() if step.kind == "shrink")
-    export = load_run(frozen, run)
+    with contextlib.redirect_stderr(io.StringIO()):  # The study has just shown the same notices.
+        export = load_run(frozen, run)
     full = as_teacher(export.network).network
     smaller, blocks = load_smaller(full, frozen.results.step(step.key).path)
     saved = f"block{'s' * (len(blocks) > 1)} {', '.join(map(str, blocks))} of {full.model.depth}"
