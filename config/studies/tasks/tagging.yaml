@@ -1,16 +1,18 @@
-# Where a small encoder holds named entities as it comes, and after standard and aligned training on them.
-# The sentences: git clone https://github.com/leondz/emerging_entities_17 ~/data/wnut17
+# Where a small encoder holds parts of speech as it comes, and after standard and aligned training on them.
+# The sentences: git clone https://github.com/UniversalDependencies/UD_English-EWT ~/data/ud-ewt
 name: tagging
 datasets:
-  wnut17:
+  ewt:
     task: token-classification
     files:
-      train: ~/data/wnut17/wnut17train.conll
-      test: ~/data/wnut17/emerging.dev.conll
+      train: ~/data/ud-ewt/en_ewt-ud-dev.conllu   # its 2,001 sentences are enough
+      test: ~/data/ud-ewt/en_ewt-ud-test.conllu
+    label: upos
 models:
   minilm: {hf: sentence-transformers/all-MiniLM-L6-v2}
 run:
-  train: {epochs: 3, batch_size: 16, lr: 2e-4}
+  train: {steps: 120, batch_size: 8, lr: 4e-4}
+  cache: {max_rows: 6000}   # words
 grid:
   method:
     as-it-comes: {train: null}
@@ -18,15 +20,13 @@ grid:
     aligned: {train.objective: aligned}
   seed: [0, 1, 2]
 baseline: {method: standard}
-analyses:
-  probe: {max_rows: 20000}   # words, of which few belong to an entity
 claims:
-  - claim: Aligned training raises F1 at half depth
-    figure: {metric: f1, layer: middle}
+  - claim: Aligned training raises accuracy at half depth
+    figure: {metric: accuracy, layer: middle}
     compare: {method: [aligned, standard]}
     expect: higher
   - claim: It costs the last layer less than two points
-    figure: {metric: f1, layer: last}
+    figure: {metric: accuracy, layer: last}
     compare: {method: [aligned, standard]}
     expect: higher
     than: -0.02
