@@ -133,6 +133,7 @@ INPUTS = Registry(
             usual_format="WAV or FLAC",
             settings=("max_seconds",),
             unread=(".aac", ".aif", ".aiff", ".m4a", ".mp3", ".ogg", ".opus", ".sph", ".webm", ".wma"),
+            part_columns=("start", "begin", "onset", "offset"),
         ),
     },
 )

@@ -35,6 +35,8 @@ class InputKind(Record):
     has_pixels: bool = False
     unread: tuple[str, ...] = ()
     """The suffixes of other formats that hold one, which are refused by name."""
+    part_columns: tuple[str, ...] = ()
+    """How the names begin of columns that say where in its file a row's part starts. Only whole files are read."""
 
     @property
     def is_tokenised(self) -> bool:

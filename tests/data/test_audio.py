@@ -166,3 +166,16 @@ def test_a_group_keeps_speakers_apart(bench):
     splits = bench.prepare(files={"train": "set"}, label="digit", split={"test": 0.3, "group": "speaker"}, **TASK)
     train, test = ({name.split("-")[0] for name in splits[split].column("file")} for split in ("train", "test"))
     assert (len(train), len(test), train & test) == (2, 1, set())
+    assert not bench.said("`split.group` parts only")
+    bench.plan(files={"train": "set", "test": "set"}, label="digit", split={"group": "speaker"}, **TASK)
+    assert bench.said("comes with its own test rows. Check that they share no `speaker`")
+
+
+def test_rows_that_name_parts_of_one_recording_are_refused(bench):
+    for name in ("a", "b"):
+        bench.file(f"set/{name}.wav", _WAV)
+    bench.file("set/metadata.csv", rows := "file_name,Start Time,label\na.wav,0,x\nb.wav,0.5,y\n")
+    assert labels_of(bench.read("set", **TASK)) == ["x", "y"]
+    bench.file("set/metadata.csv", rows.replace("b.wav", "a.wav"))
+    with pytest.raises(InputError, match=r"line 3: an earlier row has 'a\.wav' with another 'Start Time'"):
+        bench.read("set", **TASK)

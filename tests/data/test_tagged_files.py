@@ -103,6 +103,8 @@ def test_numbers_in_parquet_get_the_names_of_the_hub(bench):
         ("a.csv", "word,tag\n" + "a,O\nb,B-X\n" * 20, "every sentence has one word"),
         ("a.jsonl", FORMS["lists.jsonl"].replace('"B-LOC", ', ""), "a.jsonl, line 2: .* 3 words .* and 2 tags"),
         ("a.jsonl", FORMS["lists.jsonl"].replace('"B-LOC"', "null"), "a.jsonl, line 2: word 1 .* has no tag"),
+        ("a.jsonl", '{"words": ["a", "b", "c"], "tags": [0, 1, -1]}', "line 1, word 3 of the sentence: the tag is -1"),
+        ("a.conll", lines().replace("I-PER", "I-Per"), "line 1, word 5 of the sentence: .*'Per' may be 'PER'"),
         ("a.jsonl", '{"words": ["a"], "x": ["A"], "y": ["B"]}', "set `label` to one of: 'x', 'y'"),
     ],
 )
@@ -118,6 +120,24 @@ def test_a_rare_tag_may_be_new_in_held_out_sentences_and_another_tag_set_may_not
     bench.file("a.conll", lines().replace("PER", "person").replace("LOC", "place"))
     with pytest.raises(InputError, match="the tag 'B-person' is not in the training data"):
         bench.prepare(files=files, **TASK)
+
+
+def test_a_hash_that_opens_a_sentence_is_a_word_though_no_other_has_its_tag(bench):
+    assert read(bench, "a.conll", "# remark\na DET\n\n# SYM\n1 NUM") == [(["a"], ["DET"]), (["#", "1"], ["SYM", "NUM"])]
+    assert read(bench, "b.conll", "# TODO\na O\nb B-X") == [(["a", "b"], ["O", "B-X"])]
+
+
+@pytest.mark.parametrize("tags", [["1", "0", "-1", "-2"], ["PSXXX", "PsXXX"]])
+def test_offsets_may_hold_minus_one_and_parts_of_speech_may_differ_in_case_alone(bench, tags):
+    assert read(bench, "a.conll", "".join(f"a{tag} {tag}\n" for tag in tags))[0][1] == tags
+
+
+@pytest.mark.parametrize("rewrite", [str.lower, lambda text: text.replace("B-", "").replace("I-", "")])
+def test_entities_that_get_no_f1_are_told(bench, rewrite):
+    read(bench, "a.conll", lines())
+    assert not bench.said("no F1 by entity")
+    read(bench, "b.conll", rewrite(lines()))
+    assert bench.said("are not written as in B-PER, so there is no F1 by entity")
 
 
 def test_a_cut_can_keep_documents_whole(bench):

@@ -11,6 +11,7 @@ from lamina.activations.parquet import FeatureCache
 from lamina.errors import InputError
 from lamina.registry import TASKS, traits_of
 from lamina.tasks.task import Batch
+from tests.data.bench import Bench
 from tests.models.test_folders import encoded, sentence_model
 from tests.tasks.conftest import sentences
 
@@ -74,6 +75,17 @@ def test_a_sentence_model_keeps_its_modules_and_trains_them_and_aligned_training
     assert min(found["standard"][-1], *found["aligned"]) > max(found["as-it-comes"]) + 0.2
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]
     assert len({(one / "pooling.safetensors").read_bytes() for one in lab.folders(path, "train")}) == 3
+
+
+@pytest.mark.parametrize(("task", "copies"), [("text-similarity", 10), ("regression", 0)])
+def test_a_pair_in_the_other_order_is_a_copy_only_where_each_text_is_encoded_alone(lab, task, copies):
+    bench, rows = Bench(lab), [(f"a {row}", f"b {row}", row / 3) for row in range(10)]
+    lines = {"train": "{0},{1},{2}\n", "test": "{1},{0},{2}\n"}
+    texts = {
+        name: "text,text_pair,label\n" + "".join(line.format(*row) for row in rows) for name, line in lines.items()
+    }
+    splits = bench.prepare(task=task, files={name: bench.file(f"{name}.csv", text) for name, text in texts.items()})
+    assert splits["test"].rows_also_in(splits["train"]) == copies
 
 
 def test_the_loss_is_cosent_and_reads_only_the_order_of_the_scores(zoo):

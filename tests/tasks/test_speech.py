@@ -266,6 +266,15 @@ def test_what_cannot_apply_is_refused_before_any_job(lab, saved, changes, words)
         lab.freeze(study_of(lab, saved("WhisperModel")[0], **changes))
 
 
+@pytest.mark.usefixtures("clips")
+def test_stitching_wav2vec2_to_whisper_is_refused_before_any_job(lab, saved):
+    models = {"a": "HubertForSequenceClassification", "b": "WhisperForAudioClassification"}
+    models = {key: {"hf": str(saved(name)[0])} for key, name in models.items()}
+    stitching = {"stitching": {"name": "s", "vary": "model"}}
+    with pytest.raises(InputError, match="their frames do not match"):
+        lab.freeze(study_of(lab, None, models=models, grid={"model": ["a", "b"]}, analyses=stitching))
+
+
 @pytest.mark.parametrize("name", ["Wav2Vec2ForSequenceClassification", "WhisperForAudioClassification"])
 @torch.no_grad()
 def test_an_export_without_a_block_hears_files_and_arrays_as_its_library_does(saved, tmp_path, name):

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from lamina.data.source import Place
@@ -170,8 +170,12 @@ def _check_spellings(counts: Counter[str], known: Collection[str], where: Callab
             f"{where(words[0])}: the label is '{words[0][:60]}', and all others are numbers; correct "
             "the row, or remove it"
         )
+    check_one_spelling({name: counts[name] for name in words}, where)
+
+
+def check_one_spelling(counts: Mapping[str, int], where: Callable[[str], str]) -> None:
     first: dict[str, str] = {}
-    for name in (name for name in words if len(name) > 2):  # `a` and `A` are two letters.
+    for name in (name for name in counts if len(name) > 2):  # `a` and `A` are two letters.
         other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
         if other != name:
             rare, common = sorted((name, other), key=counts.__getitem__)

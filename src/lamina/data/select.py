@@ -9,7 +9,7 @@ from typing import Any
 from lamina.data import cells
 from lamina.data.columns import choose_columns, describe, is_label_by_name
 from lamina.data.named_files import find_files
-from lamina.data.source import SourceRows, Table
+from lamina.data.source import SourceRows, Table, plain_name
 from lamina.data.spool import Spool
 from lamina.data.tags import select_sentences
 from lamina.errors import InputError, notify
@@ -40,6 +40,8 @@ def select_rows(table: Table, reading: Reading, pinned: Sequence[Path]) -> Sourc
     classes, media = None, None
     if not kind.in_cells:
         held = table.columns[chosen[kind.name]].media
+        if not held:
+            _check_whole_files(table, raw[kind.name], kind.part_columns)
         media = held or find_files(kind, raw[kind.name], table.path, pinned, table.place)
     if task.label == "number":
         values["label"] = cells.numbers(raw["label"], table.place)
@@ -68,6 +70,19 @@ def _groups(table: Table, chosen: Mapping[str, int]) -> dict[str, Sequence[str]]
     if "" in (groups := Spool(map(cells.one_spelling, read()))):
         raise InputError(f"{table.place(groups.index(''))}: the group is missing; fill it in, or remove the row")
     return {"group": groups}
+
+
+def _check_whole_files(table: Table, files: Sequence[Any], marks: tuple[str, ...]) -> None:
+    """Where each row has a file of its own, such a column only says where that was cut from."""
+    for column in table.columns:
+        if column.values and plain_name(column.name).startswith(marks):
+            starts: dict[str, str] = {}
+            for row, (file, start) in enumerate(zip(map(str, files), map(str, column.values()), strict=True)):
+                if starts.setdefault(file, start) != start:
+                    raise InputError(
+                        f"{table.place(row)}: an earlier row has '{file}' with another '{column.name}', and only whole "
+                        "files are read; save each part as a file of its own"
+                    )
 
 
 def _check_filled(table: Table, columns: list[Sequence[str]]) -> None:

@@ -88,14 +88,21 @@ def check_tags(source: SourceRows, classes: Sequence[str]) -> None:
             raise InputError(f"{where}: {problem}; {suggest(unseen[0], classes)}")
         words = sum(map(counts.__getitem__, unseen))
         notify(f"{where}: the training data lacks {a_few(unseen)}, so nothing learns the tags of {words:,} words")
-    if all(map(str.isdecimal, classes)):
-        notify(
-            f"{source.place(0)}: the tags are numbers, so there is no F1 by entity; for that, write them as in B-PER"
-        )
+    if not marks_entities(classes):
+        if all(map(str.isdecimal, classes)):
+            problem = "the tags are numbers, so there is no F1 by entity; for that, write them as in B-PER"
+            notify(f"{source.place(0)}: {problem}")
+        elif 2 * (counts["O"] + counts["o"]) > counts.total():
+            strays = a_few([tag for tag in classes if not ENTITY_TAG.fullmatch(tag)], 4)
+            notify(
+                f"{source.place(0)}: most words are tagged O, but some tags ({strays}) are not written as in B-PER, so "
+                "there is no F1 by entity, and accuracy is high even if no entity is found"
+            )
+        return
     opening = Counter(
         tag[0] for tags in source.values["tags"] for last, tag in zip(["O", *tags], tags, strict=False) if last == "O"
     )
-    if marks_entities(classes) and opening["I"] > opening["B"]:
+    if opening["I"] > opening["B"]:
         notify(
             f"{source.place(0)}: most entities start with I, as in IOB1. F1 allows for that, but the accuracy of a "
             "model that starts them with B does not"
@@ -111,7 +118,7 @@ def _infer(table: Table, role: str, names: Sequence[str], taken: Collection[int]
     for options in (lists, free):
         if named := [i for name in names for i in options if plain_name(table.columns[i].name) == name]:
             if role == "label" and lists:
-                choice = f"the tags are read from {describe(table, named[0])}"
+                choice = f"the tags are read from {describe(table, named[0])} (column {named[0]}, from 0)"
                 notify(f"{table.name}: {choice}; set `label` to confirm or change that")
             return named[0]
     menu = ", ".join(describe(table, i) for i in lists or free)
@@ -152,6 +159,15 @@ def _check_layout(table: Table, rows: SourceRows, *, guessed: bool) -> None:
     if strays and len(strays) < sum(tag[1:2] == "-" for tag in counts if tag not in strays):
         problem = f"the tag '{strays[0][:60]}' marks no entity as the others do"
         raise InputError(f"{_where(rows, strays[0])}: {problem}; write it as O, B-TYPE or I-TYPE")
+    # With further negative numbers, tags are rather offsets, as to a word's head.
+    if "-1" in counts and all(tag.isdecimal() for tag in counts if tag != "-1"):
+        raise InputError(f"{_where(rows, '-1')}: the tag is -1, which marks a missing one; tag it, or name the tags")
+    # B-PER before I-Per would be two entities, of two kinds. Other tags, such as the Czech, may differ in case alone.
+    kinds, first = Counter[str](), dict[str, str]()
+    for found in filter(None, map(ENTITY_TAG.fullmatch, () if strays else counts)):
+        kinds[kind := found["kind"] or ""] += counts[found[0]]
+        first.setdefault(kind, found[0])
+    cells.check_one_spelling(kinds, lambda kind: _where(rows, first[kind]))
 
 
 def _where(rows: SourceRows, tag: str) -> str:

@@ -62,6 +62,8 @@ def encode_rows(
 
 def _digests(values: Mapping[str, Sequence[str]], reading: Reading) -> Iterator[int]:
     shortest = TELLING_LINE if reading.traits.predicts_next_token else 0
+    # Texts that are encoded alone make the same pair in either order.
+    ordered = sorted if reading.traits.embeds else list
     for texts in zip(*(values[role] for role in ("text", "text_pair") if role in values), strict=True):
-        content = "\0".join([" ".join(text.split()) for text in texts])
+        content = "\0".join(ordered(" ".join(text.split()) for text in texts))
         yield NO_DIGEST if len(content) < shortest else digest(content.encode())

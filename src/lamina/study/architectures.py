@@ -45,6 +45,8 @@ class Family(Record):
     """False where a published head follows a decoder, which is left out."""
     has_positions: bool = True
     """False where a layer is one vector for the whole input."""
+    pads_clips: bool = False
+    """Whether every clip is padded to one length, so that a layer has frames beyond the clip's own."""
 
     @property
     def tasks(self) -> list[str]:
@@ -102,7 +104,9 @@ FAMILIES = Registry(
             ),
             **_SPEECH,
         ),
-        "whisper": Family("lamina.models.families.speech:whisper", model_types=("whisper",), **_SPEECH),
+        "whisper": Family(
+            "lamina.models.families.speech:whisper", model_types=("whisper",), pads_clips=True, **_SPEECH
+        ),
         "mlp": Family("lamina.models.families.mlp:build", _IMAGE, poolings=_POOLINGS[:1], has_positions=False),
         "myrtle": Family("lamina.models.families.myrtle:build", _IMAGE, final_norm=False, **_CNN),
         "resnet164": Family("lamina.models.families.resnet164:build", _IMAGE, **_CNN),

@@ -41,6 +41,9 @@ def _of_models(bottom: PlannedRun, top: PlannedRun, experiment: Stitching) -> It
         yield f"{problem}; choose trained runs with `top`"
     if below and above and below.has_positions != above.has_positions:
         yield f"{names} cannot be stitched: an MLP has one vector for an image, and the other one for each place in it"
+    if below and above and below.pads_clips != above.pads_clips:
+        problem = f"{names} cannot be stitched: only one pads every clip to one length, so their frames do not match"
+        yield f"{problem}; narrow the pairs with `where`"
     if "random" in experiment.controls and (train := bottom.config.run.train) and train.layers[-1] != "last":
         yield "the bottom's `train.layers` may drop blocks that an untrained one has; take `random` out of `controls`"
     if experiment.tolerance > 1 and top.config.dataset.traits.higher_is_better:

@@ -116,7 +116,8 @@ def _is_comment(line: str, width: int, known: Container[str], *, opens: bool) ->
         return False
     if len(fields) != width:
         return bool(_METADATA.match(line)) or (len(fields) > 1 and opens) or (fields[0] == "#" and opens)
-    is_tag = fields[-1] in known or ENTITY_TAG.fullmatch(fields[-1])
+    # Beside parts of speech, one in capitals may be the file's only word of its kind, as in `# SYM`.
+    is_tag = fields[-1] in known or ENTITY_TAG.fullmatch(fields[-1]) or (fields[-1].isupper() and "O" not in known)
     return bool(_METADATA.match(line)) or (opens and fields[0] == "#" and not is_tag)
 
 

@@ -30,6 +30,13 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
     cuts = _cuts(config, provided)
     if config.source:
         check_source(config, functools.partial(portions_of, sources=sources))
+    own = [split for split in CUT_ORDER if split in provided]
+    if dataset.split.group is not None and "train" in provided and own:
+        sources.notices.append(
+            f"`split.group` parts only the rows that `split` cuts, and '{config.dataset_name}' comes with its own "
+            f"{' and '.join(own)} rows. Check that they share no `{dataset.split.group}` with the training rows, or "
+            "list all files under `train` and cut them with `split`."
+        )
     steps: dict[str, Step] = {}
     reading, odd = _reading(config), _odd_classes(config, sources)
     for split in (*provided, *cuts):
