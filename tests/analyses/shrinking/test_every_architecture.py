@@ -51,6 +51,8 @@ def shrink(case, folder):
         expected, stored = smaller(batch), replace(network, model=load_smaller(network, folder)[0])
         assert torch.equal(network.model(batch), whole)
         write_model(Export(stored, settings, None, False, None, {}), folder / "out", Card())
+        if not network.has_trained_head:  # A body has no logits, and `write_model` has compared its features.
+            return folded
         found = plain_model(folder / "out", case.task, CLASSES)(batch["tokens" if network.tokenizer else "pixels"])
     torch.testing.assert_close(getattr(found, "logits", found), expected, rtol=1e-3, atol=1e-3)
     return folded
