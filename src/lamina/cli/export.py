@@ -12,7 +12,7 @@ from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, OnnxOption, ResultsO
 from lamina.errors import InputError
 from lamina.export.plan import check_depth_can_be_chosen, check_onnx_installed, check_unused, run_to_export
 from lamina.launch.folder import freeze, results_at
-from lamina.launch.summary import OUT, print_warning
+from lamina.launch.summary import OUT, print_table, print_warning
 from lamina.store.skipped import ending_of
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.runs import PlannedRun
@@ -66,7 +66,10 @@ def export(
         print_warning(KEPT_BEST)
     tolerance = (dict(loaded.file.analyses)["depth"] or Depth()).tolerance
     how = Promise(rule, risk, exits.delta) if risk else depth or effective_depth(frozen, run, tolerance)
-    saved, *remarks = export_run(frozen, run, out, how, onnx=onnx)
+    saved, card, remarks = export_run(frozen, run, out, how, onnx=onnx)
+    if card.figures and not risk:
+        OUT.print(card.measured)
+        print_table(list(card.figures[0]), [list(row.values()) for row in card.figures])
     OUT.print(" ".join([f"Saved {run.id} in {out}: {saved}.", *remarks]))
 
 

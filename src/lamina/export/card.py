@@ -112,6 +112,8 @@ def _loading(export: Export) -> str:
             SENTENCES: "sentence_transformers.SentenceTransformer(folder)",
         }
         lines = [f"model = {calls.get(library or '', 'lamina.load(folder)')}"]
+        if library == TIMM:
+            lines.append("transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))")
     return "\n".join([f"import {(library or 'lamina').replace('-', '_')}", "", *lines])
 
 

@@ -1,6 +1,7 @@
 """Saving a finished run for use elsewhere. No rule calls it: it reads the store, and writes only the user's folder."""
 
 import contextlib
+import io
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -40,8 +41,8 @@ class Promise:
 
 def export_run(
     frozen: FrozenPlan, run: PlannedRun, folder: Path, how: int | Promise, *, onnx: bool = False
-) -> list[str]:
-    """`how` is a depth to cut at, or what early exit must keep to. Returns what was saved, and then any remarks."""
+) -> tuple[str, Card, list[str]]:
+    """`how` is a depth to cut at, or what early exit must keep to. Returns what was saved, its card and any remarks."""
     if isinstance(how, Promise):
         rows = _validation_rows(frozen, run, read_independent)
         if (policy := calibrate(rows, how.rule, how.risk, how.delta)) is None:
@@ -64,7 +65,7 @@ def export_run(
         done = f"Opened by lamina.load, it has {saved}. Anywhere else it runs all its layers."
     trained = [f"It was trained on '{run.config.dataset_name}'."] if run.subject.training else []
     card = Card([*trained, done], *_figures(frozen, run, {model.depth, full}))
-    return [saved, *write_model(export, folder, card, onnx=onnx)]
+    return saved, card, write_model(export, folder, card, onnx=onnx)
 
 
 def load_run(frozen: FrozenPlan, run: PlannedRun) -> Export:
@@ -110,7 +111,8 @@ def _validation_rows(frozen: FrozenPlan, run: PlannedRun, read: Callable[[Path],
         return read(frozen.results.step(step.key).path)
     if frozen.stored(run.splits["validation"]).state == "todo":
         raise InputError("the validation rows are not prepared; add them to `run.cache.splits`, and run the study")
-    with _job(frozen, step) as job:
+    # What a step prints is meant for its log.
+    with _job(frozen, step) as job, contextlib.redirect_stdout(io.StringIO()):
         cache.run(job)
         return read(job.out)
 

@@ -47,7 +47,7 @@ def print_outlook(frozen: FrozenPlan) -> None:
     for noun, unknown in lacking.items():
         if counts := Counter(frozen.plan.steps[key].kind for key in unknown):
             listed = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-            OUT.print(f"No like step has finished, so there is nothing to go by for the {noun} of: {listed}.")
+            OUT.print(f"No similar step has finished, so there is nothing to go by for the {noun} of: {listed}.")
     if (size := sum(one.bytes or 0 for one in found.values())) > free:
         print_warning(f"the results will take about {decimal(size)} more; make room, or give another --results")
 
