@@ -18,6 +18,7 @@ from lamina.study.document import parse_value
 from lamina.study.dotted import merged
 from lamina.study.step import TABLES
 from tests.lab import ROOT, TINY_STUDY, TINY_VIT, bars
+from tests.launch.tutorial import agrees
 
 SCHEMA = ROOT / "workflow/schemas/config.schema.json"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"])
@@ -78,6 +79,21 @@ def test_every_link_leads_somewhere(page):
 def test_the_manual_has_at_most_20_000_words():
     written = [page for page in ROOT.glob("docs/*.md") if page.name != "reference.md"]
     assert sum(len(page.read_text().split()) for page in written) <= 20_000
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "expected"),
+    [
+        ("vit 0.421 5 to 6 −0.5†", " vit  0.440  5  +0.4†", True),
+        ("vit 0.421", "vit 0.461", False),
+        ("vit 42.1 ± 1.0", "vit 46.1 ± 1.0", False),
+        ("vit 0.421 5 to 6", "vit 0.421 3 to 6", False),
+        ("vit −0.5†", "vit −0.5", False),
+        ("train 3 3", "train 3 4", False),
+    ],
+)
+def test_the_check_of_the_tutorial_allows_only_what_its_page_says(shown, printed, expected):
+    assert agrees(shown, printed) is expected
 
 
 def named(page, start):

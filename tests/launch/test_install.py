@@ -9,23 +9,21 @@ import venv
 import pytest
 
 from tests.lab import ROOT
+from tests.launch.tutorial import follow
 
 pytestmark = pytest.mark.slow
 
-SMALLEST = ["--only", "model=vit-4x32", "--only", "train.objective=standard", "--only", "seed=0"]
 ON_THE_WHEEL = """
 import lamina
 
-ONE = {"model": ["vit-4x32"], "train.objective": ["standard"], "seed": [0]}
-
 module layers:
     snakefile: lamina.SNAKEFILE
-    config: {"study": "digits", "grid": ONE, "run": {"train.epochs": 1}, "analyses": {"stitching": False}}
+    config: {"study": "study.yaml"}
 
 use rule * from layers as layers_*
 
 rule mine:
-    input: "results/digits/tables/runs.csv"
+    input: "results/study/tables/runs.csv"
     output: "mine.csv"
     shell: "cp {input} {output}"
 """
@@ -37,8 +35,8 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_lamina_runs_in_an_empty_folder(tmp_path, source):
+def install(tmp_path, source):
+    """Returns the folder of its programs, an empty one to work in, and an environment that knows of no checkout."""
     copy = tmp_path / "source"
     for name in call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).exists():
@@ -66,10 +64,23 @@ def test_an_installed_lamina_runs_in_an_empty_folder(tmp_path, source):
     empty.mkdir()
     plain = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}
     assert str(packages) in call(python, "-c", "import lamina.shipped as s; print(s.SNAKEFILE)", cwd=empty, env=plain)
-    call(home / "bin/lamina", "run", *SMALLEST, "--set", "run.train.epochs=1", cwd=empty, env=plain)
-    assert "Accuracy by layer" in (empty / "results/digits/report.html").read_text()
-    (empty / "Snakefile").write_text(ON_THE_WHEEL)
-    call(python, "-m", "snakemake", "--cores", "2", "mine.csv", cwd=empty, env=plain)
-    assert len((empty / "mine.csv").read_text().splitlines()) == 1 + 1
-    call(home / "bin/lamina", "init", cwd=empty, env=plain)
-    assert (empty / "study.yaml").read_text() == (ROOT / "config/template.yaml").read_text()
+    return home / "bin", empty, plain
+
+
+def test_the_tutorial_prints_what_its_page_shows_from_a_wheel(tmp_path):
+    programs, folder, plain = install(tmp_path, "wheel")
+    commands = follow(programs, folder, plain | {"COLUMNS": "120"})
+    assert [command.split()[1] for command in commands] == ["run", "status", "run", "ui", "export", "use.py"]
+    assert "Accuracy by layer" in (folder / "results/study/report.html").read_text()
+    assert all((folder / f"results/study/figures/accuracy-test.{kind}").exists() for kind in ("png", "pdf"))
+
+    (folder / "Snakefile").write_text(ON_THE_WHEEL)
+    call(programs / "python", "-m", "snakemake", "--cores", "2", "mine.csv", cwd=folder, env=plain)
+    assert len((folder / "mine.csv").read_text().splitlines()) == 1 + 6
+
+
+def test_an_install_from_git_has_the_workflow_the_default_study_and_the_template(tmp_path):
+    programs, folder, plain = install(tmp_path, "git")
+    assert "train" in call(programs / "lamina", "run", "--dry-run", cwd=folder, env=plain)
+    call(programs / "lamina", "init", cwd=folder, env=plain)
+    assert (folder / "study.yaml").read_text() == (ROOT / "config/template.yaml").read_text()
