@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import lamina
+from lamina.cli.export import export
 from lamina.errors import InputError
 from lamina.models.build import build_network, load_trained, save_trained
 from lamina.models.network import Shape
@@ -18,6 +19,7 @@ from lamina.study.schema.model import Model
 from lamina.study.schema.train import Train
 from lamina.study.schema.tuning import span_of
 from lamina.tasks.task import Batch
+from lamina.training import loop
 from lamina.training.batches import Pass
 from lamina.training.host import Host
 from lamina.training.memory import peak_bytes, reset_peak
@@ -241,9 +243,35 @@ def test_frozen_layers_come_from_the_source_and_the_rest_starts_anew(lab):
     assert not ours["layer_2"].equals(theirs["layer_2"])
 
 
+def test_the_last_layers_can_be_frozen_too_and_only_those_between_start_anew(lab):
+    frozen = {"lr": 1e-30, "weight_decay": 0.0, "frozen_layers": 1, "frozen_last": 1}
+    study = lab.write({"run": {"train": frozen | {"start_from": {"train.lr": 0.01}}}})
+    lab.run(study)
+    source, tuned = lab.folders(study, "train")
+    learnt, changed = load_file(source / "model.safetensors"), load_file(tuned / "tuned.safetensors")
+    assert set(changed) == {name for name in learnt if name.startswith(("blocks.1", "norm", "head"))}
+    assert not torch.equal(changed["blocks.1.mlp.fc1.weight"], learnt["blocks.1.mlp.fc1.weight"])
+    export(str(study), lab.folder / "out", results=lab.results.root)
+    saved = load_file(lab.folder / "out/model.safetensors")
+    assert all(torch.equal(saved[name], value) for name, value in (learnt | changed).items())
+
+
+@pytest.mark.parametrize(("epochs", "last", "warns"), [(20, 7, False), (7, 7, False), (6, 6, True)])
+def test_patience_stops_after_so_many_validations_without_a_better_score(lab, monkeypatch, epochs, last, warns):
+    scores = iter([0.5, 0.7, 0.6, 0.8, 0.7, 0.8, 0.6, 0.9])
+    monkeypatch.setattr(loop, "validate", lambda *_: {"validation/accuracy": next(scores), "validation/loss": 1.0})
+    train = {"epochs": epochs, "batch_size": 20, "samples": 40, "keep": "best", "patience": 3}
+    lab.run(study := lab.write({"run": {"train": train}}))
+    assert lab.table(study, "training")["step"].max() == 2 * last
+    assert lab.table(study, "runs")["kept_step"].item() == 2 * 4
+    assert any("levelled off" in notice for notice in lab.table(study, "notices")["notice"]) == warns
+
+
 @pytest.mark.parametrize(
     ("train", "problem"),
     [
+        ({"patience": 2}, "add `keep: best`"),
+        ({"frozen_last": 1}, "adds to `frozen_layers`"),
         ({"layers": "top3"}, "unknown strategy 'top3'.*top-3"),
         ({"layers": [3, 2, "last"]}, "not in the order"),
         ({"layers": [0, "last", "last"]}, "0 is not a layer"),

@@ -36,10 +36,10 @@ def for_training(
     return network
 
 
-def take_below(model: LayeredModel, source: LayeredModel, layer: int) -> None:
-    """Give the embedding, and the blocks up to `layer`, the weights of `source`."""
-    upper = set(source.blocks[layer:])
-    own = [*source.head, *source.final_norms, *(name for name, part in source.network.named_modules() if part in upper)]
+def take_ends(model: LayeredModel, source: LayeredModel, first: int, last: int) -> None:
+    """Give the embedding, and so many of the first and the last blocks, the weights of `source`."""
+    inner = set(source.blocks[first : source.depth - last])
+    own = [*source.head, *source.final_norms, *(name for name, part in source.network.named_modules() if part in inner)]
     weights = {name: value for name, value in source.network.state_dict().items() if not is_under(name, own)}
     model.network.load_state_dict(weights, strict=False)
 

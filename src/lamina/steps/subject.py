@@ -11,7 +11,7 @@ from lamina.models.build import build_empty, build_network, load_trained
 from lamina.models.hf import load_tokenizer
 from lamina.models.network import Blueprint, Network, Origin, Shape
 from lamina.models.tokens import Tokenizer
-from lamina.models.transfer import for_testing, for_training, take_below
+from lamina.models.transfer import for_testing, for_training, take_ends
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.placement import place
@@ -88,7 +88,7 @@ class _Loader:
         if (frozen := spec.train.frozen_layers) is None:
             return network
         fresh = self.adapted(None, network.shape, seed)
-        take_below(fresh.model, network.model, frozen)
+        take_ends(fresh.model, network.model, frozen, spec.train.frozen_last)
         return fresh
 
     def adapted(self, source: str | None, shape: Shape, seed: int, *, same_files: bool = True) -> Network:

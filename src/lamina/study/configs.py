@@ -20,7 +20,7 @@ from lamina.traits import InputKind
 Levels = dict[str, Level | None]
 """A run's value on each axis; None where the axis has no effect on it."""
 _SHARED = ("dataset", "model", "model_args", "seed")
-_NOT_THE_SOURCE_S = ("start_from", "frozen_layers", "layers", "adapters", "snapshots")
+_NOT_THE_SOURCE_S = ("start_from", "frozen_layers", "frozen_last", "layers", "adapters", "snapshots")
 """The run in `start_from` shares the first with this run, and all of `train` but the second."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lamina.errors import DivergedError, InputError
+from lamina.errors import DivergedError, InputError, notify
 from lamina.models.layered import LayeredModel
 from lamina.models.tuning import copy_changing, load_changing
 from lamina.study.schema.train import Train
@@ -67,6 +67,8 @@ class Trainer:
                 self._waiting.append(self._update(passes, progress.step))
                 progress.step += 1
                 self._record()
+                if self._has_levelled_off():
+                    break
                 stopping, due = host.team.any(stop.is_set(), time.perf_counter() - saved > host.checkpoint_seconds)
                 if stopping or due:
                     self._save()
@@ -75,12 +77,21 @@ class Trainer:
                     raise StoppedError(
                         f"stopped after step {progress.step} of {feed.steps}; the next run goes on from it"
                     )
+        if self._settings.patience and host.team.leads and not self._has_levelled_off():
+            notify("training ended before the validation score had levelled off; raise `train.epochs` or `train.steps`")
         self._model.eval()
         if host.team.any(not self._is_finite())[0]:
             raise DivergedError(f"some weights or outputs are not finite after step {progress.step}; {_CURE}")
         if progress.best:
             load_changing(self._model, progress.best)
         return progress
+
+    def _has_levelled_off(self) -> bool:
+        curves, patience = self.progress.curves, self._settings.patience
+        if not (patience and curves and curves[-1][0] == self.progress.step):
+            return False
+        best = best_step(curves, self._task) or 0
+        return sum(step > best and "validation/loss" in values for step, values in curves) >= patience
 
     @torch.no_grad()
     def _is_finite(self) -> bool:

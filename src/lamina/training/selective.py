@@ -17,7 +17,9 @@ def tuning_of(settings: Train, depth: int, best: int | None = None) -> Tuning | 
     if (frozen := settings.frozen_layers) is not None:
         if frozen > depth:
             raise OutsideError(f"`frozen_layers` is {frozen}, and the model has {depth} layers")
-        return Tuning(frozen + 1, depth, depth)
+        if frozen + (last := settings.frozen_last) > depth:
+            raise OutsideError(f"`frozen_layers` and `frozen_last` come to {frozen + last} of {depth} layers")
+        return Tuning(frozen + 1, depth - last, depth)
     span = span_of(settings.layers, depth, best)
     if not 1 <= span.bottom <= span.top <= span.head <= depth:
         written = f"[{', '.join(map(str, settings.layers))}]"

@@ -181,6 +181,16 @@ def test_fine_tuning_trains_a_copy_of_the_layers_above_the_cut(split):
     assert {name.split(".")[name.startswith("blocks")] for name in changed} == {"2", "norm", "head"}
 
 
+def test_retraining_starts_from_the_fresh_weights_and_learns_its_own_statistics(split):
+    fresh = network("cnn", 2).model
+    start = copy.deepcopy(fresh.state_dict())
+    job = replace(fitting(split, network("cnn", 0), network("cnn", 1), [Cut(1, 1)], steps=2, lr=1e-30), fresh=fresh)
+    top = FITS.load("retrain")(job).tops[Cut(1, 1)]
+    assert all(torch.allclose(weight, start[name], atol=1e-20) for name, weight in top.named_parameters())
+    norms = [module for block in top.blocks[1:] for module in block.modules() if isinstance(module, nn.BatchNorm2d)]
+    assert {(int(norm.num_batches_tracked), norm.training) for norm in norms} == {(2, False)}
+
+
 @pytest.mark.parametrize(("bottom", "top"), [("fine-vit", "vit"), ("vit", "fine-vit"), ("cnn", "vit"), ("vit", "cnn")])
 def test_other_grids_prefix_tokens_and_kinds_of_network_are_stitched_and_learn(split, bottom, top):
     job = fitting(split, network(bottom, 0), network(top, 1), steps=40, lr=0.03)

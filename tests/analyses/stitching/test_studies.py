@@ -330,15 +330,28 @@ def test_the_matrix_holds_the_curve_and_the_report_draws_and_words_both(reported
     assert verdict in (folder / "report.html").read_text()
 
 
+def test_a_retrained_top_guesses_until_it_has_learned_and_a_fine_tuned_one_does_not(lab):
+    pair = {"bottom": {"seed": 1}, "top": {"seed": 0}, "fit": ["fine-tune", "retrain"], "layers": 2, "controls": []}
+    experiments = [pair | {"name": "still", "steps": 1, "lr": 1e-30}, pair | {"name": "long", "steps": 40, "lr": 0.01}]
+    lab.run(study := lab.write(stitching(experiments, grid={"seed": [0, 1]}, run={"train": {"epochs": 15}})))
+    errors = {
+        (name, fit): error for name, fit, error in lab.table(study, "stitching")["experiment", "fit", "error"].rows()
+    }
+    assert errors.pop(("still", "retrain")) > 0.5  # Guessing errs on two thirds.
+    assert max(errors.values()) < 0.33
+
+
 def test_freeze_training_is_drawn_from_the_run_that_learns_every_layer_itself(lab):
     frozen = {f"k{k}": {"train.frozen_layers": k, "train.start_from": {"train.samples": 6}} for k in (1, 2)}
+    frozen["ends"] = frozen["k1"] | {"train.frozen_last": 1}
     study = lab.write(
         {"run": {"train": {"samples": 45}}, "grid": {"how": {"own": {}, "few": {"train.samples": 6}, **frozen}}}
     )
     lab.run(study)
     tables = load_tables(lab.folders(study, "tables")[0])
     (chart,) = freezing_charts(tables)
-    (line,) = chart.figure.axes[0].lines
+    ends, line = sorted(chart.figure.axes[0].lines, key=lambda one: len(one.get_xdata()))
+    assert list(ends.get_xdata()) == [0, 2]
     accuracy = dict(
         tables["layers"].filter(metric="accuracy", layer=3).join(tables["runs"], "run")["how", "value"].rows()
     )

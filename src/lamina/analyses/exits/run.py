@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from lamina.activations.about import about_cache
+from lamina.activations.parquet import FeatureCache
 from lamina.analyses.exits.calibration import calibrate, why_unpromised
+from lamina.analyses.exits.equal_cost import at_equal_cost
 from lamina.analyses.exits.rules import Policy, candidates
 from lamina.analyses.exits.scored import Scored, read_independent, read_scored
 from lamina.analyses.exits.settings import CHOICE_DISAGREEMENT, KEPT_BEST, ExitsSpec
@@ -14,6 +16,7 @@ from lamina.errors import notify
 from lamina.progress import counted
 from lamina.registry import traits_of
 from lamina.steps.job import Job
+from lamina.steps.spreads import folds_of
 
 
 def run(job: Job) -> None:
@@ -32,6 +35,9 @@ def run(job: Job) -> None:
         outcome = reported.outcome(policy)
         job.journal.metrics({f"exits/{rule}/risk_{risk:g}/{name}": value for name, value in outcome.items()})
     job.write("exits", table)
+    if options.equal_cost:
+        curve = at_equal_cost(reported, options.equal_cost, folds_of(FeatureCache(job.input("reported"))))
+        job.write("layers", [{"split": options.split, **row} for row in curve])
     if not options.risk_bounds:
         job.write("exit_choice", [{"split": options.split, **row} for row in _choice(reported, options)])
 

@@ -31,12 +31,12 @@ class Scored:
 
     def disagreements(self, policy: Policy) -> int:
         """How many predictions differ from the last layer's."""
-        return int((self._at(policy.exit_layers(self.scores)) != self.scores["prediction"][-1]).sum())
+        return int((self.at(policy.exit_layers(self.scores)) != self.scores["prediction"][-1]).sum())
 
     def outcome(self, policy: Policy | None) -> dict[str, float]:
         """With no policy, every sample goes through every layer."""
         layers = policy.exit_layers(self.scores) if policy else np.full(len(self), self.depth)
-        predictions = self._at(layers)
+        predictions = self.at(layers)
         return {
             "accuracy": float((predictions == self.labels).mean()),
             "disagreement": float((predictions != self.scores["prediction"][-1]).mean()),
@@ -44,7 +44,8 @@ class Scored:
             "speedup_layers": float(self.depth / layers.mean()),
         }
 
-    def _at(self, layers: NDArray[np.int64]) -> NDArray[Any]:
+    def at(self, layers: NDArray[np.int64]) -> NDArray[Any]:
+        """Each sample's prediction at its own layer."""
         return np.asarray(self.scores["prediction"][layers - 1, np.arange(len(self))])
 
 

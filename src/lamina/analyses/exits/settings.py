@@ -50,6 +50,10 @@ class Exits(Settings):
     """For each, a threshold is found on validation rows that changes at most this share of the predictions."""
     delta: Probability = 0.1
     """The chance that a risk bound does not hold."""
+    equal_cost: Annotated[str, named_in(EXIT_RULES)] | None = None
+    """A rule by which to compare runs at equal cost. `layers` gains `exit_accuracy`, which claims can read: at layer l,
+    the accuracy when samples leave after l layers on average. It lies on the line between the two thresholds nearest
+    to that cost, as if each sample drew one of them. No label has a part in choosing them."""
     timing: Annotated[Timing | Literal[False], BeforeValidator(lambda value: {} if value is True else value)] = Timing()
     """How `speedup_measured` is measured; false for no timing. Every calibrated threshold is timed. A rule that has
     none is timed at its loosest threshold with a disagreement of at most 0.05."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lamina.analyses.stitching.settings import CLOSED_FORM
+from lamina.analyses.stitching.settings import AFRESH, CLOSED_FORM
 from lamina.report.curves import of_runs
 from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
@@ -43,7 +43,7 @@ class Case:
     @property
     def fits(self) -> list[str]:
         """From the one that may change least to the one that may change most."""
-        return sorted(set(self.rows["fit"]), key=lambda fit: (fit != CLOSED_FORM, fit == "fine-tune", fit))
+        return sorted(set(self.rows["fit"]), key=lambda fit: (fit != CLOSED_FORM, fit in ("fine-tune", AFRESH), fit))
 
 
 def experiments_of(tables: Tables, layout: Layout) -> Iterator[list[Case]]:

@@ -1,4 +1,4 @@
-"""Freeze training: the error of networks whose first layers came from another run and stayed as they were."""
+"""Freeze training: the error of networks whose outer layers came from another run and stayed as they were."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from lamina.report.curves import pool
 from lamina.report.style import pens_for
 from lamina.report.tables import Tables
 
-_FROZEN, _SOURCE = "train.frozen_layers", "train.start_from"
+_FROZEN, _LAST, _SOURCE = "train.frozen_layers", "train.frozen_last", "train.start_from"
 _IDLE = ("seed", _FROZEN, "train.snapshots")
 _CAPTION = (
     "This many layers are taken from the run in `train.start_from` and frozen, and the rest is trained anew. At 0 is "
@@ -25,15 +25,15 @@ def freezing_charts(tables: Tables) -> Iterator[Chart]:
     families: dict[frozenset[Any], dict[str, int]] = {}
     for run, own in settings.items():
         if own.get(_FROZEN, "null") != "null" and own.get(_SOURCE) != "null":
-            families.setdefault(_recipe(own, _IDLE), {})[run] = int(own[_FROZEN])
+            families.setdefault(_recipe(own, _IDLE), {})[run] = int(own[_FROZEN]) + int(own.get(_LAST, 0))
     accuracy = tables["layers"].filter(metric="accuracy", split="test")
     errors = accuracy.filter(pl.col("layer") == pl.col("layer").max().over("run"))
     errors = errors.select("run", value=100 * (1 - pl.col("value")))
     common, lines = frozenset.intersection(*families) if families else frozenset(), []
     for (recipe, depths), pen in zip(families.items(), pens_for(len(families)), strict=True):
-        plain = _recipe(dict(recipe), (_SOURCE,))
+        plain = _recipe(dict(recipe), (_LAST, _SOURCE))
         scratch = [run for run, own in settings.items() if own.get(_SOURCE) == "null"]
-        depths |= {run: 0 for run in scratch if _recipe(settings[run], (*_IDLE, _SOURCE)) == plain}
+        depths |= {run: 0 for run in scratch if _recipe(settings[run], (*_IDLE, _LAST, _SOURCE)) == plain}
         rows = errors.join(pl.DataFrame({"run": list(depths), "frozen": list(depths.values())}), on="run")
         shown = sorted(item for item in recipe if item not in common or item[0].startswith(_SOURCE))
         if curve := pool(rows, "frozen"):

@@ -12,6 +12,7 @@ from lamina.analyses.stitching.rows import PairedRows
 from lamina.analyses.stitching.settings import StitchOptions
 from lamina.analyses.stitching.stitchers import Affine, Fitted, make_stitcher
 from lamina.errors import notify
+from lamina.models.layered import LayeredModel
 
 # A direction with under a millionth of the largest one's spread holds little but float32 rounding.
 _RELATIVE_VARIANCE_FLOOR = 1e-12
@@ -28,6 +29,8 @@ class Fitting:
     """Training rows: a fit has no way to reach others."""
     options: StitchOptions
     kernel: int = 1
+    fresh: LayeredModel | None = None
+    """The top with random weights, for a fit that starts it afresh."""
 
 
 def fit_least_squares(fitting: Fitting) -> Fitted:

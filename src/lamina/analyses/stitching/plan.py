@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from lamina.analyses.stitching.obstacles import obstacles
-from lamina.analyses.stitching.settings import CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions, StitchSpec
+from lamina.analyses.stitching.settings import AFRESH, CLOSED_FORM, DESCENT_KEYS, Stitching, StitchOptions, StitchSpec
 from lamina.store.records import digest_of
 from lamina.study.plan.pairs import find_pairs
 from lamina.study.plan.parts import Part, Planning
@@ -52,6 +52,8 @@ def _parts(
     inputs = rows | subject.inputs("bottom") | top.subject.inputs("top")
     labels = {"experiment": experiment.name, "bottom": bottom.id, "top": top.id, "control": control}
     labels["tolerance"] = str(experiment.tolerance)
+    # Counted down, since torch keeps only 32 bits of a seed, and one above would give a trained run's first weights.
+    fresh = top.subject.untrained(RANDOM_BOTTOM_SEED - 1 - (top.config.seed or 0)).spec
     for fit in experiment.fit:
         descends = fit != CLOSED_FORM
         read = StitchOptions.model_fields.keys() - (() if descends else DESCENT_KEYS)
@@ -65,6 +67,7 @@ def _parts(
                 kernel=kernel,
                 top_rows=_top_rows(experiment, top, labels=descends),
                 seen=[part for _, part in seen],
+                fresh=fresh if fit == AFRESH else None,
             )
             yield Part(make_step("stitch", f"{fit} {subject.words}", spec, inputs), top, labels, list(rows.values()))
 

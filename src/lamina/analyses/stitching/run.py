@@ -38,7 +38,8 @@ def run(job: Job) -> None:
     if windows and reads_ahead(pair.bottom, next(rows.in_order())[0].inputs):
         raise InputError("the bottom reads ahead, and would show the top the token it is to predict; use a causal one")
     rows = rows.with_above(as_trained(rows.above, top_rows)).at_most(options.max_rows)
-    fitted = FITS.load(fit)(Fitting(pair, rows, options, kernel))
+    fresh = load_subject(job, "fresh", spec.fresh, training).model if spec.fresh else None
+    fitted = FITS.load(fit)(Fitting(pair, rows, options, kernel, fresh))
 
     matched, table = matched_cuts(bottom.model.depth, top.model.depth, options.layers), []
     shared = {"fit": fit, "split": held_out.summary.split, "unit": task.unit}

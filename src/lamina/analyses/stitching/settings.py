@@ -16,9 +16,10 @@ FITS = Registry(
         "least-squares": "lamina.analyses.stitching.least_squares:fit_least_squares",
         "task": "lamina.analyses.stitching.task_loss:fit_task",
         "fine-tune": "lamina.analyses.stitching.task_loss:fit_fine_tune",
+        "retrain": "lamina.analyses.stitching.task_loss:fit_retrain",
     },
 )
-CLOSED_FORM = "least-squares"
+CLOSED_FORM, AFRESH = "least-squares", "retrain"
 DESCENT_KEYS = ("kernel", "epochs", "steps", "batch_size", "lr")
 """The settings that only the other fits read."""
 
@@ -35,12 +36,12 @@ class StitchOptions(Settings):
     cuts: Literal["matched", "all"] = "matched"
     """`matched` joins layers at the same share of the depth; `all`, each layer of the bottom to each of the top."""
     layers: Annotated[Unordered[Count], Field(min_length=1)] | None = None
-    """Cut only after these layers of the top, and the bottom's that match them. `fine-tune` holds a copy of the top's
-    upper layers for each cut, so name few for a large model."""
+    """Cut only after these layers of the top, and the bottom's that match them. `fine-tune` and `retrain` hold a
+    copy of the top's upper layers for each cut, so name few for a large model."""
     max_rows: Count | None = 10_000
     """The stitcher is fitted on at most this many `fit_rows`, which for a language model are windows; null for all."""
     epochs: Count = 3
-    """Passes over those rows by the `task` and `fine-tune` fits."""
+    """Passes over those rows by every fit but `least-squares`."""
     steps: Count | None = None
     """Their optimiser steps, in place of `epochs`."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
@@ -56,10 +57,12 @@ class Stitching(StitchOptions, Pairs):
     """One run's first layers feed another's remaining ones, through a fitted map."""
 
     fit: Annotated[Unordered[Annotated[str, named_in(FITS)]], Field(min_length=1)] = ["least-squares"]
-    """`least-squares` matches the top's activations; `task` goes on to lower its loss; `fine-tune` also trains it."""
+    """`least-squares` matches the top's activations; `task` goes on to lower its loss; `fine-tune` also trains it.
+    `retrain` trains the top's layers above the cut from random weights, which is what Bansal et al. call fine-tuning.
+    It keeps the stitcher, so that any two shapes fit, and needs enough `epochs` to learn the task."""
     kernel: Annotated[Unordered[Annotated[Count, AfterValidator(_odd)]], Field(min_length=1)] = [1]
-    """The side of the convolution before a CNN top, for `task` and `fine-tune`. Each one listed is fitted. A larger
-    kernel starts from the least-squares map at its centre."""
+    """The side of the convolution before a CNN top, for all but `least-squares`. Each one listed is fitted. A
+    larger kernel starts from the least-squares map at its centre."""
     bottom_seed: Literal["same", "next", "other"] = "other"
     """`other` pairs runs of two seeds where the study has them, `next` insists on the next, and `same` keeps to one."""
     fit_rows: Literal["all", "top"] = "top"
@@ -94,3 +97,5 @@ class StitchSpec(Spec):
     """The settings that pick the rows and labels that the stitcher is fitted on."""
     seen: list[RowChoice] = []
     """For each input `seen_N`, those that pick the rows that either network was trained on."""
+    fresh: SubjectSpec | None = None
+    """The top with random weights, for `retrain`."""

@@ -1,7 +1,7 @@
 """Fits that go on from least squares to lower the top's own loss, by Adam with cosine decay (Bansal et al. 2021)."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,7 +10,7 @@ from torch import nn
 from lamina.analyses.stitching.least_squares import Fitting, least_squares
 from lamina.analyses.stitching.pair import Cut
 from lamina.analyses.stitching.stitchers import Fitted, trainable_copy
-from lamina.models.layered import LayeredModel
+from lamina.models.layered import LayeredModel, batch_norms
 from lamina.progress import counted
 from lamina.tasks.task import Batch
 
@@ -21,18 +21,26 @@ def fit_task(fitting: Fitting) -> Fitted:
 
 
 def fit_fine_tune(fitting: Fitting) -> Fitted:
-    """The top's layers above each cut learn too, in a copy. This is the paper's contrast, and no longer stitching."""
+    """The top's layers above each cut learn too, in a copy. This is no longer stitching."""
     return _descend(fitting, {cut: trainable_copy(fitting.pair.top, cut.top) for cut in fitting.pair.cuts})
 
 
-def _descend(fitting: Fitting, tops: Mapping[Cut, LayeredModel]) -> Fitted:
+def fit_retrain(fitting: Fitting) -> Fitted:
+    """Likewise from random weights, which is the paper's contrast. New BatchNorms have their statistics to learn."""
+    fresh, depth = fitting.fresh, fitting.pair.top.depth
+    assert fresh is not None
+    if depth < fresh.depth:
+        fresh.keep(range(1, depth + 1))
+    tops = {cut: trainable_copy(fresh, cut.top) for cut in fitting.pair.cuts}
+    return _descend(fitting, tops, [norm for top in tops.values() for norm in batch_norms(top)])
+
+
+def _descend(fitting: Fitting, tops: Mapping[Cut, LayeredModel], norms: Sequence[nn.Module] = ()) -> Fitted:
     """Adam treats each weight on its own, so fitting all cuts together gives what fitting each alone would."""
     pair, rows, options = fitting.pair, fitting.rows, fitting.options
     stitchers = least_squares(pair, rows.in_order("least squares"), fitting.kernel)
-    learning = nn.ModuleList(stitchers.values()).train()
-    weights = [
-        weight for module in (learning, *tops.values()) for weight in module.parameters() if weight.requires_grad
-    ]
+    learning = nn.ModuleList([*stitchers.values(), *norms]).train()
+    weights = [weight for weight in nn.ModuleList([learning, *tops.values()]).parameters() if weight.requires_grad]
     optimiser = torch.optim.Adam(weights, options.lr, fused=True)
     steps = options.steps or rows.steps_in(options.epochs, options.batch_size)
     # A BatchNorm needs its whole batch at once.

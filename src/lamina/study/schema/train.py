@@ -127,16 +127,23 @@ class Train(Settings):
     keep: Literal["last", "best"] = "last"
     """`best` keeps the weights of the validation with the last layer's best main metric, and among equals its lowest
     loss. The run must then be reported on test rows."""
+    patience: Count | None = None
+    """Stop once the validation score has levelled off: after this many validations in a row that `keep: best` would
+    not keep. `epochs` or `steps` is then the limit, and a notice says if it came first. The schedule still spans that
+    limit, so this goes best with `schedule: constant`."""
     snapshots: Unordered[Count] = []
     """Also store the weights after these epochs, for `run.snapshot`. Changing the list trains again, so name every
     epoch that you may want."""
     start_from: Annotated[dict[str, Any], Field(min_length=1)] | None = None
     """Start from the weights of the run that is this one but for these settings of `run`, such as `dataset`. It may set
     `dataset`, `data`, `seed` and `train`. The source shares all else with this run, except `layers`, `adapters`,
-    `frozen_layers`, `snapshots`, and `data` between two data sets. Classes that are only numbers keep their classifier
-    only within the same files, and a `per-layer` source passes on its last one."""
+    `frozen_layers`, `frozen_last`, `snapshots`, and `data` between two data sets. Classes that are only numbers keep
+    their classifier only within the same files, and a `per-layer` source passes on its last one."""
     frozen_layers: Natural | None = None
     """Take only the embedding and this many blocks from `start_from`, and keep them frozen. The rest starts anew."""
+    frozen_last: Natural = 0
+    """With `frozen_layers`, take and freeze this many of the last blocks too, as in the freeze training of Bansal et
+    al. The blocks between them start anew. So does the readout, which is lamina's choice."""
 
     @field_validator("start_from")
     @classmethod
@@ -176,7 +183,15 @@ class Train(Settings):
         return self
 
     @model_validator(mode="after")
+    def _stops_in_one_way(self) -> Self:
+        if self.patience and self.keep != "best":
+            raise ValueError("`patience` trains on past the best validation; add `keep: best` to return to it")
+        return self
+
+    @model_validator(mode="after")
     def _tunes_in_one_way(self) -> Self:
+        if self.frozen_last and self.frozen_layers is None:
+            raise ValueError("`frozen_last` adds to `frozen_layers`; set that too, to 0 for the embedding alone")
         if self.frozen_layers is not None and (self.layers != FULL or self.adapters):
             raise ValueError("`frozen_layers` trains all that is above them; remove `layers` and `adapters`")
         if self.selects and (self.label_noise or (self.samples and (self.subset or self.sample_seed))):
@@ -202,10 +217,11 @@ class Train(Settings):
         return RowChoice(**self.model_dump(include=keys, exclude_defaults=True)) if matters else WHOLE
 
     def smoke(self, rows: int) -> dict[str, Any]:
-        length = (
+        length: dict[str, Any] = (
             {"epochs": 1, "steps": None, "snapshots": [1]} if self.snapshots else {"epochs": None, "steps": SMOKE_STEPS}
         )
         subset = min(self.subset, 1)
+        length |= {"patience": None}
         return length | {"samples": self.samples and min(self.samples, rows // (subset + 1)), "subset": subset}
 
     def unused(self) -> set[str]:
