@@ -31,7 +31,7 @@ layers:
     run, split, layer: Where the value was measured.
     metric, value: >-
       The task's metrics, `saturated_at`, `cosine_to_last`, `cka_to_last` and `cka_debiased_to_last`; and, where asked for,
-      `probe`, the layer scores, the measures of `profile`, and `accuracy_if_skipped`, `loss_if_skipped` and the like.
+      `probe`, the layer scores, the measures of `profile`, `exit_accuracy`, and `accuracy_if_skipped`, `loss_if_skipped` and the like.
     low, high: >-
       For `accuracy` and `cosine_to_last`, a 95% bootstrap interval over samples. The tokens of a window, the queries of an
       image and the rows of a `split.group` are drawn together.

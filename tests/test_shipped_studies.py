@@ -28,7 +28,7 @@ def test_a_shipped_study_is_found_by_name_and_plans_offline(lab, path):
     if path in FULL:
         costly = [key for key, step in plan.steps.items() if step.kind in ("train", "cache", "stitch")]
         assert all(plan.needs[key].gpus for key in costly)
-        assert read_document(path).values["claims"]
+        assert {bool(claim.get("given")) for claim in read_document(path).values["claims"]} == {True}
 
 
 def test_two_names_stand_for_the_papers_studies_whose_results_have_folders_of_their_own():
@@ -89,6 +89,8 @@ SMALLER = {
     "snapshots": [1, 2],
     "snapshot": lambda epoch: epoch // 40,
     "coarse": lambda label: {"data.coarse": {"wild": ["bird"], "pet": ["cat", "dog"]}},
+    "layer": lambda layer: min(layer, 3) if isinstance(layer, int) else layer,
+    "lens": {"max_rows": 60, "steps": 0},
     "generation": {"prompts": 2, "prefix": 4, "length": 6, "embedder": None},
     "speculation": {"prompts": 2, "prefix": 4, "length": 6},
 }

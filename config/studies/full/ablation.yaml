@@ -28,7 +28,7 @@ analyses:
   similarity: {measures: [cosine, cka]}
   profile: {measures: [line_distance, update_size]}
   selection: {scores: [nc1, nc2, nc3, nc4], max_rows: 50000, probe: false}
-  exits: {rules: [confidence], risk_bounds: [0.01, 0.05]}
+  exits: {rules: [confidence], risk_bounds: [0.01, 0.05], equal_cost: confidence}
 resources:
   prepare: {threads: 16, memory: 32GB, time: 12h}
   train: {gpus: 1, threads: 8, memory: 32GB, time: 24h}
@@ -46,8 +46,18 @@ claims:   # The bounds and margins are lamina's, where the paper speaks in words
     figure: {metric: cosine_to_last, over: smallest-rise, layers: [first, last-1]}
     expect: higher
     than: 0
+    given:
+      - &learned
+        claim: The standard networks learned the task
+        figure: {metric: accuracy, layer: last}
+        each: [data, model]
+        expect: higher
+        where: {data: cifar10, train.objective: standard}
+        than: 0.75
+      - {<<: *learned, where: {data: cifar100, train.objective: standard}, than: 0.45}
+      - {<<: *learned, where: {data: imagenet, train.objective: standard}, than: 0.55}
   - <<: *paper
-    claim: Cosine tracks CKA
+    claim: Cosine tracks CKA   # Each DeiT has 12 layers.
     figure: {column: cosine_tracks_cka_debiased}
     than: 0.8
   - <<: *paper
@@ -90,13 +100,19 @@ claims:   # The bounds and margins are lamina's, where the paper speaks in words
     claim: Uniform weights beat linear ones at the first layer
     compare: {train.weighting: [uniform, linear]}
     figure: {metric: accuracy, layer: first}
-  - <<: *aligned
-    claim: One classifier matches one for each layer
-    published: 77.96% against 78.32% with early exit, for DeiT-S on ImageNet
+  - &one
+    <<: *aligned
+    claim: With early exit at equal cost, one classifier matches one for each layer
+    published: 77.96% at 1.36× against 78.32% at 1.42×, for DeiT-S on ImageNet
     compare: {train.objective: [aligned, per-layer]}
-    figure: {metric: accuracy, over: mean}
+    figure: {metric: exit_accuracy, layer: 9}   # 1.33×, the nearest to those
     expect: equal
     margin: 0.01
+  - <<: *one
+    claim: One classifier matches one for each layer in mean accuracy
+    source: after Jiang et al. 2025
+    published:
+    figure: {metric: accuracy, over: mean}
   - <<: *aligned
     claim: The cosine regulariser helps shallow layers less than aligned training does
     compare: {train.objective: [cosine, aligned]}

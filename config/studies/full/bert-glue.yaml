@@ -24,12 +24,13 @@ grid:
   seed: [0, 1, 2]
 analyses:
   similarity: {measures: [cosine, cka]}
-  exits: {rules: [confidence, patience]}
+  exits: {rules: [confidence, patience], equal_cost: confidence}
+  lens: {max_rows: 20000, steps: 500}
 resources:
   train: {gpus: 1, threads: 4, memory: 32GB, time: 12h}
   cache: {gpus: 1, threads: 4, memory: 32GB, time: 1h}
   analyse: {threads: 4, memory: 16GB, time: 1h}
-claims:
+claims:   # The bounds and margins are lamina's.
   - &aligned
     claim: Aligned training raises accuracy at half depth
     source: Jiang et al. 2025
@@ -38,6 +39,16 @@ claims:
     compare: {train.objective: [aligned, standard]}
     figure: {metric: accuracy, layer: middle}
     expect: higher
+    given: &trained
+      - &learned
+        claim: The standard network learned the task
+        figure: {metric: accuracy, layer: last}
+        each: dataset
+        expect: higher
+        where: {dataset: [sst2, qnli, qqp], train.objective: standard}
+        than: 0.85
+      - {<<: *learned, where: {dataset: [mrpc, mnli], train.objective: standard}, than: 0.75}
+      - {<<: *learned, where: {dataset: rte, train.objective: standard}, than: 0.53}
   - <<: *aligned
     claim: Aligned training costs the last layer less than one point
     published: aligned, about 0.91 on SST-2, 0.91 on QNLI and 0.85 on MNLI
@@ -47,10 +58,28 @@ claims:
     claim: Aligned training raises similarity to the last layer
     published:
     figure: {metric: cosine_to_last, over: mean, layers: [first, last-1]}
-  - <<: *aligned
-    claim: One classifier matches one for each layer
+  - &one
+    <<: *aligned
+    claim: With early exit at equal cost, one classifier matches one for each layer
     published:
     compare: {train.objective: [aligned, per-layer]}
-    figure: {metric: accuracy, over: mean}
+    figure: {metric: exit_accuracy, over: mean}   # over every cost from 1 layer to 12
     expect: equal
     margin: 0.01
+  - <<: *one
+    claim: One classifier matches one for each layer in mean accuracy
+    source: after Jiang et al. 2025
+    figure: {metric: accuracy, over: mean}
+  - <<: *aligned
+    claim: At half depth, aligned training beats the tuned lens of a standard run
+    source: after Jiang et al. 2025 and Belrose et al. 2023
+    published:
+    compare: {train.objective: [aligned, standard], figure.metric: [accuracy, lens_accuracy]}
+  - claim: Cosine tracks CKA
+    source: Jiang et al. 2025
+    each: dataset
+    where: {train.objective: standard}
+    figure: {column: cosine_tracks_cka_debiased}
+    expect: higher
+    than: 0.8
+    given: *trained

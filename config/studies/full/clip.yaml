@@ -25,6 +25,15 @@ claims:
     figure: {metric: cosine_to_last, over: trend, layers: [first, last-1]}
     expect: higher
     than: 0.8
+    given:
+      - &works
+        claim: The model does the task
+        each: view
+        where: {view: [image-tower, text-tower]}
+        figure: {metric: retrieval, layer: last}
+        expect: higher
+        than: 0.2
+      - {<<: *works, where: {view: zero-shot}, figure: {metric: accuracy, layer: last}, than: 0.8}
   - <<: *rises
     claim: Cosine tracks CKA
     figure: {column: cosine_tracks_cka_debiased}

@@ -32,6 +32,13 @@ claims:
     figure: {metric: ap, over: smallest-rise}
     expect: higher
     than: 0
+    given:
+      - &detects
+        claim: The network finds the objects
+        where: {method: published}
+        figure: {metric: ap, layer: last}
+        expect: higher
+        than: 0.3
   - <<: *published
     claim: Similarity to the last layer rises with every layer
     figure: {metric: cosine_to_last, over: smallest-rise}
@@ -41,6 +48,8 @@ claims:
     compare: {method: [aligned, standard]}
     figure: {metric: ap, over: mean, layers: [first, last-1]}
     expect: higher
+    given:
+      - {<<: *detects, where: {method: [standard, aligned]}, each: method}
   - <<: *aligned
     claim: The auxiliary loss raises similarity to the last layer
     figure: {metric: cosine_to_last, over: mean, layers: [first, last-1]}

@@ -14,6 +14,7 @@ grid:
   seed: [0, 1, 2]
 analyses:
   similarity: {measures: [cosine, cka]}
+  lens: {max_rows: 250000, steps: 1000}
   generation: {prompts: 256, prefix: 32, length: 128, top_p: 0.95}
   speculation: {prompts: 32}
 resources:
@@ -28,6 +29,12 @@ claims:
     compare: {train.objective: [aligned, standard]}
     figure: {metric: accuracy, layer: middle}
     expect: higher
+    given: &trained
+      - claim: The standard network learned the task
+        where: {train.objective: standard}
+        figure: {metric: loss, layer: last}
+        expect: lower
+        than: 3.5   # a perplexity of 33
   - <<: *aligned
     claim: Aligned training raises the share of tokens that saturate early
     published: 0.728 against 0.316
@@ -46,3 +53,15 @@ claims:
     claim: Alternating still raises accuracy at half depth
     published: 0.216 against 0.108
     compare: {train.objective: [alternating, standard]}
+  - <<: *aligned
+    claim: At half depth, aligned training beats the tuned lens of a standard run
+    source: after Jiang et al. 2025 and Belrose et al. 2023
+    published:
+    compare: {train.objective: [aligned, standard], figure.metric: [accuracy, lens_accuracy]}
+  - claim: Cosine tracks CKA
+    source: Jiang et al. 2025
+    where: {train.objective: standard}
+    figure: {column: cosine_tracks_cka_debiased}
+    expect: higher
+    than: 0.8
+    given: *trained

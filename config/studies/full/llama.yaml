@@ -25,6 +25,11 @@ claims:
     figure: {metric: cosine_to_last, over: trend, layers: [first, last-1]}
     expect: higher
     than: 0.8
+    given:
+      - {claim: The model predicts this text, figure: {metric: accuracy, layer: last}, expect: higher, than: 0.35}
+  - <<: *rises
+    claim: Cosine tracks CKA
+    figure: {column: cosine_tracks_cka_debiased}
   - <<: *rises
     claim: Over a quarter of the tokens saturate before the last layer
     figure: {metric: saturated_at, over: sum, layers: [first, last-1]}

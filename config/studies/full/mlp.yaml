@@ -28,6 +28,15 @@ claims:
     compare: {model_args.skip: [true, false]}
     figure: {metric: cosine_to_last, over: mean, layers: [first, last-1]}
     expect: higher
+    given: &trained
+      - &learned
+        claim: The standard networks learned the task
+        figure: {metric: accuracy, layer: last}
+        each: [dataset, model_args.skip]
+        expect: higher
+        where: {dataset: mnist, train.objective: standard}
+        than: 0.95
+      - {<<: *learned, where: {dataset: cifar10, train.objective: standard}, than: 0.4}
   - <<: *skips
     claim: Skip connections let the last classifier read inner layers
     figure: {metric: accuracy, over: mean, layers: [first, last-1]}
@@ -37,3 +46,4 @@ claims:
     compare: {train.objective: [aligned, standard]}
     figure: {metric: accuracy, over: mean, layers: [first, middle]}
     expect: higher
+    given: *trained

@@ -48,6 +48,14 @@ claims:
     each: dataset
     expect: lower
     than: -0.85
+    given: &differ
+      - &gains
+        claim: The probe gains with depth, so that there is something to predict
+        figure: {metric: probe, layer: middle}
+        compare: {figure.layer: [middle, first]}
+        where: {variant: all rows}
+        each: dataset
+        expect: higher
   - claim: The CCA score predicts the probe
     source: *paper
     published: A correlation above 0.9
@@ -56,6 +64,7 @@ claims:
     each: dataset
     expect: higher
     than: 0.9
+    given: *differ
   - claim: Variability predicts the probe better than the rank score does
     source: *paper
     published: A weaker correlation for rank
@@ -64,6 +73,7 @@ claims:
     where: {variant: all rows}
     each: dataset
     expect: lower
+    given: *differ
   - claim: The class token gives a rougher curve of variability than the mean over tokens
     source: *paper
     published: Far rougher
@@ -71,6 +81,7 @@ claims:
     compare: {variant: [class token, all rows]}
     each: dataset
     expect: higher
+    given: *differ
   - claim: Variability still predicts the probe with a minority class of 10%
     source: *paper
     published: Stable down to 10%
@@ -78,6 +89,12 @@ claims:
     where: {dataset: sst2, variant: minority 10%}
     expect: lower
     than: -0.85
+    given: &predicts
+      - claim: On all rows, variability predicts the probe
+        figure: {column: variability_tracks_probe}
+        where: {dataset: sst2, variant: all rows}
+        expect: lower
+        than: -0.85
   - claim: With a minority class of 10%, l* stays within one layer
     source: *paper
     published: Stable down to 10%
@@ -86,6 +103,8 @@ claims:
     where: {dataset: sst2}
     expect: equal
     margin: 1
+    given:
+      - {<<: *gains, where: {dataset: sst2, variant: all rows}}
   - claim: On 200 rows, variability no longer predicts the probe
     source: *paper
     published: Unreliable at 200 rows
@@ -93,6 +112,7 @@ claims:
     where: {dataset: sst2, variant: rows 200}
     expect: higher
     than: -0.85
+    given: *predicts
   - claim: On 5,000 rows, l* stays within one layer
     source: *paper
     published: Stable from 5,000 rows
@@ -102,3 +122,4 @@ claims:
     each: dataset
     expect: equal
     margin: 1
+    given: *differ

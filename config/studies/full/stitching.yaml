@@ -1,7 +1,8 @@
 # The experiments of Bansal, Nakkiran and Barak (arXiv 2106.07682) with their recipe, for a cluster.
 # ImageNet comes from image-net.org, in class folders. This differs from the paper in these ways:
 # - CIFAR-10 stands in for CIFAR-5m, so disjoint sets have 25,000 images, and "more data" ends there too.
-# - The rates, batch size, the stitchers' ten epochs, and the SimCLR and ViT recipes are our choices.
+# - The rates, batch size, the stitchers' epochs, and the SimCLR and ViT recipes are our choices.
+# - Which first and last blocks are frozen, and the bounds under `given`, are our choices too.
 # - Training time compares epochs 40 and 80 of one training with its end.
 # - Of the self-supervised models it has DINO's ResNet-50, in a conversion that is not the authors' own, and adds DINOv2.
 name: full-stitching
@@ -52,6 +53,7 @@ grid:
     frozen-2: &frozen {train.frozen_layers: 2, train.start_from: {train.samples: 5000}}
     frozen-4: {<<: *frozen, train.frozen_layers: 4}
     frozen-6: {<<: *frozen, train.frozen_layers: 6}
+    frozen-ends: {<<: *frozen, train.frozen_last: 2}
     resnet164: {model: resnet164}
     myrtle: {model: myrtle}
     vit: {model: vit, train.optimizer: adamw, train.lr: 1e-3, train.weight_decay: 0.05, train.schedule: cosine, train.warmup: 0.05}
@@ -86,6 +88,7 @@ analyses:
     - {<<: *into-base, name: data-size, where: {variant: [5k, 10k, 25k]}, top: {variant: 10k}}
     - {<<: *shared, name: kernel-size, where: {variant: base}, fit: task, kernel: [1, 3, 5, 7, 9], controls: []}
     - {<<: *shared, name: fine-tuning, where: {variant: base}, fit: [task, fine-tune]}
+    - {<<: *shared, name: retraining, where: {variant: base}, fit: [task, retrain], epochs: 40}
     - {<<: *shared, name: all-layers, where: {variant: base}, top: {seed: 0}, cuts: all, controls: [self]}
     - &pretrained
       name: dino
@@ -104,35 +107,64 @@ claims:
     figure: {experiment: seeds, fit: task, metric: penalty, over: max}
     expect: lower
     than: 0.05
+    given:
+      - &learned
+        claim: The networks learned the task
+        each: variant
+        where: {variant: [base, myrtle, vit]}
+        figure: {metric: accuracy, layer: last}
+        expect: higher
+        than: 0.75
+      - each: variant
+        <<: &tells
+          claim: An untrained bottom does not stitch in
+          figure: {experiment: seeds, fit: task, control: random, metric: penalty, over: max}
+          expect: higher
+          than: 0.05
   - &stitches
     <<: *connected
     claim: So are networks trained on disjoint data
     each: []
     figure: {experiment: disjoint-data, fit: task, metric: penalty, over: max}
+    given:
+      - {<<: *learned, where: {variant: [25k, other-25k]}}
+      - {<<: *tells, figure: {experiment: disjoint-data, fit: task, control: random, metric: penalty, over: max}}
   - <<: *stitches
     claim: A self-supervised bottom stitches into a supervised top
     published: about 0 to 3 points
     figure: {experiment: self-supervision, fit: task, metric: penalty, over: max}
+    given:
+      - {<<: *learned, where: {variant: [base, simclr]}}
+      - {<<: *tells, figure: {experiment: self-supervision, fit: task, control: random, metric: penalty, over: max}}
   - <<: *stitches
     # Two published models give one fit and no interval, so this shows its effect and stays inconclusive.
     claim: DINO stitches into a supervised ResNet-50
     published: about 0 to 3 points
     figure: {experiment: dino, fit: task, metric: penalty, over: max}
+    given: &imagenet
+      - {<<: *learned, where: {variant: resnet50}, than: 0.7}
   - <<: *stitches
     claim: CKA calls the layers of those two different
     published: about 0.35 to 0.9
     figure: {experiment: dino, fit: least-squares, metric: cka_debiased, over: mean}
     than: 0.9
+    given: *imagenet
   - <<: *stitches
     claim: A bottom trained on coarse labels stitches in up to half depth
     published: at most about 3 points
     figure: {experiment: coarse-labels, fit: task, metric: penalty, over: max, layers: [first, middle]}
+    given:
+      - {<<: *learned, where: {variant: [base, coarse]}}
+      - {<<: *tells, figure: {experiment: coarse-labels, fit: task, control: random, metric: penalty, over: max, layers: [first, middle]}}
   - <<: *stitches
     claim: A bottom trained with some random labels stitches in up to half depth
     published: at most about 3 points
     where: {bottom.variant: [noise-10, noise-50]}
     each: bottom.variant
     figure: {experiment: label-noise, fit: task, metric: penalty, over: max, layers: [first, middle]}
+    given:
+      - {<<: *learned, where: {variant: base}}
+      - {<<: *tells, where: {variant: base}, figure: {experiment: seeds, fit: task, control: random, metric: penalty, over: max, layers: [first, middle]}}
   - &gain
     claim: More data stitches in as a gain
     source: Bansal et al. 2021
@@ -141,21 +173,53 @@ claims:
     figure: {experiment: data-size, fit: task, metric: penalty, over: mean}
     expect: lower
     than: 0
+    given:
+      - {<<: *learned, where: {variant: 10k}, than: 0.6}
+      - claim: More data gives the better network
+        figure: {metric: accuracy, layer: last}
+        compare: {variant: [25k, 10k]}
+        expect: higher
   - <<: *gain
     claim: More width stitches in as a gain
     published: a gain of under 1 point
     where: {bottom.variant: wide}
     figure: {experiment: width, fit: task, metric: penalty, over: mean}
+    given:
+      - {<<: *learned, where: {variant: [base, wide]}}
   - <<: *gain
     claim: More training time stitches in as a gain
     published: a gain of under 1 point
     where: {bottom.variant: base}
     figure: {experiment: training-time, fit: task, metric: penalty, over: mean}
-  - claim: Fine-tuning makes an untrained bottom look more alike than stitching does
+    given:
+      - {<<: *learned, where: {variant: [epoch-80, base]}}
+  - &tuning
+    claim: Fine-tuning a top that starts afresh makes an untrained bottom look more alike than stitching does
     source: Bansal et al. 2021
+    figure: {experiment: retraining, fit: task, control: random, metric: penalty, over: mean}
+    compare: {figure.fit: [retrain, task]}
+    expect: lower
+    given:
+      - {<<: *learned, where: {variant: base}}
+  - <<: *tuning
+    claim: So does fine-tuning the trained top
+    source: after Bansal et al. 2021
     figure: {experiment: fine-tuning, fit: task, control: random, metric: penalty, over: mean}
     compare: {figure.fit: [fine-tune, task]}
-    expect: lower
+  - claim: First and last layers that were learnt on 5,000 rows and frozen cost less than five points
+    source: Bansal et al. 2021
+    published: an error of about 11% against 8%
+    figure: {metric: accuracy, layer: last}
+    compare: {variant: [frozen-ends, base]}
+    expect: higher
+    than: -0.05
+    given:
+      - {<<: *learned, where: {variant: base}}
+      - claim: Learning every layer on 5,000 rows costs more than that
+        figure: {metric: accuracy, layer: last}
+        compare: {variant: [5k, base]}
+        expect: lower
+        than: -0.05
 resources:
   prepare: {threads: 16, memory: 32GB, time: 12h}
   train: {gpus: 1, threads: 4, memory: 16GB, time: 12h}

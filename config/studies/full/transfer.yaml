@@ -51,9 +51,19 @@ claims:
     figure: {metric: accuracy, layer: last, split: shifted}
     expect: higher
     than: -0.01
+    given:
+      - &learned
+        claim: The standard network learned the task
+        where: {target: sketch, method: standard}
+        figure: {metric: accuracy, layer: last, split: test}
+        expect: higher
+        than: 0.65
   - <<: *kept
     claim: On a new task, an aligned source loses less than one point
     where: {target: [cifar10, cifar100]}
     each: target
     compare: {method: [from-aligned, from-standard]}
     figure: {metric: accuracy, layer: last}
+    given:
+      - {<<: *learned, each: target, where: {target: cifar10, method: from-standard}, than: 0.9}
+      - {<<: *learned, each: target, where: {target: cifar100, method: from-standard}, than: 0.7}

@@ -34,30 +34,21 @@ def test_the_spread_is_the_jackknife_s():
     assert curve(SCORED, [0, 0, 0, 0])[1] == [None] * 3
 
 
-def test_claims_compare_it_and_set_aligned_training_against_the_lens_of_a_standard_run(lab):
-    def claim(other, metric, **compare):
-        sides = {"train.objective": ["aligned", other]} | compare
-        return {"claim": other, "figure": {"metric": metric, "layer": 2}, "compare": sides, "expect": "higher"}
-
-    claims = [
-        claim("per-layer", "exit_accuracy"),
-        claim("standard", "accuracy", **{"figure.metric": ["accuracy", "lens_accuracy"]}),
-    ]
-    grid = {"train.objective": ["standard", "aligned", "per-layer"], "seed": [0, 1]}
-    analyses = {"exits": {"rules": "patience", "equal_cost": "confidence", "timing": False}, "lens": {"steps": 0}}
-    changes = {"run": {"train": {"epochs": 8}}, "grid": grid, "claims": claims}
+def test_a_claim_compares_two_objectives_at_equal_cost_with_an_interval(lab):
+    claim = {"claim": "One matches many", "figure": {"metric": "exit_accuracy", "layer": 2}, "expect": "higher"}
+    objectives = {"train.objective": ["aligned", "per-layer"]}
+    changes = {"grid": objectives | {"seed": [0, 1]}, "claims": [claim | {"compare": objectives}]}
     with pytest.raises(InputError, match="not a metric that this study computes"):
-        lab.freeze(lab.write(changes | {"analyses": analyses | {"exits": {}}}))
-    lab.run(study := lab.write(changes | {"analyses": analyses}))
+        lab.freeze(lab.write(changes | {"analyses": {"exits": {}}}))
+    exits = {"rules": "patience", "equal_cost": "confidence", "timing": False}
+    lab.run(study := lab.write(changes | {"analyses": {"exits": exits}}))
     layers = lab.table(study, "layers").join(lab.table(study, "runs"), "run").sort("run", "layer")
-
-    def mean(objective, metric):
-        return layers.filter(pl.col("train.objective") == objective, metric=metric, layer=2)["value"].mean()
-
-    exits, lens = lab.table(study, "claims").to_dicts()
-    assert exits["effect"] == pytest.approx(mean("aligned", "exit_accuracy") - mean("per-layer", "exit_accuracy"))
-    assert lens["effect"] == pytest.approx(mean("aligned", "accuracy") - mean("standard", "lens_accuracy"))
-    assert all(row["low"] < row["effect"] < row["high"] for row in (exits, lens))
+    means = dict(
+        layers.filter(metric="exit_accuracy", layer=2).group_by("train.objective").agg(pl.mean("value")).rows()
+    )
+    (row,) = lab.table(study, "claims").to_dicts()
+    assert (row["mean_a"], row["mean_b"]) == pytest.approx((means["aligned"], means["per-layer"]))
+    assert row["low"] < row["effect"] < row["high"]
     # At the least and the greatest cost all samples leave at one layer.
     ends = [layers.filter(pl.col("layer") != 2, metric=name)["value"] for name in ("accuracy", "exit_accuracy")]
     assert ends[1].to_list() == pytest.approx(ends[0].to_list())
