@@ -60,7 +60,7 @@ def test_transfer_starts_from_the_ablation_grids_own_trainings(lab):
 TINY_DATA = {
     "image-classification": {"files": {"train": "train.parquet", "test": "test.parquet"}},
     "text-classification": {"files": {"train": "train.csv", "test": "test.csv"}},
-    "language-modelling": {"files": {"train": "train.txt", "test": "train.txt"}, "max_length": 16},
+    "language-modelling": {"files": {"train": "train.txt", "test": "test.txt"}, "max_length": 16},
     "detection": {"files": {"train": ["boxes.json", "scenes"], "test": ["boxes.json", "scenes"]}},
     "image-text": {"files": {"test": ["captions.json", "scenes"]}},
 }
@@ -123,6 +123,7 @@ def shrunken(path, lab, zoo):
         images = pl.read_parquet(lab.folder / f"{split}.parquet")
         images.with_columns(sentences(len(images), seed=0)["label"]).write_parquet(lab.folder / f"{split}.parquet")
     (lab.folder / "train.txt").write_text("\n".join(sentences(45, seed=0)["text"]))
+    (lab.folder / "test.txt").write_text("\n".join(sentences(45, seed=1)["text"]))
     (lab.folder / "scenes").mkdir()
     write_scenes(lab.folder / "scenes")
     study = replaced(read_document(path).values, SMALLER)

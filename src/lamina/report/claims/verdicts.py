@@ -89,8 +89,8 @@ def _test(claim: Test, reader: Reader) -> _Outcome:
 
 
 def _given(outcome: _Outcome, reader: Reader) -> _Outcome:
-    """A condition is met if it is supported."""
-    for condition in outcome.claim.given:
+    """A condition is met if it is supported. A claim that has no figure keeps the note that says why."""
+    for condition in outcome.claim.given if "effect" in outcome.row else ():
         if (verdict := (found := _test(condition, reader)).verdict()) != "supported":
             words = condition.claim or f"{figure_words(condition)} {_expected(condition)}"
             details = [condition.setting, None if found.effect else found.row["note"]]
