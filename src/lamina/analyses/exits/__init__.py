@@ -9,7 +9,9 @@ _POLICY = dict(run=str, split=str, rule=str, threshold=float)
 _OUTCOME = dict.fromkeys(("accuracy", "disagreement", "mean_layer", "speedup_layers"), float)
 _AT_EQUAL_COST = {
     "exit_accuracy": Metric(
-        "Early exit at equal cost", "Accuracy", "The accuracy when samples leave after this many layers on average."
+        "Early exit at equal cost",
+        "Accuracy at this mean exit layer",
+        "The accuracy when samples leave after this many layers on average.",
     )
 }
 
