@@ -24,8 +24,8 @@ def at_equal_cost(scored: Scored, rule: str, folds: Array) -> Iterator[dict[str,
 
     swept = [by_fold(policy.exit_layers(scored.scores)) for policy in candidates(rule, scored.depth)]
     ends = [by_fold(np.full(len(scored), layer)) for layer in (1, scored.depth)]
-    sums, counts = np.array(swept + ends), np.bincount(folds)
-    total = sums.sum(axis=-1)
+    sums: Array = np.array(swept + ends)
+    total, counts = sums.sum(axis=-1), np.bincount(folds)
     with np.errstate(invalid="ignore"):  # One fold leaves no rows, and so no spread.
         left_out = [curve(total - sums[..., fold], len(scored) - count) for fold, count in enumerate(counts)]
     deviations = deviations_of(np.stack(left_out, axis=-1))
