@@ -59,13 +59,13 @@ def run() -> Iterator[Figure]:
         return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        split = PreparedSplit(prepared(folder, BERT, "text-classification", "glue/SST-2/dev.tsv", 128))
+        split = PreparedSplit(prepared(folder, BERT, "text-classification", "glue/SST-2/dev.tsv", 64))
         general = replace(loaded(BERT, split), has_trained_head=True)
         yield compared("BERT-base on SST-2", general, by_hand(general, Bert), split, folder)
-        split = PreparedSplit(prepared(folder, GPT2, "language-modelling", "wikitext-2/wiki.test.raw", 12))
+        split = PreparedSplit(prepared(folder, GPT2, "language-modelling", "wikitext-2/wiki.test.raw", 1))
         general = loaded(GPT2, split)
         yield compared("DistilGPT2 on WikiText-2", general, by_hand(general, Gpt2), split, folder)
-        split = PreparedSplit(prepared(folder, BERT, "image-classification", "imagenet-val-500/validation.parquet", 64))
+        split = PreparedSplit(prepared(folder, BERT, "image-classification", "imagenet-val-500/validation.parquet", 32))
         shape = Shape(split.summary.classes, 3, [224, 224])
         both = (build_network(Model(timm=DEIT, family=family, pretrained=False), shape, 0) for family in ("timm", None))
         yield compared("DeiT-Ti on ImageNet", *(replace(one, has_trained_head=True) for one in both), split, folder)
