@@ -24,8 +24,10 @@ from lamina.models.network import Shape
 from lamina.study.schema.model import Model
 from tests.export.test_format import CASES, IMAGES, LANGUAGE, PICTURES, TEXT, make, write_export
 from tests.models.test_folders import TEXTS, edit
+from tests.zoo import CLASSES
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.errors.Notice")
+WITH_SEGMENTS = ["input_ids", "token_type_ids", "attention_mask"]
 
 
 def published(folder, task, classes=()):
@@ -42,7 +44,7 @@ def read(folder, name):
 def test_a_published_head_keeps_its_names_and_order_and_its_tokenizer_is_unchanged(zoo, tmp_path, in_the_data):
     names = ("SO-SO", "GOOD", "BAD")
     base = shutil.copytree(zoo.folder("bert", names), tmp_path / "base")
-    edit(base / "tokenizer_config.json", model_max_length=30)
+    edit(base / "tokenizer_config.json", model_max_length=30, model_input_names=WITH_SEGMENTS)
     (remark,) = write_export(published(base, TEXT, in_the_data), out := tmp_path / "out")
     assert "measured on texts cut at 12 tokens" in remark
     plain, tokenizer = (
@@ -55,6 +57,34 @@ def test_a_published_head_keeps_its_names_and_order_and_its_tokenizer_is_unchang
     assert_allclose(plain(**inputs).logits, expected := zoo.original("bert", names)(**inputs).logits, atol=1e-5)
     found = lamina.load(out).predict(TEXTS)
     assert [name.upper() for name in found] == [names[place] for place in expected.argmax(dim=1)]
+
+
+@pytest.mark.parametrize(("name", "given"), [("bert", WITH_SEGMENTS[::2]), ("gpt2-classifier", WITH_SEGMENTS)])
+@torch.no_grad()
+def test_the_tokenizer_gives_the_model_what_it_was_measured_with(zoo, tmp_path, name, given):
+    """GPT-2 would add a word's embedding for each segment id."""
+    base = shutil.copytree(zoo.folder(name), tmp_path / "base")
+    edit(base / "tokenizer_config.json", model_input_names=given)
+    export, pair = replace(published(base, TEXT, CLASSES), pairs=True), (["a dog"], ["the cat sat"])
+    measured = export.network.model(export.network.tokenizer(*pair))
+    assert "token_type_ids" in write_export(export, out := tmp_path / "out")[0]
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(out)
+    inputs = transformers.AutoTokenizer.from_pretrained(out)(*pair, return_tensors="pt")
+    assert_allclose(plain(**inputs).logits, measured, atol=1e-5)
+
+
+def test_the_card_does_not_pass_off_other_weights_as_the_base_model_s(zoo, tmp_path):
+    export = published(zoo.folder("bert"), TEXT, CLASSES)
+    export = replace(export, settings=export.settings.model_copy(update={"weights": ["tuned.pt"]}))
+    write_export(replace(export, origin=replace(export.origin, adapter_config="lora")), tmp_path / "out")
+    assert "with weights of its own, with a PEFT adapter merged in." in (tmp_path / "out/README.md").read_text()
+
+
+@pytest.mark.parametrize(("asked", "answer", "problem"), [("path.ismount", True, "mount"), ("access", False, "write")])
+def test_a_place_that_cannot_take_the_folder_is_refused_beforehand(tmp_path, monkeypatch, asked, answer, problem):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=problem):
+        patch.setattr(f"os.{asked}", lambda *_: answer)
+        plan.check_unused(tmp_path)
 
 
 def test_a_language_model_keeps_its_generation_settings_and_chat_template(zoo, tmp_path):
@@ -133,7 +163,7 @@ def test_onnx_runtime_gives_the_logits_at_any_batch_size_and_length(zoo, tmp_pat
             expected = network.model.network(inputs["pixel_values"])
         else:
             tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out", padding_side="right")
-            inputs = tokenizer(TEXTS[:rows], padding=True, return_token_type_ids=case == "bert", return_tensors="pt")
+            inputs = tokenizer(TEXTS[:rows], padding=True, return_tensors="pt")
             expected = network.model.network(**inputs).logits
         (found,) = session.run(["logits"], {name: value.numpy() for name, value in inputs.items()})
         assert_allclose(found, expected, atol=1e-4)

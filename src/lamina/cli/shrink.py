@@ -57,6 +57,8 @@ def shrink(
     """Save a model with fewer blocks, which its own library loads, and say what that costs and saves."""
     _check_options(keep, within, overrides or ())
     check_unused(out)
+    if results.resolve().is_relative_to(out.resolve()):
+        raise InputError(f"{out} would hold the results too, and is for the model alone; change OUT or --results")
     if onnx:
         check_onnx_installed()
     store = results_at(results, to_write=True)

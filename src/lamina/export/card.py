@@ -56,10 +56,12 @@ def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain |
     }
     saved = getattr(model.network, "base_model", model.network) if export.headless else model.network
     kind = export.settings.timm or (type(saved).__name__ if library else export.settings.family)
-    start = (
-        "a model that is not on the Hub" if export.settings.published or export.settings.weights else "random weights"
-    )
+    start = "a model that is not on the Hub" if export.settings.published else "random weights"
     start = f"[{_text(base)}](https://huggingface.co/{base})" if base else start
+    if export.settings.weights:
+        start = f"a checkpoint of {start if base else _text(kind)} with weights of its own"
+    if export.settings.adapter or export.origin.adapter_config:
+        start += ", with a PEFT adapter merged in"
     weights = list(saved.parameters())
     size = f"{sum(one.numel() for one in weights):,} parameters in {str(weights[0].dtype).partition('.')[2]}"
     parts = [

@@ -13,7 +13,7 @@ from lamina.errors import InputError
 from lamina.export.classes import published_classes
 from lamina.export.format import Export
 from lamina.models.build import WEIGHTS_FILE, save_classifiers
-from lamina.models.general.text import LastToken
+from lamina.models.general.text import LastToken, Text
 from lamina.models.hf import read_tokenizer
 from lamina.models.preprocess import ImagePreprocess
 from lamina.models.sentences import TEXT_SETTINGS, SentenceReadout
@@ -131,6 +131,8 @@ def _as_processor(images: Any) -> Any:
 def _save_tokenizer(export: Export, folder: Path, remarks: list[str]) -> Export:
     """It is read anew, because a tokenizer remembers how it last cut and padded, and would save that."""
     network, own = export.network, read_tokenizer(export.blueprint)
+    if isinstance(network.model, Text):
+        remarks += _agree_on_segments(own, "token_type_ids" in network.model.arguments(network.example()))
     if (tokenizer := network.tokenizer) is None or network.shape.traits.predicts_next_token:
         own.save_pretrained(folder)
         return export
@@ -156,6 +158,16 @@ def _save_tokenizer(export: Export, folder: Path, remarks: list[str]) -> Export:
         )
     own.save_pretrained(folder)
     return replace(export, network=replace(network, tokenizer=tokenizer))
+
+
+def _agree_on_segments(library: Any, measured_with: bool) -> list[str]:
+    """Users hand the model all that the tokenizer gives."""
+    if ("token_type_ids" in library.model_input_names) == measured_with:
+        return []
+    others = [name for name in library.model_input_names if name != "token_type_ids"]
+    library.model_input_names = library.init_kwargs["model_input_names"] = others + ["token_type_ids"] * measured_with
+    does, how = ("now gives", "with") if measured_with else ("no longer gives", "without")
+    return [f"The tokenizer {does} token_type_ids, since the model was measured {how} them."]
 
 
 def _with_spaces(library: Any) -> str:

@@ -144,14 +144,29 @@ def check_plain(export: Export, folder: Path) -> Plain:
                 encoded = model.encode(list(_TEXTS), convert_to_tensor=True)
             expect(export, encoded, network.tokenizer(_TEXTS), where)
         elif network.tokenizer:
-            from transformers import AutoTokenizer
-
-            saved = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            if saved(list(_TEXTS))["input_ids"] != network.tokenizer.library(list(_TEXTS))["input_ids"]:
-                refuse(export, f"{where}, its tokenizer gives other tokens")
+            _check_tokenizer(export, plain, folder)
         if network.shape.traits.predicts_next_token:
-            _check_cache(export, plain, batch["tokens"][1:2, :4])
+            _check_cache(export, plain, batch)
     return plain
+
+
+def _check_tokenizer(export: Export, plain: Plain, folder: Path) -> None:
+    from transformers import AutoTokenizer
+
+    tokenizer: Any = export.network.tokenizer
+    texts = [list(_TEXTS), list(_TEXTS[::-1])][: 1 + export.pairs]
+    found = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)(*texts)
+    expected = tokenizer.library(*texts, return_token_type_ids=True)
+    if any(found.get(name) != expected[name] for name in {"input_ids"} | ({"token_type_ids"} & set(plain.ports))):
+        refuse(export, f"loaded again by {plain.library}, its tokenizer gives other tokens")
+
+
+@torch.no_grad()
+def check_generation(export: Export) -> None:
+    """That part of `check_plain` which needs no folder, and which some architectures fail with any weights."""
+    batch = samples(export)[0]
+    with refusing(export, "when it generates"):
+        _check_cache(export, Plain(export, export.network.model.network, batch).eval(), batch)
 
 
 def auto_class_of(export: Export) -> str:
@@ -176,7 +191,7 @@ def _load(export: Export, folder: Path) -> Any:
     return model
 
 
-def _check_cache(export: Export, plain: Plain, prompt: Tensor) -> None:
+def _check_cache(export: Export, plain: Plain, batch: Inputs) -> None:
     """By logits and not by text, in which a fault can hide and a tie can look like one."""
     options: dict[str, Any] = {
         "do_sample": False,
@@ -186,6 +201,7 @@ def _check_cache(export: Export, plain: Plain, prompt: Tensor) -> None:
     }
     options |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
     model: Any = plain.model
+    prompt = batch["tokens"][1:2, :4]
     with exactly(export.network.model):
         cached = model.generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), **options)
     tokens = cached.sequences[:, :-1]

@@ -1,5 +1,6 @@
 """Choosing the one run that `lamina export` saves, and refusing one that cannot be."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def check_unused(folder: Path) -> None:
         raise InputError(f"{folder} already exists, and an export never overwrites; name a new folder")
     if not (nearest := next(path for path in folder.absolute().parents if path.exists())).is_dir():
         raise InputError(f"{folder} cannot be made, because {nearest} is a file; name another folder")
+    # It is written beside its place, and then moved there.
+    if os.path.ismount(folder):
+        raise InputError(f"{folder} is a mount point, which a folder cannot replace; name a new folder inside it")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{folder} cannot be made, because you may not write in {nearest}; name another folder")
 
 
 def check_onnx_installed() -> None:

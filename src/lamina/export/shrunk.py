@@ -13,6 +13,7 @@ from lamina.export.card import Card
 from lamina.export.folder import write_model
 from lamina.export.format import Export
 from lamina.export.library import library_of
+from lamina.export.plain import check_generation
 from lamina.export.run import load_run
 from lamina.models.build import build_empty
 from lamina.models.network import Origin, Shape
@@ -41,7 +42,10 @@ def foresee(run: PlannedRun, sources: Sources) -> Costs:
     settings = Model.model_validate(spec.model.identity() | {"head": "new"})
     origin = Origin(lambda digest: Path(sources.locations[digest][0][0]), spec.commit, **spec.reading)
     network = build_empty(settings, Shape(["a", "b"] if task.has_classes else [], 3, None, task.name), 0, origin)
-    library_of(Export(network, settings, None, False, None, {}))
+    has_head = task.predicts_next_token or bool(run.subject.model.has_trained_head)
+    library_of(export := Export(replace(network, has_trained_head=has_head), settings, None, False, None, {}))
+    if task.predicts_next_token:
+        check_generation(export)
     return costs_of(network)
 
 

@@ -158,3 +158,19 @@ def test_bad_options_are_refused_before_any_job(lab, zoo, command, options, prob
     with pytest.raises(InputError, match=problem):
         command(zoo.folder("bert"), "train.csv", **options)
     assert not lab.results.store.exists()
+
+
+def test_a_model_whose_kv_cache_is_wrong_is_refused_before_any_job(lab, zoo, command, monkeypatch):
+    def forgetful(self, keys, values, *rest, update=transformers.DynamicCache.update, **named):
+        return update(self, keys, values * (keys.shape[2] > 1), *rest, **named)
+
+    monkeypatch.setattr(transformers.DynamicCache, "update", forgetful)
+    with pytest.raises(InputError, match="generates otherwise with its KV cache than without"):
+        command(zoo.folder("llama"), "train.csv", keep=2, task="language-modelling")
+    assert not lab.results.store.exists()
+
+
+def test_the_results_may_not_go_into_the_model_s_folder(tmp_path):
+    with pytest.raises(InputError, match="would hold the results too"):
+        shrink("model", "data.csv", tmp_path / "out", keep=1, results=tmp_path / "out/results")
+    assert not list(tmp_path.iterdir())
