@@ -1,7 +1,10 @@
 """`lamina shrink`: a smaller model, by way of studies that are written for you."""
 
+import contextlib
 import functools
 import math
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,16 +16,18 @@ from lamina.analyses.shrinking.settings import Choice, Repair
 from lamina.analyses.shrinking.within import fewest_within
 from lamina.cli import drafts
 from lamina.cli.options import DEFAULT_RESULTS, CoresOption, OnnxOption, ResultsOption, SetOption
-from lamina.errors import InputError
+from lamina.errors import InputError, Notice
 from lamina.export.plan import check_onnx_installed, check_unused
 from lamina.launch.driver import run_plan, snakemake_command
 from lamina.launch.folder import results_at
 from lamina.launch.summary import OUT, print_warning
+from lamina.registry import traits_of
 from lamina.study.dotted import merged
 from lamina.study.frozen import FrozenPlan
 from lamina.study.load import load_study
 from lamina.study.plan.runs import plan_runs
 from lamina.study.plan.splits import plan_splits
+from lamina.study.schema.prepare import Prepare
 from lamina.study.sources import Sources
 
 _Launch = Callable[[str, Sequence[int]], FrozenPlan]
@@ -65,6 +70,12 @@ def shrink(
     sources = Sources(store, provisional=False)
     study, dataset = drafts.draft(model, data, store, task, text, label, sheet, limit, weights)
     study["run"] = {"cache": {"layers": []}}
+    if lack := _why_unlabelled(study, dataset, overrides or (), sources):
+        if not test:
+            raise InputError(f"{lack}. With labelled rows under --test, DATA needs no labels")
+        OUT.print(f"{data} is read without labels, and those of {test} are used.")
+        of_test = drafts.draft(model, test, store, task, text, label, sheet, limit, weights)[1]
+        dataset |= {"unlabelled_train": True, "task": of_test["task"]}
     _arrange_rows(study, dataset, test, overrides or (), sources, decides=keep is None)
     with drafts.tried(study, overrides or ()) as tried:
         (run,) = plan_runs(tried, sources)
@@ -112,6 +123,29 @@ def _check_options(keep: int | None, within: float | None, overrides: Sequence[s
         raise InputError(f"--set {key}: this command makes one model, by its own options; for more, write a study")
 
 
+def _why_unlabelled(
+    study: dict[str, Any], dataset: dict[str, Any], overrides: Sequence[str], sources: Sources
+) -> InputError | None:
+    """What is wrong with the labels of DATA's first file, if nothing else is."""
+    from lamina.data.readers.files import read_files
+
+    if "files" not in dataset or not traits_of(dataset["task"]).has_row_labels:
+        return None
+    # Those that cut or add splits apply only once the files have their roles.
+    with drafts.tried(study, [text for text in overrides if not re.match(r"[^=]*\.(split|files)\b", text)]) as tried:
+        spec = plan_splits(tried.configs[0], sources)["test"].spec(Prepare)
+    paths = [Path(dataset["files"]["test"][0])]
+    reading = spec.reading.model_copy(update={"sheet": spec.source.sheet, "also_classes": spec.also_classes})
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        try:
+            read_files(paths, reading)
+        except InputError as error:
+            with contextlib.suppress(InputError):
+                read_files(paths, reading.model_copy(update={"unlabelled_train": True}))
+                return error
+    return None
+
+
 def _arrange_rows(
     study: dict[str, Any],
     dataset: dict[str, Any],
@@ -132,6 +166,7 @@ def _arrange_rows(
         splits = plan_splits(tried.configs[0], sources)
     if cuts := [split for split in ("test", "validation")[: 1 + decides] if split not in splits]:
         dataset["split"] = dict.fromkeys(cuts, "default")
+        dataset["split"] |= {"validation_from": "test"} if "unlabelled_train" in dataset else {}
 
 
 def _losses(launch: _Launch, depths: Sequence[int]) -> dict[int, float]:

@@ -18,7 +18,7 @@ from lamina.data.source import Indices, SourceRows, check_same_columns
 from lamina.data.tags import check_tags, tags_in
 from lamina.data.write import Progress, Values, write_rows
 from lamina.errors import InputError, a_few, notify, suggest
-from lamina.registry import INPUTS
+from lamina.registry import INPUTS, traits_of
 from lamina.store.records import write_record
 from lamina.study.schema.prepare import Prepare
 
@@ -31,9 +31,9 @@ def prepare_split(
     """`training` decides the classes. It is `source` itself if the split is cut from the training data."""
     reading, task = settings.reading, settings.reading.traits
     inputs, running = INPUTS.load(reading.kind.name), task.predicts_next_token
-    check_same_columns(training, source)
+    check_same_columns(training, source, labels=not reading.unlabelled_train)
     classes = []
-    if task.has_classes:
+    if traits_of(reading.task).has_classes:
         classes = list(training.classes or in_order(tags_in(training) if task.has_tags else training.values["label"]))
     index = {name: position for position, name in enumerate(classes)}
 
@@ -114,7 +114,7 @@ def _class_counts(values: Values, rows: Indices | slice, classes: Sequence[str])
         chosen = np.arange(len(values["objects"]))[rows]
         labels = np.array([found["label"] for row in chosen for found in values["objects"][row]], np.int64)
     else:
-        labels = np.asarray(values["label"])[rows] if classes else np.zeros(0, np.int64)
+        labels = np.asarray(values["label"])[rows] if classes and "label" in values else np.zeros(0, np.int64)
     return np.bincount(labels, minlength=len(classes))
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 from lamina.data.copies import NO_DIGEST
 from lamina.data.images import decode_image, decode_picture
 from lamina.data.source import Indices, Pixels
+from lamina.errors import InputError
 from lamina.registry import traits_of
 from lamina.store.records import read_record
 from lamina.traits import Traits
@@ -74,6 +75,8 @@ class PreparedSplit:
         return name in self._table.column_names or (name == "image" and self.has("pixels"))
 
     def column(self, name: str) -> NDArray[Any]:
+        if name == "label" and not self.has(name):
+            raise InputError(f"this step needs labels, and the {self.summary.split} split was read without them")
         values: NDArray[Any] = self._table[name].to_numpy()
         return values
 
@@ -138,6 +141,14 @@ class PreparedSplit:
         if len(self) <= stretches * length:
             return self
         return self._view((start, start + length) for start in (at * len(self) // stretches for at in range(stretches)))
+
+    def with_any_labels(self) -> "PreparedSplit":
+        """For work that reads no label: a view in which rows without one have 0."""
+        if self.has("label") or not self.summary.traits.has_row_labels:
+            return self
+        view = copy.copy(self)
+        view._table = self._table.append_column("label", pa.array(np.zeros(len(self), np.int64)))
+        return view
 
     def _view(self, spans: Iterable[tuple[int, int]]) -> "PreparedSplit":
         view = copy.copy(self)

@@ -114,9 +114,9 @@ def concatenate(parts: Sequence[SourceRows]) -> SourceRows:
     )
 
 
-def check_same_columns(first: SourceRows, other: SourceRows) -> None:
+def check_same_columns(first: SourceRows, other: SourceRows, *, labels: bool = True) -> None:
     """Columns are inferred file by file, so two files could be read in two ways."""
-    for role in ("label", "text", "text_pair"):
+    for role in ("label", "text", "text_pair") if labels else ("text", "text_pair"):
         found = [rows.columns.get(role, "no column") for rows in (first, other)]
         unnamed = [name.startswith("column") for name in found]
         guessed = role == "label" and (first.label_guessed or other.label_guessed) and not any(unnamed)

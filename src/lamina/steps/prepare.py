@@ -18,7 +18,8 @@ def run(job: Job) -> None:
     settings = job.spec(Prepare)
     reading = settings.reading.model_copy(update={"also_classes": settings.also_classes})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        training = settings.classes_from and _read(job, settings.classes_from, reading, Path(scratch))
+        labelled = reading.model_copy(update={"unlabelled_train": False})
+        training = settings.classes_from and _read(job, settings.classes_from, labelled, Path(scratch))
         known = reading.also_classes
         if training and reading.traits.has_row_classes:
             known = list(training.classes or sorted(set(training.values["label"])))

@@ -64,6 +64,25 @@ def test_the_real_command_prints_what_the_saved_model_scores(lab, zoo, command):
             assert f" {accuracy(folder):.3f} (" in line
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("data", ["bare.csv", "bare.txt"])
+def test_data_needs_no_labels_beside_a_test_file(lab, zoo, command, data):
+    TRAIN.select("text").write_csv(data, include_header=data.endswith("csv"))
+    with pytest.raises(InputError, match="With labelled rows under --test, DATA needs no labels"):
+        command(zoo.folder("bert"), data, keep=2)
+    (table,) = command(zoo.folder("bert"), data, keep=2, test="test.csv", repair="linear")
+    assert table["value"][0] == pytest.approx(accuracy("out"))
+    (lab.folder / "out").rename("bare")
+    command(zoo.folder("bert"), "train.csv", keep=2, test="test.csv", repair="linear")
+    assert torch.equal(logits("bare"), logits("out"))
+
+
+@pytest.mark.parametrize("run", [{}, {"train": None, "cache": {"splits": ["train"]}}])
+def test_no_other_step_takes_unlabelled_rows(lab, run):
+    with pytest.raises(InputError, match="needs labels"):
+        lab.run(lab.write({"datasets": {"bars": {"unlabelled_train": True}}, "run": run}))
+
+
 def test_within_decides_on_rows_that_are_neither_repaired_on_nor_reported(lab, zoo, command, tmp_path):
     """The model's labels are its own predictions, and its second block does nothing."""
     model, texts = zoo.original("gpt2-classifier"), sentences(300, seed=0)["text"].to_list()

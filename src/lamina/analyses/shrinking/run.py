@@ -21,7 +21,7 @@ _MOST_PASSES, _CHECK_TOKENS = 10, 1_024
 
 def _training_rows(job: Job) -> PreparedSplit:
     """Few enough that memory does not grow with the data. Running text is mapped from a file as it is."""
-    split = PreparedSplit(job.input("rows"))
+    split = PreparedSplit(job.input("rows")).with_any_labels()
     return split if split.summary.traits.predicts_next_token else split.thinned(_STRETCHES, _STRETCH_ROWS)
 
 

@@ -13,7 +13,7 @@ from lamina.data.readers.folders import open_folder, plain_suffix, refuse_unused
 from lamina.data.readers.idx import is_idx, read_idx
 from lamina.data.readers.json_rows import LONGEST_COCO, LONGEST_WRAPPER, parse_json, read_json
 from lamina.data.readers.parquet import read_parquet
-from lamina.data.readers.plain import read_labelled_lines, read_running_text
+from lamina.data.readers.plain import read_bare_lines, read_labelled_lines, read_running_text
 from lamina.data.readers.plugin import read_with
 from lamina.data.readers.records import find_delimiter
 from lamina.data.readers.workbook import read_workbook
@@ -118,6 +118,8 @@ def read_file(path: Path, reading: Reading, pinned: Sequence[Path], *, last: boo
         return table
     if find_delimiter(file)[1] > 0.7 or not file.start():
         return read_delimited(file, reading)
+    if reading.unlabelled_train:
+        return read_bare_lines(file)
     running, labelled = tasks_with(predicts_next_token=True), tasks_with(has_row_classes=True, inputs=("text",))
     raise InputError(
         f"{path} is plain text without labels, and the task is {reading.task}; set `task: {running[0]}`, or "

@@ -83,6 +83,9 @@ def _indexes(files: Sequence[Path], task: Traits) -> list[Path]:
 
 
 def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path], reading: Reading) -> Table:
+    content = Column(reading.kind.name, media=lambda rows: (members[row] for row in rows.tolist()))
+    if reading.unlabelled_train:
+        return Table(str(folder), len(members), [content], lambda row: str(members[row]))
     if not reading.traits.has_row_classes:
         raise InputError(
             f"{folder} holds {reading.kind.noun} but no annotations for {reading.task}; list them under `files` too"
@@ -100,9 +103,7 @@ def _class_folders(folder: Path, members: Sequence[Path], files: Sequence[Path],
         raise InputError(f"{folder} holds {', '.join(names)}, not classes; give the folder that holds the classes")
     _refuse_lost_rows(folder, files, members, reading)
     _tell_unread(folder, files, members)
-    if not reading.kind.in_cells:
-        content = Column(reading.kind.name, media=lambda rows: (members[row] for row in rows.tolist()))
-    else:
+    if reading.kind.in_cells:
         content = column_of(
             reading.kind.name, [read_text(path, reading.encoding).removesuffix("\n") for path in members]
         )

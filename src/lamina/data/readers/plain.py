@@ -30,6 +30,13 @@ def read_running_text(file: TextFile, *, last: bool) -> SourceRows:
     return SourceRows(len(texts), place, {"text": texts}, columns={"text": "'text'"}, reads_on=True)
 
 
+def read_bare_lines(file: TextFile) -> Table:
+    """A text on each line that is not blank."""
+    numbers = Spool(number for number, line in enumerate(file.lines(), 1) if line.strip())
+    texts = column_of("text", Spool(line for line in file.lines() if line.strip()))
+    return Table(str(file.path), len(numbers), [texts], lambda row: f"{file.path}, line {numbers[row]}", file.path)
+
+
 def read_labelled_lines(file: TextFile, reading: Reading) -> Table | None:
     """TREC's `COARSE:fine text`, fastText's `__label__x text`, or a number and a text; None for anything else.
 

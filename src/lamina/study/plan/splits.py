@@ -39,16 +39,17 @@ def plan_splits(config: Config, sources: Sources) -> dict[str, Step]:
         )
     steps: dict[str, Step] = {}
     reading, odd = _reading(config), _odd_classes(config, sources)
+    labelled: SplitName = "test" if dataset.unlabelled_train else "train"
     for split in (*provided, *cuts):
         origin = _origin(config, split) if split in cuts else split
         taken = {name: size for name, size in cuts.items() if _origin(config, name) == origin}
         settings = Prepare(
             split=split,
             source=provided[origin],
-            reading=reading,
+            reading=reading if origin == "train" else reading.model_copy(update={"unlabelled_train": False}),
             cuts={"test": taken["test"]} if split == "test" and "test" in taken else taken,
             group=dataset.split.group if taken or _is_folded_by_group(config, split, provided) else None,
-            classes_from=provided.get("train") if origin != "train" and dataset.traits.label else None,
+            classes_from=provided.get(labelled) if origin != labelled and dataset.traits.label else None,
             limit=dataset.limit.get(split),
         )
         words = f"{dataset.builtin or dataset.task} {split}"
@@ -169,6 +170,8 @@ def _cuts(config: Config, provided: Provided) -> dict[SplitName, Size]:
     if config.dataset.split.validation_from == "test" and ("test" not in provided or "validation" in provided):
         problem = "applies only to a data set that comes with a test split and no validation split; remove it"
         raise config.document.error(config.place("data", "split", "validation_from"), problem)
+    if config.dataset.unlabelled_train and config.run.train:
+        raise config.document.error(config.place("data", "unlabelled_train"), "training needs labels; remove it")
     if (config.run.train or any(_origin(config, cut) == "train" for cut in cuts)) and "train" not in provided:
         problem = "has no `train` split to train on or to cut other splits from"
         raise config.document.error(config.place("data", "hub" if config.dataset.hub else "files"), problem)

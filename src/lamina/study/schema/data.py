@@ -112,6 +112,8 @@ class Dataset(Settings):
     """The column of labels. Unset, it is `label`, `labels`, `gold_label`, `class`, `target` or, for regression,
     `score`; or else the only one that looks like labels. TREC's files also have `fine_label`, and CIFAR-100's
     `coarse_label`."""
+    unlabelled_train: bool = False
+    """Read the train split without labels, and take the classes from the test split. Only shrinking can use it."""
     pixel_range: Annotated[list[FiniteFloat], AfterValidator(_is_a_range)] | None = None
     """The values of black and white in images of more than 8 bits, such as `[0, 4095]` for 12 bits in 16-bit files.
     Values beyond them are clipped, with a notice. It leaves alone 8-bit images, and files that state their own
@@ -158,6 +160,8 @@ class Dataset(Settings):
         unfit = [key for key in given if key not in self.traits.columns]
         if not self.traits.has_row_classes:
             unfit += [key for key in ("also_classes", "coarse", "metrics", "positive") if getattr(self, key)]
+        if self.unlabelled_train and not (self.traits.has_row_labels and "test" in (self.files or ())):
+            raise ValueError("`unlabelled_train` needs a task with one label a row, and `files` with a test split")
         if unfit and "task" not in self.model_fields_set:
             tasks = ", ".join(name for name, task in TASKS.entries.items() if set(given) <= set(task.columns))
             cure = f"set `task` to one of: {tasks}" if tasks else "remove it"

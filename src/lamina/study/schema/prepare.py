@@ -1,5 +1,6 @@
 """The settings of a `prepare` step, as planning makes them and its job reads them."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from lamina.registry import DEFAULT_TASK, INPUTS, traits_of
@@ -45,13 +46,18 @@ class Reading(Settings):
     pixel_range: list[float] | None = None
     max_length: int | None = None
     max_seconds: float | None = None
+    unlabelled_train: bool = False
+    """Set only for the rows that it applies to."""
     group: Column | None = None
     sheet: str | None = None
     also_classes: list[str] = []
 
     @property
     def traits(self) -> Traits:
-        return traits_of(self.task)
+        task = traits_of(self.task)
+        if self.unlabelled_train:
+            return replace(task, label=None, columns=tuple(role for role in task.columns if role != "label"))
+        return task
 
     @property
     def kind(self) -> InputKind:
@@ -61,7 +67,8 @@ class Reading(Settings):
     @property
     def given(self) -> dict[str, str | int]:
         """The columns that the user chose, by role."""
-        return {role: key for role in (*COLUMNS, "group") if (key := getattr(self, role)) is not None}
+        roles = (role for role in (*COLUMNS, "group") if not (role == "label" and self.unlabelled_train))
+        return {role: key for role in roles if (key := getattr(self, role)) is not None}
 
 
 class Prepare(Spec):
@@ -71,7 +78,7 @@ class Prepare(Spec):
     cuts: dict[SplitName, Size] = {}
     group: Column | None = None
     classes_from: Source | None = None
-    """The training data, for a split that is not cut from it."""
+    """The training data, or the test data if that has no labels, for a split that is not cut from it."""
     limit: int | None = None
     coarse: dict[str, list[str]] | None = None
     rows_id: str | None = None
