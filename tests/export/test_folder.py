@@ -67,7 +67,8 @@ def test_the_tokenizer_gives_the_model_what_it_was_measured_with(zoo, tmp_path, 
     edit(base / "tokenizer_config.json", model_input_names=given)
     export, pair = replace(published(base, TEXT, CLASSES), pairs=True), (["a dog"], ["the cat sat"])
     measured = export.network.model(export.network.tokenizer(*pair))
-    assert "token_type_ids" in write_export(export, out := tmp_path / "out")[0]
+    remarks = write_export(export, out := tmp_path / "out")
+    assert "token_type_ids" in remarks[0]
     plain = transformers.AutoModelForSequenceClassification.from_pretrained(out)
     inputs = transformers.AutoTokenizer.from_pretrained(out)(*pair, return_tensors="pt")
     assert_allclose(plain(**inputs).logits, measured, atol=1e-5)
@@ -82,9 +83,10 @@ def test_the_card_does_not_pass_off_other_weights_as_the_base_model_s(zoo, tmp_p
 
 @pytest.mark.parametrize(("asked", "answer", "problem"), [("path.ismount", True, "mount"), ("access", False, "write")])
 def test_a_place_that_cannot_take_the_folder_is_refused_beforehand(tmp_path, monkeypatch, asked, answer, problem):
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=problem):
+    with monkeypatch.context() as patch:
         patch.setattr(f"os.{asked}", lambda *_: answer)
-        plan.check_unused(tmp_path)
+        with pytest.raises(InputError, match=problem):
+            plan.check_unused(tmp_path)
 
 
 def test_a_language_model_keeps_its_generation_settings_and_chat_template(zoo, tmp_path):

@@ -69,6 +69,8 @@ def prepare_split(
     if ("label" in values or task.has_tags) and groups is not None:
         values["group"] = groups
 
+    if running and settings.cuts and source.count == 1:
+        raise InputError(f"{source.place(0)} is the whole text, and splits are cut by lines; break it into lines")
     rows = whole = cut_rows(source.count if running else strata, settings.cuts, settings.split, groups, originals)
     del originals
     trial = settings.trial_rows and max(settings.trial_rows, _TRIAL_ROWS_A_CLASS * len(classes))

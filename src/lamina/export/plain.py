@@ -146,7 +146,7 @@ def check_plain(export: Export, folder: Path) -> Plain:
         elif network.tokenizer:
             _check_tokenizer(export, plain, folder)
         if network.shape.traits.predicts_next_token:
-            _check_cache(export, plain, batch)
+            check_generation(export, plain)
     return plain
 
 
@@ -159,14 +159,6 @@ def _check_tokenizer(export: Export, plain: Plain, folder: Path) -> None:
     expected = tokenizer.library(*texts, return_token_type_ids=True)
     if any(found.get(name) != expected[name] for name in {"input_ids"} | ({"token_type_ids"} & set(plain.ports))):
         refuse(export, f"loaded again by {plain.library}, its tokenizer gives other tokens")
-
-
-@torch.no_grad()
-def check_generation(export: Export) -> None:
-    """That part of `check_plain` which needs no folder, and which some architectures fail with any weights."""
-    batch = samples(export)[0]
-    with refusing(export, "when it generates"):
-        _check_cache(export, Plain(export, export.network.model.network, batch).eval(), batch)
 
 
 def auto_class_of(export: Export) -> str:
@@ -191,8 +183,11 @@ def _load(export: Export, folder: Path) -> Any:
     return model
 
 
-def _check_cache(export: Export, plain: Plain, batch: Inputs) -> None:
-    """By logits and not by text, in which a fault can hide and a tie can look like one."""
+@torch.no_grad()
+def check_generation(export: Export, plain: Plain | None = None) -> None:
+    """By logits and not by text, in which a fault can hide and a tie can look like one. It needs no folder."""
+    batch = samples(export)[0]
+    plain = plain or Plain(export, export.network.model.network, batch).eval()
     options: dict[str, Any] = {
         "do_sample": False,
         "num_beams": 1,
@@ -202,7 +197,7 @@ def _check_cache(export: Export, plain: Plain, batch: Inputs) -> None:
     options |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
     model: Any = plain.model
     prompt = batch["tokens"][1:2, :4]
-    with exactly(export.network.model):
+    with refusing(export, "generating with these blocks"), exactly(export.network.model):
         cached = model.generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), **options)
     tokens = cached.sequences[:, :-1]
     whole = plain(*plain.given({"tokens": tokens, "mask": torch.ones_like(tokens), "segments": 0 * tokens}))

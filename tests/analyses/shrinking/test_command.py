@@ -193,3 +193,9 @@ def test_the_results_may_not_go_into_the_model_s_folder(tmp_path):
     with pytest.raises(InputError, match="would hold the results too"):
         shrink("model", "data.csv", tmp_path / "out", keep=1, results=tmp_path / "out/results")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_text_of_one_line_is_refused_with_the_cause(lab, zoo, command):
+    (lab.folder / "line.txt").write_text(" ".join(TRAIN["text"]))
+    with pytest.raises(InputError, match="line 1 is the whole text, and splits are cut by lines"):
+        command(zoo.folder("llama"), "line.txt", keep=2)
