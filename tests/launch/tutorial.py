@@ -9,7 +9,7 @@ import subprocess
 from tests.lab import ROOT
 from tests.watch import free_port
 
-POINTS, LAYERS = 3, 1
+POINTS, LAYERS = 2, 1
 """By how much the page says that accuracies and depths may differ on another processor."""
 FIGURE = re.compile(r"(?<![\w.-])([+−]?\d+\.\d+|\d+(?: to \d+)?)(?![\w-]|\.\d)")
 
