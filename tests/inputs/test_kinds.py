@@ -98,5 +98,5 @@ def test_a_new_kind_is_cut_and_trained_on(lab, signals):
 def test_its_files_and_models_are_refused_for_other_kinds(lab, signals):
     with pytest.raises(InputError, match="holds signals, and the task is image-classification"):
         lab.run(lab.write({"datasets": {"bars": {"files": {"train": "signals"}}}}))
-    with pytest.raises(InputError, match="the families for that are signal_mlp"):
+    with pytest.raises(InputError, match="does image-classification, and 'bars' is signal-classification"):
         lab.freeze(lab.write({"datasets": {"bars": {"task": "signal-classification"}}}))

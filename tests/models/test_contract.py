@@ -190,3 +190,10 @@ def test_a_model_whose_blocks_do_not_add_up_is_refused_by_name(zoo):
     network.model.readout = lambda state: ordinary(replace(state, hidden=network.model.body.ln_f(state.hidden)))
     with pytest.raises(InputError, match="'twice-normed' is not supported"):
         check_layering(network.model, network.example(), "twice-normed")
+
+
+@torch.no_grad()
+def test_a_hook_on_a_block_acts_once_as_in_the_library_s_own_pass(case):
+    model, inputs = case[2].model, inputs_of(case[2])
+    with model.blocks[-1].register_forward_hook(lambda _, __, out: out.flip(-1).sin()):
+        assert_close(model(inputs), model.own_output(inputs), rtol=1e-4, atol=1e-4)

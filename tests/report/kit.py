@@ -24,7 +24,7 @@ COLUMNS = {
 _ASKING_ALL = SimpleNamespace(
     study=SimpleNamespace(plugins=[]),
     asked=lambda _: Profile(),
-    settings=SimpleNamespace(scores=SELECTION_SCORES.entries),
+    settings=SimpleNamespace(scores=SELECTION_SCORES.entries, equal_cost="confidence"),
 )
 METHODS = [{"name": name, "sets": [name]} for name in ("model", "train.objective", "train.weighting", "seed")]
 

@@ -72,7 +72,9 @@ def test_exits_wait_for_the_device_once_a_layer_and_the_full_model_once(zoo, tex
     for policy in (None, half_leave):
         with Fetches() as fetches:
             exited = run_with_exits(readout, {name: value.to(device) for name, value in inputs.items()}, policy)
-        assert fetches.count <= (3 if policy else 1)
+        # transformers looks for padding whenever it builds a mask: at the start, and after each layer that rows leave.
+        masks = 1 + len(set(exited.layers.tolist()) - {3})
+        assert fetches.count - masks <= (3 if policy else 1)
         assert (exited.logits.is_cpu, int((exited.layers == 1).sum())) == (True, 12 if policy else 0)
 
 

@@ -28,6 +28,7 @@ def run_with_exits(readout: Readout, inputs: Inputs, policy: Policy | None) -> E
     """A row that has left is taken out of the batch. With no policy, this is the plain forward pass.
 
     The host waits for a GPU once for the answer, and once for each layer at which it has to decide who leaves.
+    The model's library may wait too, when it builds the mask for the rows that stay.
     """
     model, depth = readout.model, readout.model.depth
     state = model.embed(inputs)

@@ -96,7 +96,7 @@ class Wav2Vec2(Speech):
         }
         body._mask_hidden_states = lambda hidden, **_: alone(self._spec_augment, frames, hidden)
         try:
-            with standing_in(stand_ins):
+            with standing_in(stand_ins, hooked=True):
                 recording: Recording = super().record(inputs, run)
                 return recording
         finally:

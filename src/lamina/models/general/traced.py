@@ -26,7 +26,7 @@ _Method = TypeVar("_Method")
 
 
 def _uncompiled(method: _Method) -> _Method:
-    """A pass with stand-ins swaps `forward` methods, which would make torch.compile start over each time."""
+    """A pass with stand-ins swaps modules' methods, which would make torch.compile start over each time."""
     return cast(_Method, torch.compiler.disable(method))
 
 
@@ -193,16 +193,20 @@ class Traced(LayeredModel):
 
 
 @contextlib.contextmanager
-def standing_in(stand_ins: _StandIns) -> Iterator[None]:
-    """A module may have a `forward` of its own already, as one has that accelerate has placed on a device."""
-    own = {module: vars(module).get("forward") for module in stand_ins}
+def standing_in(stand_ins: _StandIns, *, hooked: bool = False) -> Iterator[None]:
+    """Unless `hooked`, a module's hooks do not run, since it does not either.
+
+    A module may have either attribute already: from `Module.compile`, or once accelerate has placed it on a device.
+    """
+    slot = "forward" if hooked else "_compiled_call_impl"
+    own = {module: vars(module).get(slot) for module in stand_ins}
     for module, stand_in in stand_ins.items():
-        vars(module)["forward"] = stand_in
+        vars(module)[slot] = stand_in
     try:
         yield
     finally:
-        for module, forward in own.items():
-            vars(module).update(forward=forward) if forward else vars(module).pop("forward")
+        for module, call in own.items():
+            vars(module).update({slot: call}) if call else vars(module).pop(slot)
 
 
 def _passed_on(result: Result, *args: Any, **kwargs: Any) -> Any:
