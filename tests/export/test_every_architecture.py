@@ -7,6 +7,7 @@ import functools
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from lamina.errors import InputError
 from lamina.export.card import Card
 from lamina.export.folder import write_model
 from lamina.export.format import Export
+from lamina.export.library import library_of
 from lamina.study.schema.model import Model
 from tests import architectures
 from tests.architectures import IMAGES, LANGUAGE, TEXT, Case
@@ -25,6 +27,7 @@ from tests.export.test_format import plain_model
 from tests.zoo import CLASSES
 
 TEXTS = ["the good dog ran under a very bad tree on the mat", "a bird"]
+_PLAIN = (None, False, None, {})
 
 
 @torch.no_grad()
@@ -38,7 +41,8 @@ def ship(case, folder, layers):
     expected = model.readout(state)
     model.keep(layers, network.example())
     settings = architectures.settings_of(case, library, folder) if case.library == "timm" else Model(hf=str(folder))
-    write_model(Export(network, settings, None, False, None, {}), out, Card())
+    library_of(export := Export(network, settings, *_PLAIN), needed=True)
+    write_model(export, out, Card())
     again = plain_model(out, case.task, CLASSES)
     found = again(batch["tokens" if network.tokenizer else "pixels"])
     torch.testing.assert_close(getattr(found, "logits", found), expected, rtol=1e-3, atol=1e-3)
@@ -73,6 +77,18 @@ def test_what_no_library_could_load_is_refused_by_name(case, problem, tmp_path):
     with pytest.raises(InputError, match=problem):
         ship(case, tmp_path, [1, 3])
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize(("name", "onnx"), [("bart", False), pytest.param("t5", True, marks=pytest.mark.slow)])
+@torch.no_grad()
+def test_a_head_that_lamina_added_is_exported_for_lamina(name, onnx, tmp_path):
+    _, network = architectures.load(Case(name, TEXT), tmp_path)
+    model, export = network.model, Export(replace(network, has_trained_head=True), Model(hf=str(tmp_path)), *_PLAIN)
+    expected = model.readout(model.advance(model.embed(network.tokenizer(TEXTS)), until=2))
+    model.keep([1, 2])
+    remarks = write_model(export, tmp_path / "out", Card(), onnx=onnx)
+    assert any("only `lamina.load`" in remark for remark in remarks)
+    torch.testing.assert_close(torch.tensor(lamina.load(tmp_path / "out").infer(TEXTS).logits), expected)
 
 
 def test_a_model_that_cannot_draft_still_generates_as_its_library_does(tmp_path):

@@ -43,19 +43,19 @@ class Card:
 
 def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain | None, folder: Path) -> None:
     model, library, base = export.network.model, library_of(export), _base(export)
-    pipelines = {SENTENCES: "sentence-similarity", TRANSFORMERS: library == TRANSFORMERS and auto_class_of(export)}
-    pipeline = pipelines.get(library or "", "image-classification")
+    pipeline = auto_class_of(export) if export.settings.hf else "image-classification"
+    pipeline = "sentence-similarity" if library == SENTENCES else pipeline
     if export.headless and library != SENTENCES:
         pipeline = "image-" * ("pixels" in export.network.example()) + "feature-extraction"
     metadata = {
         "library_name": library,
-        "pipeline_tag": _PIPELINES.get(str(pipeline), pipeline),
+        "pipeline_tag": _PIPELINES.get(pipeline, pipeline),
         "base_model": base,
         **_inherited(export),
         "tags": ["lamina", *(["onnx"] if onnx else [])],
     }
     saved = getattr(model.network, "base_model", model.network) if export.headless else model.network
-    kind = export.settings.timm or (type(saved).__name__ if library else export.settings.family)
+    kind = export.settings.timm or (type(saved).__name__ if export.settings.hf else export.settings.family)
     start = "a model that is not on the Hub" if export.settings.published else "random weights"
     start = f"[{_text(base)}](https://huggingface.co/{base})" if base else start
     if export.settings.weights:

@@ -25,8 +25,8 @@ TRANSFORMERS, TIMM, SENTENCES = "transformers", "timm", "sentence-transformers"
 _GENERATION, _ABOUT = "generation_config.json", "config_sentence_transformers.json"
 
 
-def library_of(export: Export) -> str | None:
-    """None for one of lamina's own families. A model that its library could not load again is refused."""
+def library_of(export: Export, *, needed: bool = False) -> str | None:
+    """None for one of lamina's own families and, unless a library is `needed`, for a head that lamina added."""
     import transformers
 
     model = export.network.model
@@ -37,6 +37,8 @@ def library_of(export: Export) -> str | None:
     as_body = export.headless and not getattr(model.network, "encoder_alone", False)
     kind = type(model.network.base_model if as_body else model.network)
     if getattr(transformers, name := kind.__name__, None) is not kind:
+        if model.classifiers and not (needed or export.headless):
+            return None
         problem = f"transformers has no such class for {export.network.shape.task}, so nothing else could load it"
         raise InputError(f"{name} cannot be saved as a folder: {problem}; choose another model")
     if export.network.shape.traits.embeds or (export.headless and model.own_pooling):
@@ -57,7 +59,9 @@ def save(export: Export, labels: list[str], folder: Path) -> tuple[Export, list[
     if len(published_classes(export)) == 1 < len(labels):
         remarks.append("It has a logit for each of two classes, where the base model has one for both.")
     save_classifiers(model, folder)
-    if library is None:
+    if library is None and export.settings.hf:
+        remarks.append("transformers has no class with this head, so only `lamina.load` gives its predictions.")
+    if library is None and not export.settings.hf:
         save_model(model.network, str(folder / WEIGHTS_FILE))
     elif library == TIMM:
         _save_timm(export, labels, folder)

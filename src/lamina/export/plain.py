@@ -30,6 +30,7 @@ class Plain(nn.Module):
     def __init__(self, export: Export, model: nn.Module, batch: Inputs) -> None:
         super().__init__()
         self.model, self.library, network = model, library_of(export), export.network
+        self.takes_names = bool(export.settings.hf)
         self.halved = network.model.dtype in HALVES
         self.output = "sentence_embedding" if self.library == SENTENCES else "logits"
         if export.headless and self.library != SENTENCES:
@@ -60,7 +61,7 @@ class Plain(nn.Module):
             return self._output(*tensors)
 
     def _output(self, *tensors: Tensor) -> Any:
-        if self.library in (TIMM, None):
+        if not self.takes_names:
             return self.model(*tensors)
         named = dict(zip(self.ports, tensors, strict=True)) | self.fixed
         if self.library == SENTENCES:

@@ -43,7 +43,8 @@ def foresee(run: PlannedRun, sources: Sources) -> Costs:
     origin = Origin(lambda digest: Path(sources.locations[digest][0][0]), spec.commit, **spec.reading)
     network = build_empty(settings, Shape(["a", "b"] if task.has_classes else [], 3, None, task.name), 0, origin)
     has_head = task.predicts_next_token or bool(run.subject.model.has_trained_head)
-    library_of(export := Export(replace(network, has_trained_head=has_head), settings, None, False, None, {}))
+    export = Export(replace(network, has_trained_head=has_head), settings, None, False, None, {})
+    library_of(export, needed=True)
     if task.predicts_next_token:
         check_generation(export)
     return costs_of(network)
