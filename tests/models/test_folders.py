@@ -250,6 +250,7 @@ def sentence_model(zoo, folder, name="bert", mode="mean", later=False, **options
     from sentence_transformers.sentence_transformer import modules
 
     steps = [modules.Transformer(str(zoo.folder(name))), modules.Pooling(16, mode, include_prompt=not later)]
+    torch.manual_seed(0)
     width = steps[1].pooling_output_dimension
     steps += [scramble(modules.Dense(width, 8)), scramble(modules.LayerNorm(8)), modules.Normalize()] if later else []
     SentenceTransformer(modules=steps, device="cpu", **options).save(str(folder), create_model_card=False)

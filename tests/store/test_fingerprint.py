@@ -11,6 +11,7 @@ from lamina.store import fingerprint
 from lamina.store.outlines import Outlines
 from lamina.study.analyses import built_in
 from lamina.study.plan.code import entries_of, words_of
+from tests.lab import TINY_STUDY
 
 STUDY = {
     "run": {"train": {"objective": "aligned", "layers": "down-1", "augment": ["flip"]}},
@@ -39,7 +40,7 @@ def changed(before, after):
         ("training/weightings.py", {"train"}),
         ("models/families/timm_vit.py", MODELS),
         ("models/head.py", MODELS),
-        ("models/families/bert.py", set()),
+        ("models/general/text.py", set()),
         ("tasks/detection.py", set()),
         ("analyses/stitching/figures.py", {"report"}),
         ("report/canvas.py", {"report"}),
@@ -52,6 +53,14 @@ def test_an_edit_reaches_the_steps_that_can_run_it(lab, source, file, kinds):
     before = prints(lab)
     source(file, "CHANGED = 1\n")
     assert changed(before, prints(lab)) == kinds
+
+
+def test_an_edit_to_the_general_adapter_reaches_the_steps_of_its_models(lab, source):
+    path = lab.write(base=TINY_STUDY | {"models": {"m": {"timm": "test_convnext", "pretrained": False}}})
+    before = {key: code.fingerprint for key, code in lab.freeze(path).plan.code.items()}
+    source("models/general/traced.py", "CHANGED = 1\n")
+    after = {key: code.fingerprint for key, code in lab.freeze(path).plan.code.items()}
+    assert changed(before, after) == {"train", "cache"}
 
 
 def test_an_edit_to_a_measure_reaches_no_step_that_prepares_or_trains(lab, source):

@@ -52,10 +52,10 @@ def test_results_stay_done_without_the_tokens_and_a_redo_makes_only_those_it_rea
 def test_a_family_of_your_own_has_its_own_tokenizer_stored(lab, study, streamed):
     (lab.folder / "mine.py").write_text(
         "from dataclasses import replace\n"
-        "from lamina.models.families import gpt2\n"
+        "from lamina.models.general.text import decoder\n"
         "from tests.zoo import WORDS, tokenizer\n"
         "def build(blueprint):\n"
-        "    network = gpt2.build(blueprint)\n"
+        "    network = decoder(blueprint)\n"
         "    return replace(network, tokenizer=replace(network.tokenizer, library=tokenizer(True, WORDS[::-1])))\n"
     )
     lab.run(path := study("prose", {"hf": "gpt2", "family": "mine"}, plugins={"mine": "mine.py:build"}))

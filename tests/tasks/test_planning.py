@@ -22,8 +22,8 @@ SEEDS = {"grid": {"seed": [0, 1]}, "analyses": {"stitching": {"name": "seeds", "
 @pytest.mark.parametrize(
     ("data", "model", "sections", "message"),
     [
-        ("images", "bert", {}, "does text-classification and regression, and 'data' is image-classification"),
-        ("prose", "bert", {}, "the families for that are gpt2, llama"),
+        ("images", "bert", {}, "does text-classification, regression, .*, and 'data' is image-classification"),
+        ("prose", "bert", {}, "token-classification, and 'data' is language-modelling; choose another model"),
         ("images", RESNET, {"run": {"train": {"objective": "aligned"}}}, "run.train.objective: 'aligned' needs one"),
         ("images", RESNET, {"analyses": {"similarity": {"measures": ["cosine"]}}}, "cosine needs equal widths"),
         ("images", RESNET, {"run": {"cache": {"pooling": "first"}}}, "choose from: readout, mean"),
@@ -36,7 +36,7 @@ SEEDS = {"grid": {"seed": [0, 1]}, "analyses": {"stitching": {"name": "seeds", "
         ("texts", {"hf": "bert", "preprocess": {"size": 8}}, {}, "models.model.preprocess: is about images"),
         ("scores", "bert", {"run": {"train": {}}, **SEEDS}, "no penalty for regression"),
         ("images", TINY_VIT, SEEDS, "needs a trained head"),
-        ("images", {"timm": "convnext_tiny"}, {}, "vision_transformer, deit, resnet"),
+        ("images", {"timm": "convnxt_tiny"}, {}, "did you mean 'convnext_tiny'"),
         ("images", {"timm": "resnet18.a1_in2k"}, {}, "did you mean 'resnet18.a1_in1k'"),
         ("images", {"family": "mlpp"}, {}, "did you mean 'mlp'"),
         ("images", {"family": "vit"}, {}, "needs `hf`"),
@@ -50,17 +50,17 @@ def test_what_does_not_apply_is_refused_when_the_study_is_planned(lab, study, da
         lab.freeze(study(data, model, **sections))
 
 
-def test_an_unknown_family_is_refused_with_those_that_work_and_without_torch(lab, study):
-    (lab.folder / "t5").mkdir()
-    (lab.folder / "t5" / "config.json").write_text(json.dumps({"model_type": "t5"}))
+def test_an_unknown_family_is_refused_by_name_and_without_torch(lab, study):
+    (lab.folder / "sam").mkdir()
+    (lab.folder / "sam" / "config.json").write_text(json.dumps({"model_type": "sam"}))
     script = (
         "import sys, pathlib\nfrom lamina.study import load, plan\nfrom lamina.study.plan.build import *\n"
         "try: make_plan([load.load_study(pathlib.Path(sys.argv[1]))], Results(pathlib.Path('results')))\n"
         "except ValueError as error: print(error, {'torch', 'timm', 'transformers'} & set(sys.modules))"
     )
-    command = [sys.executable, "-c", script, study("texts", {"hf": "./t5"})]
+    command = [sys.executable, "-c", script, study("texts", {"hf": "./sam"})]
     said = subprocess.run(command, cwd=lab.folder, env=lab.environment(), capture_output=True, text=True).stdout
-    assert "'t5' is not supported; these are: vit, dinov2" in said
+    assert "the model type 'sam' is not supported" in said
     assert said.endswith("set()\n")
 
 

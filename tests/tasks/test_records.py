@@ -47,12 +47,15 @@ def test_a_task_that_is_added_by_one_record_is_prepared_trained_and_cached(lab, 
         lab.freeze(lab.write(changes | {"run": {"train": {"mixup": 1}}}))
 
 
+TEXT_TASKS = ["text-classification", "regression", "text-similarity", "token-classification"]
+
+
 @pytest.mark.parametrize(
     ("family", "tasks"),
     [
         ("mlp", ["image-classification"]),
-        ("bert", ["text-classification", "regression"]),
-        ("llama", ["language-modelling", "text-classification", "regression"]),
+        ("bert", TEXT_TASKS),
+        ("llama", ["language-modelling", *TEXT_TASKS]),
         ("clip", ["image-text", "image-classification"]),
         ("detr", ["detection"]),
     ],

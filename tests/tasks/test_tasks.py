@@ -90,7 +90,7 @@ def test_language_modelling_predicts_each_window_s_later_tokens(lab, zoo, study,
 def test_the_chunked_loss_has_the_plain_gradient_and_keeps_no_logits(zoo, monkeypatch):
     monkeypatch.setattr(language, "CHUNK_TOKENS", 7)
     model = zoo.network("llama", "language-modelling").model
-    hidden, labels = torch.randn(2, 9, 16, requires_grad=True), torch.randint(model.vocabulary, (2, 9))
+    hidden, labels = torch.randn(2, 9, 16, requires_grad=True), torch.randint(model.network.config.vocab_size, (2, 9))
     labels[1, 5:] = language.IGNORED
     kept, made = [], []
     hook = model.network.lm_head.register_forward_hook(lambda _, __, logits: made.append(len(logits)))
@@ -101,7 +101,7 @@ def test_the_chunked_loss_has_the_plain_gradient_and_keeps_no_logits(zoo, monkey
     wrt = hidden, model.network.lm_head.weight
     torch.testing.assert_close(torch.autograd.grad(ours, wrt), torch.autograd.grad(plain, wrt))
     assert made == [7, 7]
-    assert not any(model.vocabulary in shape for shape in kept)
+    assert not any(model.network.config.vocab_size in shape for shape in kept)
 
 
 def test_average_precision_is_pycocotools_on_the_boxes_in_pixels():

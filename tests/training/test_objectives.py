@@ -152,7 +152,7 @@ def test_the_head_sees_a_chunk_at_a_time_and_no_logits_wait_for_the_backward_pas
         aligned(model, task, batch, WEIGHTS, estimator=estimator)
     assert (max(seen), sum(seen)) == (3, rows)
     assert saved
-    assert (model.vocabulary,) not in saved
+    assert (model.network.config.vocab_size,) not in saved
 
 
 @pytest.mark.parametrize("name", ["timm", "gpt2"])
@@ -177,6 +177,8 @@ def test_a_step_reads_no_value_from_the_device(zoo, monkeypatch, name, settings)
     """The meta device has no values, so whatever would make the host wait for a GPU raises there."""
     model, task, batch = setting(zoo, name)
     batch = replace(batch.to(torch.device("meta")), chance=torch.rand(batch.labels.shape, device="meta"))
+    # transformers looks at a batch once as it builds its mask, unless it is being traced.
+    monkeypatch.setattr("transformers.masking_utils.is_tracing", lambda *_: True)
     # It has no fused optimiser either, and no clipping of many tensors at once.
     monkeypatch.setattr("lamina.training.update.make_optimiser", lambda m, _: torch.optim.SGD(m.parameters()))
     update = Update(model.train().to("meta"), task, Train(**settings, clip=None), 2, Host())

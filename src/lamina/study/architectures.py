@@ -14,12 +14,12 @@ _POOLINGS = get_args(Pooling)
 _CNN: dict[str, Any] = {"shared_readout": False, "poolings": _POOLINGS[:2]}
 _HF: dict[str, Any] = {"source": "hf", "adapters": True}
 _TEXT_HEADS = ("row", "embedding", "word")
-_ENCODER = {"code": "lamina.models.general.text:encoder", "inputs": _TEXT, "heads": _TEXT_HEADS, **_HF}
-_DECODER = {**_ENCODER, "code": "lamina.models.general.text:decoder", "heads": ("next-token", *_TEXT_HEADS)}
-_VISION = {"code": "lamina.models.general.images:from_transformers", "inputs": _IMAGE, **_HF}
+_ENCODER = {"inputs": _TEXT, "heads": _TEXT_HEADS, **_HF}
+_DECODER = {**_ENCODER, "heads": ("next-token", *_TEXT_HEADS)}
+_VISION = {"inputs": _IMAGE, **_HF}
 _STAGES = {**_VISION, **_CNN, "adapters": False}
 _SPEECH: dict[str, Any] = {"inputs": ("audio",), "poolings": _POOLINGS[:2], **_HF}
-_TIMM: dict[str, Any] = {"code": "lamina.models.general.images:from_timm", "inputs": _IMAGE, "source": "timm"}
+_TIMM: dict[str, Any] = {"inputs": _IMAGE, "source": "timm"}
 
 
 @dataclass(frozen=True)
@@ -58,24 +58,33 @@ class Family(Record):
         return len(self.inputs) == 2
 
 
+# Each reference is written out in its entry, so that it counts only in the fingerprints of that family's steps.
 FAMILIES = Registry(
     "model family",
     {
-        "encoder": Family(**_ENCODER),
-        "decoder": Family(**_DECODER),
-        "encoder_decoder": Family(**_ENCODER, reads_saved_heads=False),
-        "vision": Family(**_VISION),
-        "stages": Family(**_STAGES),
-        "timm": Family(**_TIMM, adapters=True),
-        "timm_stages": Family(**_TIMM, **_CNN),
-        "bert": Family(**_ENCODER, model_types=("bert",), final_norm=False),
-        "roberta": Family(**_ENCODER, model_types=("roberta", "xlm-roberta"), final_norm=False),
-        "distilbert": Family(**_ENCODER, model_types=("distilbert",), final_norm=False),
-        "gpt2": Family(**_DECODER, model_types=("gpt2",)),
-        "llama": Family(**_DECODER, model_types=("llama",)),
-        "vit": Family(**_VISION, model_types=("vit",)),
-        "dinov2": Family(**_VISION, model_types=("dinov2", "dinov2_with_registers")),
-        "resnet": Family(**_STAGES, model_types=("resnet",), final_norm=False),
+        "encoder": Family("lamina.models.general.text:encoder", **_ENCODER),
+        "decoder": Family("lamina.models.general.text:decoder", **_DECODER),
+        "encoder_decoder": Family("lamina.models.general.text:encoder", **_ENCODER, reads_saved_heads=False),
+        "vision": Family("lamina.models.general.images:from_transformers", **_VISION),
+        "stages": Family("lamina.models.general.images:from_transformers", **_STAGES),
+        "timm": Family("lamina.models.general.images:from_timm", **_TIMM, adapters=True),
+        "timm_stages": Family("lamina.models.general.images:from_timm", **_TIMM, **_CNN),
+        "bert": Family("lamina.models.general.text:encoder", **_ENCODER, model_types=("bert",), final_norm=False),
+        "roberta": Family(
+            "lamina.models.general.text:encoder", **_ENCODER, model_types=("roberta", "xlm-roberta"), final_norm=False
+        ),
+        "distilbert": Family(
+            "lamina.models.general.text:encoder", **_ENCODER, model_types=("distilbert",), final_norm=False
+        ),
+        "gpt2": Family("lamina.models.general.text:decoder", **_DECODER, model_types=("gpt2",)),
+        "llama": Family("lamina.models.general.text:decoder", **_DECODER, model_types=("llama",)),
+        "vit": Family("lamina.models.general.images:from_transformers", **_VISION, model_types=("vit",)),
+        "dinov2": Family(
+            "lamina.models.general.images:from_transformers", **_VISION, model_types=("dinov2", "dinov2_with_registers")
+        ),
+        "resnet": Family(
+            "lamina.models.general.images:from_transformers", **_STAGES, model_types=("resnet",), final_norm=False
+        ),
         "timm_vit": Family(
             "lamina.models.families.timm_vit:build",
             _IMAGE,

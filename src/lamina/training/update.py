@@ -1,4 +1,4 @@
-"""One optimiser step. Nothing in it waits for the device."""
+"""One optimiser step. Nothing in it waits for the device, though transformers does once as it builds a mask."""
 
 import contextlib
 import functools

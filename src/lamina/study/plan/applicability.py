@@ -15,7 +15,7 @@ _Problem = tuple[tuple[str, ...], str]
 def check_applicable(config: Config, model: PinnedModel) -> None:
     family, task = model.family, config.dataset.task
     if family and task not in family.tasks:
-        problem = f"'{config.model_name}' does {' and '.join(family.tasks)}, and '{config.dataset_name}' is {task}"
+        problem = f"'{config.model_name}' does {', '.join(family.tasks)}, and '{config.dataset_name}' is {task}"
         raise config.document.error(config.place("model"), f"{problem}; choose another model, or another `task`")
     given = config.model.preprocess.identity()
     if family and given and not (kind := INPUTS.entries[family.inputs[0]]).has_pixels:
