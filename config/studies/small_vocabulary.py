@@ -9,8 +9,8 @@ from dataclasses import replace
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from lamina.models.families import gpt2
-from lamina.models.hf import configured, load_network, load_tokenizer
+from lamina.models.general.text import NextToken
+from lamina.models.hf import configured, load_tokenizer
 
 BYTES = 256
 
@@ -27,4 +27,4 @@ def build(blueprint):
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = whole.library.backend_tokenizer.decoder
     tokenizer = replace(whole, library=PreTrainedTokenizerFast(tokenizer_object=core))
-    return load_network(gpt2.Gpt2Predictor, blueprint, config, tokenizer=tokenizer)
+    return NextToken.load(blueprint, config, tokenizer=tokenizer)
