@@ -117,7 +117,9 @@ def layer_scores(
     The rest is as for `variability`.
     """
     source = open_features(a, layers, pooling)
-    if labels is None and (labels := a.labels if isinstance(a, Features) else None) is None:
+    if labels is None and isinstance(a, Features):
+        labels = a.labels
+    if labels is None:
         raise InputError("pass `labels`, with a class for each sample")
     if hasattr(classifier, "weight"):
         classifier = (classifier.weight, getattr(classifier, "bias", None))
@@ -144,7 +146,9 @@ def open_features(features: Any, layers: Any = None, pooling: str = "mean") -> S
         from lamina.activations.parquet import FeatureCache
 
         cache = FeatureCache(Path(features))
-        return cache.select([layer for layer in cache.layers if layer] or cache.layers if layers is None else layers)
+        if layers is not None:
+            return cache.select(layers)
+        return cache.blocks() if any(cache.layers) else cache
     source: Any = features if isinstance(features, Source) else ArraySource.of(features, pooling=pooling)
     chosen: Source = source if layers is None else source.select(layers)
     return chosen

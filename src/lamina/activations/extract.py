@@ -1,6 +1,7 @@
 """Running a network over a split, and caching every layer."""
 
 import contextlib
+import functools
 import itertools
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,7 @@ class _Piece:
     columns: dict[str, NDArray[Any]]
     features: dict[int, NDArray[Any]]
     ids: NDArray[Any]
+    """Of the samples that `labels` and `scores` belong to."""
     labels: NDArray[Any]
     scores: Scores
     also: dict[int, NDArray[Any]]
@@ -43,7 +45,7 @@ class _Piece:
 
     @property
     def rows(self) -> NDArray[Any]:
-        """The id of the split's row that each is, or is a part of."""
+        """For each sample, the id of the split's row that it is, or is a part of."""
         return self.columns.get("row", self.columns["sample_id"])
 
     def bytes_a_row(self, precision: str, also_share: float) -> float:
@@ -94,12 +96,11 @@ def cache_layers(
             yield piece
 
     stream = pieces()
+    writer = functools.partial(FeatureWriter, rows=examples.name, precision=options.precision)
     with (
-        FeatureWriter(folder, rows=examples.name, precision=options.precision) as features,
-        FeatureWriter(folder / ALSO_NAME, rows=examples.name, precision=options.precision)
-        if options.also
-        else contextlib.nullcontext() as also,
-        ScoreWriter(folder) as file,
+        writer(folder) as features,
+        writer(folder / ALSO_NAME) if options.also else contextlib.nullcontext() as also,
+        ScoreWriter(folder) as scores,
     ):
         for group in groups:
             piece = _in_order(itertools.islice(stream, len(group)))
@@ -111,7 +112,7 @@ def cache_layers(
                     {layer: values[kept] for layer, values in piece.also.items()},
                 )
             if piece.scores:
-                file.write(piece.ids, piece.labels, piece.scores)
+                scores.write(piece.ids, piece.labels, piece.scores)
     if options.pooling == "classifier" and _has_classifier(network):
         write_classifiers(folder, {layer: _classifier(network.model, layer) for layer in layers})
     return done

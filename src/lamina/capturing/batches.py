@@ -109,7 +109,7 @@ def read_batch(given: Any, model: nn.Module) -> Batch:
 
 
 def _by_position(items: list[Any], parameters: Mapping[str, inspect.Parameter]) -> Batch:
-    """The model gets as many as it requires, and the next are the labels."""
+    """The model gets as many items as it requires, and the next item is the labels."""
     count = max(len(_required(parameters)), 1)
     args, rest = tuple(items[:count]), items[count:]
     batch = Batch(args, {}, dict(zip(parameters, args, strict=False)), rest[0] if rest else None)

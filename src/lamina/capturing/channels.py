@@ -10,10 +10,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from lamina.capturing.batches import tensors_in
 
-_FIRST = ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-_FIRST_TOO = ("batch_norm", "group_norm", "instance_norm")
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+_FIRST = (*_CONVOLUTIONS, "batch_norm", "group_norm", "instance_norm")
 _LAST = ("linear", "addmm", "embedding", "multi_head_attention_forward", "lstm", "gru", "rnn_tanh", "rnn_relu")
-_AXES = dict.fromkeys((*_FIRST, *_FIRST_TOO), 1) | dict.fromkeys(_LAST, -1)
+_AXES = dict.fromkeys(_FIRST, 1) | dict.fromkeys(_LAST, -1)
 
 
 class Channels(TorchFunctionMode):
@@ -52,13 +52,9 @@ class Channels(TorchFunctionMode):
     def _handed_on(self, given: Tensor, made: Tensor) -> int | None:
         if (axis := self.of(given)) is None or min(given.ndim, made.ndim) < 2:
             return None
-        if (
-            made is not given
-            and made._base is not None
-            and made._base is (given if given._base is None else given._base)
-        ):
+        base = given if given._base is None else given._base
+        if made is not given and made._base is base:
             # A view, in which the channels keep their stride wherever they go.
-            return next(
-                (to for to in (axis, -axis) if made.stride(to) == given.stride(axis) and made.shape[to] > 1), None
-            )
+            fitting = (to for to in (axis, -axis) if made.stride(to) == given.stride(axis) and made.shape[to] > 1)
+            return next(fitting, None)
         return axis if made.ndim == given.ndim or made.shape[axis] == given.shape[axis] else None

@@ -84,11 +84,11 @@ def _matches(layer: Any, modules: dict[str, nn.Module]) -> list[str]:
     else:
         raise InputError(f"`layers` takes modules or their names, as `model.named_modules()` gives them; got {layer!r}")
     # A list is never called, so it stands for its members.
-    members = (
-        [n for n, _ in _children(name, modules[name])] if isinstance(modules[name], _LISTS) else [name]
-        for name in names
-    )
-    return [name for group in members for name in group]
+    members: list[str] = []
+    for name in names:
+        module = modules[name]
+        members += [member for member, _ in _children(name, module)] if isinstance(module, _LISTS) else [name]
+    return members
 
 
 def _plain(name: str) -> str:

@@ -9,14 +9,13 @@ from lamina.capturing.batches import Batch
 from lamina.errors import InputError, notify
 
 _LENGTHS = re.compile(r"(^|_)len(gth)?s?$")
+_TARGETS = {"decoder_input_ids", "decoder_inputs_embeds", "tgt", "trg"}
 _CURE = "give the batch a [samples, tokens] `attention_mask` that is 1 on tokens and 0 on padding"
 
 
 def reads_target(batch: Batch, layer: str) -> bool:
     """Whether the layer is a decoder's, with a sequence of its own."""
-    return "decoder" in layer and bool(
-        batch.named.keys() & {"decoder_input_ids", "decoder_inputs_embeds", "tgt", "trg"}
-    )
+    return "decoder" in layer and not _TARGETS.isdisjoint(batch.named)
 
 
 def mask_of(batch: Batch, layer: str = "") -> Tensor | None:
@@ -63,17 +62,14 @@ def padded_on_the_right(batch: Batch, model: nn.Module) -> Batch:
     decoders = [value for key, value in batch.named.items() if key.startswith("decoder_")]
 
     def shifted(tensor: Tensor) -> Tensor:
-        return (
-            tensor[rows, columns]
-            if tensor.shape[:2] == mask.shape and not any(tensor is d for d in decoders)
-            else tensor
-        )
+        moves = tensor.shape[:2] == mask.shape and not any(tensor is other for other in decoders)
+        return tensor[rows, columns] if moves else tensor
 
     return batch.changed(shifted)
 
 
 def fitted(mask: Tensor | None, positions: Tensor, model: nn.Module, layer: str) -> Tensor | None:
-    """For `[samples, positions, width]`. None if there is no padding."""
+    """The mask, checked against a layer's `[samples, positions, width]`. None if there is no padding."""
     if mask is None or mask.all():
         return None
     if mask.shape != positions.shape[:2] and hasattr(model, "_get_feature_vector_attention_mask"):
@@ -90,7 +86,7 @@ def fitted(mask: Tensor | None, positions: Tensor, model: nn.Module, layer: str)
 
 
 def tell_unmasked(batch: Batch, model: nn.Module) -> None:
-    """For a batch without a mask."""
+    """Give notice if a batch that has no mask starts or ends in the model's padding token."""
     embedding = next((module for module in model.modules() if isinstance(module, nn.Embedding)), None)
     ids, pad = batch.main, getattr(embedding, "padding_idx", None)
     if pad is None or ids.ndim != 2 or ids.is_floating_point():

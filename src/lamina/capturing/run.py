@@ -176,13 +176,14 @@ def _without_padding(positions: Tensor, mask: Tensor, pooling: str) -> Tensor:
 def _digests(batch: Batch, plan: Survey) -> list[int]:
     """Of each sample's input, without its padding."""
     rows, mask = batch.main.movedim(plan.samples, 0).cpu(), padding.mask_of(batch)
-    masked = mask is not None and mask.shape == rows.shape[:2]
-    kept = (row[own] for row, own in zip(rows, mask.cpu(), strict=True)) if mask is not None and masked else rows
+    kept = list(rows)
+    if mask is not None and mask.shape == rows.shape[:2]:
+        kept = [row[own] for row, own in zip(rows, mask.cpu(), strict=True)]
     return [zlib.crc32((row.float() if row.is_floating_point() else row).numpy().tobytes()) for row in kept]
 
 
 def _labels(labels: Any, rows: int) -> Array | None:
-    """If there is one for each sample."""
+    """None unless there is one label for each sample."""
     if isinstance(labels, Tensor):
         labels = (labels.double() if labels.is_floating_point() else labels).numpy(force=True).copy()
     elif isinstance(labels, list | tuple) and all(isinstance(label, str | int) for label in labels):

@@ -83,7 +83,7 @@ def survey(model: nn.Module, batch: Batch, names: Sequence[str], *, found: bool)
     axes = {call: _fitting(trial.shapes[call], rows) for call in wanted}
     if any(len(fitting) > 1 for fitting in axes.values()):
         # There are as many samples as tokens or channels. With one more sample, only their axis grows.
-        grown = _Trial(model, _grown(batch, axis), chosen).shapes
+        grown = _Trial(model, _resized(batch, axis, rows + 1), chosen).shapes
         axes = {call: [at for at in axes[call] if grown[call][at] == rows + 1] for call in wanted}
     layers = {
         call: Layer(
@@ -102,7 +102,7 @@ class _Trial:
         self.shapes: dict[Call, torch.Size] = {}
         self.channels: dict[Call, int | None] = {}
         self.sequences: list[int] = []
-        """How many each call of a module with `batch_first=False` got."""
+        """The number of sequences in each call of a module with `batch_first=False`."""
 
         def see(call: Call, output: Any) -> None:
             hidden = hidden_in(output, chosen[call[0]])
@@ -117,21 +117,17 @@ class _Trial:
 
 
 def _sample_axis(model: nn.Module, batch: Batch, trial: _Trial) -> tuple[int, int]:
-    """With its length. It is the first, unless the model hands its input's second to `batch_first=False` modules."""
+    """The input's axis of samples, and its length. It is 0, unless `batch_first=False` modules show that it is 1."""
     shape = batch.main.shape
     if len(shape) not in (2, 3) or trial.sequences[:1] != [shape[1]]:
         return 0, shape[0]
     if shape[0] == shape[1]:
-        # With fewer entries, since a table of positions may have no more.
+        # Try a shorter first axis: a longer one might overrun a table of positions.
         other = _resized(batch, 0, shape[0] - 1 or 2)
         with contextlib.suppress(RuntimeError, AssertionError, IndexError):
             if _Trial(model, other, {}).sequences[0] != shape[0]:
                 return 0, shape[0]
     return 1, shape[1]
-
-
-def _grown(batch: Batch, axis: int) -> Batch:
-    return _resized(batch, axis, batch.main.shape[axis] + 1)
 
 
 def _resized(batch: Batch, axis: int, count: int) -> Batch:

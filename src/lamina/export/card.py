@@ -42,26 +42,17 @@ class Card:
 
 
 def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain | None, folder: Path) -> None:
-    model, library, base = export.network.model, library_of(export), _base(export)
-    pipeline = auto_class_of(export) if export.settings.hf else "image-classification"
-    pipeline = "sentence-similarity" if library == SENTENCES else pipeline
-    if export.headless and library != SENTENCES:
-        pipeline = "image-" * ("pixels" in export.network.example()) + "feature-extraction"
+    model, base = export.network.model, _base(export)
     metadata = {
-        "library_name": library,
-        "pipeline_tag": _PIPELINES.get(pipeline, pipeline),
+        "library_name": library_of(export),
+        "pipeline_tag": _pipeline(export),
         "base_model": base,
         **_inherited(export),
         "tags": ["lamina", *(["onnx"] if onnx else [])],
     }
     saved = getattr(model.network, "base_model", model.network) if export.headless else model.network
     kind = export.settings.timm or (type(saved).__name__ if export.settings.hf else export.settings.family)
-    start = "a model that is not on the Hub" if export.settings.published else "random weights"
-    start = f"[{_text(base)}](https://huggingface.co/{base})" if base else start
-    if export.settings.weights:
-        start = f"a checkpoint of {start if base else _text(kind)} with weights of its own"
-    if export.settings.adapter or export.origin.adapter_config:
-        start += ", with a PEFT adapter merged in"
+    start = _start(export, base, kind)
     weights = list(saved.parameters())
     size = f"{sum(one.numel() for one in weights):,} parameters in {str(weights[0].dtype).partition('.')[2]}"
     parts = [
@@ -77,6 +68,27 @@ def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain |
     (folder / "README.md").write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
 
 
+def _pipeline(export: Export) -> str:
+    if library_of(export) == SENTENCES:
+        return "sentence-similarity"
+    if export.headless:
+        return "image-feature-extraction" if "pixels" in export.network.example() else "feature-extraction"
+    if not export.settings.hf:
+        return "image-classification"
+    return _PIPELINES.get(auto := auto_class_of(export), auto)
+
+
+def _start(export: Export, base: str | None, kind: str | None) -> str:
+    """What the model was made from, in Markdown."""
+    settings = export.settings
+    link = f"[{_text(base)}](https://huggingface.co/{base})" if base else None
+    if settings.weights:
+        start = f"a checkpoint of {link or _text(kind)} with weights of its own"
+    else:
+        start = link or ("a model that is not on the Hub" if settings.published else "random weights")
+    return f"{start}, with a PEFT adapter merged in" if settings.adapter or export.origin.adapter_config else start
+
+
 def _place(export: Export) -> Place | None:
     if export.origin.sentences:
         return export.origin.place(*export.origin.sentences)
@@ -84,7 +96,7 @@ def _place(export: Export) -> Place | None:
 
 
 def _base(export: Export) -> str | None:
-    """Its id on the Hub."""
+    """The base model's id on the Hub."""
     if not export.settings.published:
         return None
     if place := _place(export):
@@ -123,9 +135,8 @@ def _classes(export: Export) -> list[str]:
     network = export.network
     if export.headless or not network.shape.traits.has_classes:
         return []
-    named = (
-        getattr(getattr(network.model.network, "config", None), "id2label", None) if network.model.classifiers else None
-    )
+    config = getattr(network.model.network, "config", None) if network.model.classifiers else None
+    named = getattr(config, "id2label", None)
     return [f"Its outputs, in order, are: {a_few(list(named.values()) if named else network.outputs, 20, '; ')}."]
 
 

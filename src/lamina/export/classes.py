@@ -37,7 +37,7 @@ def with_published_classes(export: Export) -> tuple[Network, list[str]]:
 
 
 def published_classes(export: Export) -> list[str]:
-    """None unless the model came with a head for this task, and the run started from it."""
+    """Empty unless the model came with a head for this task, and the run started from it."""
     network, settings = export.network, export.settings
     traits = network.shape.traits
     if not (settings.published and settings.head != "new" and network.model.classifiers and traits.has_classes):
@@ -45,9 +45,7 @@ def published_classes(export: Export) -> list[str]:
     if not settings.hf:
         about = getattr(network.model.network, "pretrained_cfg", {})
         return imagenet_classes() if about.get("num_classes") == 1000 else []
-    config: dict[str, Any] = next(
-        filter(None, (place.settings("config.json") for place in export.blueprint.places)), {}
-    )
-    return (
-        output_names(config) if any(one.endswith(traits.saved_as) for one in config.get("architectures") or ()) else []
-    )
+    configs = (place.settings("config.json") for place in export.blueprint.places)
+    config: dict[str, Any] = next(filter(None, configs), {})
+    has_head = any(one.endswith(traits.saved_as) for one in config.get("architectures") or ())
+    return output_names(config) if has_head else []

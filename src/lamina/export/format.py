@@ -83,9 +83,8 @@ def read_export(folder: Path) -> Export:
         if images := record["preprocess"]:
             network = replace(network, preprocess=ImagePreprocess(**images | {"size": tuple(images["size"])}))
         policy = Policy(**record["exit"]) if record["exit"] else None
-        max_length, pairs, source = record["max_length"], record["pairs"], record["source"]
-        reading: dict[str, Any] = {key: record.get(key) for key in ("pixel_range", "max_seconds")}
-        return Export(network, settings, max_length, pairs, policy, source, **reading)
+        export = Export(network, settings, record["max_length"], record["pairs"], policy, record["source"])
+        return replace(export, pixel_range=record.get("pixel_range"), max_seconds=record.get("max_seconds"))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, SafetensorError) as error:

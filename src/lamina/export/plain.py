@@ -55,9 +55,7 @@ class Plain(nn.Module):
         return [ready[key].clamp(max=segments - 1) if key == "segments" else ready[key] for key in self.ports.values()]
 
     def forward(self, *tensors: Tensor) -> Any:
-        if not self.halved:
-            return self._output(*tensors)
-        with Widening():
+        with Widening() if self.halved else contextlib.nullcontext():
             return self._output(*tensors)
 
     def _output(self, *tensors: Tensor) -> Any:
@@ -100,7 +98,7 @@ def samples(export: Export) -> list[Inputs]:
 
 
 def expect(export: Export, found: Tensor, batch: Inputs, where: str) -> None:
-    """What the model gives block by block, as lamina measures it."""
+    """Refuse the model unless `found` is what it gives block by block, as lamina measures it."""
     with exactly(model := export.network.model):
         last = model.advance(model.embed(batch))
         if export.headless and export.settings.hf:
@@ -186,16 +184,14 @@ def _load(export: Export, folder: Path) -> Any:
 
 @torch.no_grad()
 def check_generation(export: Export, plain: Plain | None = None) -> None:
-    """By logits and not by text, in which a fault can hide and a tie can look like one. It needs no folder."""
+    """Refuse a model that generates otherwise with its KV cache. It needs no folder.
+
+    Logits are compared, since in text a fault can hide and a tie can look like one.
+    """
     batch = samples(export)[0]
     plain = plain or Plain(export, export.network.model.network, batch).eval()
-    options: dict[str, Any] = {
-        "do_sample": False,
-        "num_beams": 1,
-        "num_return_sequences": 1,
-        "max_new_tokens": _NEW_TOKENS,
-    }
-    options |= {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
+    greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_new_tokens": _NEW_TOKENS}
+    options = greedy | {"use_cache": True, "output_logits": True, "return_dict_in_generate": True, "stop_strings": None}
     model: Any = plain.model
     prompt = batch["tokens"][1:2, :4]
     with refusing(export, "generating with these blocks"), exactly(export.network.model):

@@ -170,7 +170,8 @@ class Predictor:
 
     def _tagged(self, items: Sequence[Any], size: int) -> tuple[list[Any], NDArray[np.float32]]:
         """Each sentence's tags, and all words' logits. A long sentence is read in windows, as in the run."""
-        tokenizer, sentences = tokenizer_of(self._network), map(words_of, items, range(len(items)))
+        tokenizer = tokenizer_of(self._network)
+        sentences = (words_of(item, number) for number, item in enumerate(items))
         pieces = encode_words(tokenizer, sentences, self._export.max_length)
         places, parts = np.split(pieces.places, np.cumsum(pieces.owned)[:-1]), list[NDArray[np.float32]]()
         for windows in _in_lots(np.arange(len(places)), size):

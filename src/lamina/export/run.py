@@ -83,10 +83,10 @@ def load_run(frozen: FrozenPlan, run: PlannedRun) -> Export:
 def _figures(frozen: FrozenPlan, run: PlannedRun, layers: set[int]) -> tuple[list[dict[str, str]], str]:
     """The task's metrics at these layers, on the most held-out rows that the run reports, and a sentence on those."""
     split = most_held_out(run.caches)
-    cache = frozen.results.step(run.caches[split].key).path
-    if (stored := read_scores(cache)) is None:
+    folder = frozen.results.step(run.caches[split].key).path
+    if (stored := read_scores(folder)) is None:
         return [], ""
-    about, dataset = about_cache(cache), run.config.dataset
+    about, dataset = about_cache(folder), run.config.dataset
     positive = positive_class(about["task"], about["classes"], dataset.positive)
     metrics = dataset.traits.measure(*stored, len(about["classes"]), dataset.metrics, positive)
     rows = [

@@ -56,11 +56,11 @@ def undefined_pairs(task: Comparison, name: str, measure: Measure, values: Array
 
 
 def undefined_layers(task: Comparison, name: str, measure: Measure, values: Array) -> None:
-    """The same for a per-layer measure. The embedding is no block's output, so its lack of a step is no news."""
-    layers = [
-        layer for layer, value in zip(task.own, values, strict=True) if np.isnan(value) and _usable(layer, measure)
-    ]
-    if layers := [layer for layer in layers if layer.number or measure.reads is not Statistic.STEP]:
+    """As `undefined_pairs`, for a per-layer measure. No block makes the embedding, so its NaN step is expected."""
+    layers = [task.own[place] for place in np.flatnonzero(np.isnan(values))]
+    if measure.reads is Statistic.STEP:
+        layers = [layer for layer in layers if layer.number]
+    if layers := [layer for layer in layers if _usable(layer, measure)]:
         warn(f"{name} is undefined (NaN) for {_names(layers)}: {measure.undefined_when}")
 
 

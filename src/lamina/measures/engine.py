@@ -82,8 +82,8 @@ def _run(
     if clash := pair.keys() & layer.keys():
         raise InputError(f"'{min(clash)}' names both a pair measure and a per-layer measure; rename one")
     measures = {**pair, **layer}
-    partial = reading(measures, Statistic.GEOMETRY, Statistic.FEATURES)
-    if measures == partial | reading(measures, Statistic.BATCH_SUMS):
+    on_subsample = reading(measures, Statistic.GEOMETRY, Statistic.FEATURES)
+    if measures == on_subsample | reading(measures, Statistic.BATCH_SUMS):
         task = task.without_means()
     _check(task, measures)
     caveats.unusable_layers(task, measures)
@@ -105,7 +105,7 @@ def _run(
         pairs={name: named(task.result(values[name]), name, *task.sources) for name in pair},
         layers={name: named(values[name], name, task.sources[0]) for name in layer},
         per_sample={name: np.concatenate(mean.kept) for name, mean in streamed.rows.items() if per_sample},
-        samples={name: len(rows) if name in partial else task.samples for name in measures},
+        samples={name: len(rows) if name in on_subsample else task.samples for name in measures},
         passes=streamed.passes,
     )
     for name, measure in pair.items():

@@ -15,7 +15,7 @@ from lamina.progress import counted
 
 FOLDS = 5
 _PENALTIES = 10.0 ** np.arange(-4, 1.5, 0.5)
-"""For each row, against features of unit variance."""
+"""They are multiplied by the number of rows, and apply to features of unit variance."""
 _CHUNK_ROWS = 2048
 
 
@@ -28,7 +28,7 @@ def probe(fit: Source, labels: Array, test: Source) -> Array:
 
 
 def cross_validated_probe(source: Source, labels: Array, folds: Array) -> Array:
-    """Likewise, with each fold's rows predicted from the others. `folds` is `[samples]` of whole numbers."""
+    """As `probe`, with each fold's rows predicted from the others. `folds` is `[samples]` of whole numbers."""
     held_out = [folds == fold for fold in np.unique(folds)]
     if not all(_can_be_fitted(labels[~held]) for held in held_out):
         return np.full((len(source.layers), len(labels)), np.nan)

@@ -17,7 +17,7 @@ from lamina.errors import InputError
 from lamina.measures.summary import Array
 
 FOLDS, FEW_FOLDS = 20, 5
-"""A costly figure takes few, and each of those is four of the others."""
+"""A costly figure takes `FEW_FOLDS`, each of which joins four of the usual folds."""
 ALPHA = 0.05
 SPREAD = "@spread"
 """In a step's rows, the column `X@spread` holds the stored `Spread` of the figure in `X`."""
@@ -79,7 +79,7 @@ def margin(variance: Any, freedom: int, alpha: float) -> Any:
 
 
 def unseen(grain: float, alpha: float) -> float:
-    """Likewise for the share of rows that may be of a kind of which none was seen: the rule of three."""
+    """The square of the share of rows that may be of a kind of which none was seen, by the rule of three."""
     return (grain * math.log(2 / alpha)) ** 2
 
 
@@ -121,7 +121,7 @@ def of_means(values: Array, folds: Array) -> Array:
 
 
 def of_sums(sums: Array, counts: Array) -> Array:
-    """Likewise from each fold's sums and numbers of samples, `[folds, figures]`. One fold gives NaN."""
+    """The deviations of means, from each fold's sums and counts, `[folds, figures]`. One fold gives NaN."""
     with np.errstate(all="ignore"):
         return deviations_of(((sums.sum(axis=0) - sums) / (counts.sum(axis=0) - counts)).T)
 
@@ -133,11 +133,12 @@ def thinned(folds: Array, units: Array, most: int) -> tuple[Array, float]:
 
 
 def fewer(folds: Array) -> Array:
+    """The same rows in `FEW_FOLDS` folds."""
     return np.where(folds < 0, -1, folds % FEW_FOLDS)
 
 
 def cka_deviations(x: Array, y: Array, folds: Array) -> dict[str, Array]:
-    """Those of `cka` and `cka_debiased` between two `[samples, width]`, from one pair of Gram matrices."""
+    """The deviations of `cka` and `cka_debiased` between two `[samples, width]`, from one pair of Gram matrices."""
     masks = (folds[:, None] != np.unique(folds)).astype(np.float64)
     centred = (rows - rows.mean(axis=0) for rows in (x.astype(np.float64), y.astype(np.float64)))
     whole, n = [rows @ rows.T for rows in centred], masks.sum(axis=0)
@@ -178,7 +179,7 @@ def of_rank_correlation(x: Resampled, y: Resampled) -> Spread:
 
 
 def of_peak(curve: Resampled, layers: Sequence[int]) -> Spread:
-    """Of the layer with the highest value: any may be it that no other surely exceeds."""
+    """Of the layer with the highest value. On other rows, it may be any layer that no other surely exceeds."""
     beaten = ((curve.values[:, None] < curve.values) & ~curve.undecided()).any(axis=1)
     rivals, seen = np.asarray(layers)[~beaten], layers[int(np.argmax(curve.values))]
     return Spread(below=seen - rivals.min(), above=rivals.max() - seen, step=1)

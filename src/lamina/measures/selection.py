@@ -94,7 +94,8 @@ def correlation(x: ArrayLike, y: ArrayLike, name: str = "the correlation") -> fl
     """Pearson's, between two curves `[layers]`, over the places where both are defined."""
     curves = np.array([x, y], dtype=np.float64)
     curves = curves[:, ~np.isnan(curves).any(axis=0)]
-    if np.isnan(value := pearson(*curves) if curves.shape[1] >= 3 else np.nan):
+    value = pearson(*curves) if curves.shape[1] >= 3 else np.nan
+    if np.isnan(value):
         warn(f"{name} is undefined (NaN): it needs 3 layers or more, and values that differ between them")
     return value
 

@@ -105,13 +105,16 @@ class _Sweep:
         done = self.done
         done.values |= {name: rows.mean() for name, rows in done.rows.items()}
         if done.norms and (formulas := self._reading(Statistic.GRAM_SUMS)):
-            rounded = self.off_diagonal if self.plan.space == "sample" else self.squares
-            off_diagonal = self.off_diagonal if self.plan.space == "sample" else self.squares - done.norms.products
-            done.sums = GramSums(
-                self.task.samples, off_diagonal, done.norms.products, done.norms.traces, rounded.diagonal()
-            )
+            done.sums = self._gram_sums(done.norms)
             done.values |= {name: measure.formula(done.sums) for name, measure in formulas.items()}
         return done
+
+    def _gram_sums(self, norms: RowNorms) -> GramSums:
+        if self.plan.space == "sample":
+            off_diagonal = rounded = self.off_diagonal
+        else:
+            off_diagonal, rounded = self.squares - norms.products, self.squares
+        return GramSums(self.task.samples, off_diagonal, norms.products, norms.traces, rounded.diagonal())
 
     def _reading(self, *statistics: Statistic) -> dict[str, Measure]:
         return reading(self.measures, *statistics)

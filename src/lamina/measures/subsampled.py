@@ -46,7 +46,7 @@ def relational(task: Comparison, measure: Measure, rows: Array, options: Options
     matrix = 8 * len(rows) ** 2
     widest = max(layer.width for layer in (*task.layers, *task.inputs))
     held = (options.memory - _WORKSPACE_MATRICES * matrix - 16 * len(rows) * widest) // matrix
-    values = _each_pair(task, task.pairs(), describe, np.dot, _checked(held, rows, options))
+    values = _each_pair(task, task.pairs(), describe, np.dot, _at_least_one(held, rows, options))
     return np.asarray(np.fmax(values, values.T))
 
 
@@ -59,7 +59,7 @@ def own_pair_measure(task: Comparison, name: str, measure: Measure, rows: Array,
         pairs,
         lambda place: task.layers[place].read(rows),
         lambda x, y: _called(name, measure, x, y),
-        _checked(held, rows, options),
+        _at_least_one(held, rows, options),
     )
 
 
@@ -79,7 +79,7 @@ def _each_pair(
     values = np.full((len(task.layers), len(task.layers)), np.nan)
     firsts, wanted = sorted({i for i, _ in pairs}), set(pairs)
     for start in range(0, len(firsts), held):
-        loaded: dict[int, Array] = {}
+        loaded: dict[int, Array] = {}  # Frees the last lot before the next is loaded.
         loaded.update((i, load(i)) for i in firsts[start : start + held])
         for j in counted(sorted({j for i, j in pairs if i in loaded}), "measures on a subsample"):
             second = loaded[j] if j in loaded else load(j)
@@ -97,7 +97,7 @@ def _called(name: str, measure: Measure, *features: Array) -> float:
     return float(value)
 
 
-def _checked(held: int, rows: Array, options: Options) -> int:
+def _at_least_one(held: int, rows: Array, options: Options) -> int:
     if held < 1:
         raise too_small(options.memory, f"a subsample of {len(rows)} rows (or lower subsample)")
     return held

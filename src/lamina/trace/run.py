@@ -1,7 +1,7 @@
 """The top prediction of the plain readout, at each layer and position."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lamina.errors import InputError
 from lamina.models.build import build_network
-from lamina.models.layered import LayeredModel, State
+from lamina.models.layered import State
 from lamina.models.network import Network, Origin, Shape
 from lamina.study.schema.model import Model
 from lamina.tasks.language import CHUNK_TOKENS
@@ -39,20 +39,16 @@ def trace_text(source: Source, text: str) -> Trace:
         shares, places = (logits.sigmoid() if source.multi_label else logits.softmax(dim=-1)), logits.argmax(dim=-1)
         return map(Cell, map(named, places.tolist()), shares.amax(dim=-1).tolist())
 
-    read: Callable[..., Iterator[Tensor]] = _of_tokens if task.scores_each_token else _of_text
+    def parts(state: State) -> Iterable[State]:
+        if not task.scores_each_token:
+            return [state]
+        return (State(chunk, layer=state.layer) for chunk in state.hidden[0].split(CHUNK_TOKENS))
+
     states = model.states(model.embed(tokenizer([text])))
-    layers = [[cell for logits in read(model, state) for cell in cells(logits.float())] for state in states]
+    layers = [[cell for part in parts(state) for cell in cells(model.readout(part).float())] for state in states]
     heads = list(map(token, encoded.tokens.tolist())) if task.scores_each_token else ["the whole text"]
     what = "next token" if task.predicts_next_token else "tag" if task.has_tags else task.label
     return Trace(printable(source.name), printable(text), str(what), heads, layers)
-
-
-def _of_tokens(model: LayeredModel, state: State) -> Iterator[Tensor]:
-    return (model.readout(State(chunk, layer=state.layer)) for chunk in state.hidden[0].split(CHUNK_TOKENS))
-
-
-def _of_text(model: LayeredModel, state: State) -> Iterator[Tensor]:
-    yield model.readout(state)
 
 
 def _load(source: Source) -> Network:

@@ -36,13 +36,13 @@ class Held:
         """What lamina put there, such as `metric:train/loss`. None stands for everything."""
 
     def owns(self, name: str) -> bool:
-        """Of a folder, any file in it."""
+        """Whether lamina logged this. A folder counts if lamina logged any file in it."""
         if self.logged is None or name in self.logged:
             return True
         return name.startswith("file:") and any(own.startswith(f"{name}/") for own in self.logged)
 
     def infer_logged(self, steps: Iterable["Held"]) -> None:
-        """For a run from before that was recorded, when its steps repeated its metrics."""
+        """For a run that an older lamina wrote without the tag `LOGGED`. Its steps then repeated its metrics."""
         repeated = {key for step in steps for key in step.unread}
         params = [key for key in self.params if key.partition(".")[0] in (*Run.model_fields, "report")]
         self.logged = {f"metric:{key}" for key in self.unread if key in repeated} | {f"param:{key}" for key in params}
@@ -59,7 +59,7 @@ def mark_of(text: str) -> str:
 
 
 def users_tags(tags: dict[str, str]) -> dict[str, str]:
-    """With the name and the description, if lamina did not write them."""
+    """The tags that users set. The name and the description are among them, if lamina did not write them."""
     return {
         key: text
         for key, text in tags.items()

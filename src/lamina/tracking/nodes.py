@@ -1,8 +1,8 @@
 """What MLflow should show for a study, worked out from the plan and the journals alone."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lamina.data.prepared import SUMMARY_FILE
 from lamina.store.journal import Attempt, JournalReader
@@ -28,7 +28,7 @@ class Journals:
         self._readers = {key: JournalReader(frozen.results.step(key).journal) for key in frozen.plan.steps}
         self._shown: dict[str, Attempt] = {}
         self._manifests: dict[str, Manifest] = {}
-        """Of the finished ones."""
+        """Of the finished steps."""
 
     def read(self) -> None:
         for key, step in self._frozen.plan.steps.items():
@@ -45,18 +45,8 @@ class Journals:
         # A step's metrics go to the runs that it is about, or else to the first child that stands for it.
         placed = {key for run in study.runs for key in run.own_steps}
         nodes = [self._run(run, self._children(run.id, run.steps, placed, final), final) for run in study.runs]
-        params, artifacts = {}, {}
-        if manifest := self._manifests.get(study.report):
-            params, folder = {"report": manifest.attempt}, self._frozen.results.step(study.report).path
-            artifacts = {name: folder / name for name in manifest.outputs if not name.endswith((".parquet", ".json"))}
-        children = self._children("study", study.shared_steps, placed, final)
-        whole: dict[str, Any] = self._parent(study.shared_steps, children, final) | {
-            "params": params,
-            "tags": {"lamina.kind": "study"} | self._source(study.report),
-            "description": "The study's report, figures and tables are under Artifacts.",
-            "artifacts": artifacts,
-        }
-        return [node for node in (*nodes, Node("study", "report and figures", **whole)) if node.children]
+        whole = self._study(study, self._children("study", study.shared_steps, placed, final), final)
+        return [node for node in (*nodes, whole) if node.children]
 
     def _is_finished(self, key: str) -> bool:
         return key in self._shown and self._shown[key].outcome == "finished"
@@ -79,8 +69,20 @@ class Journals:
         made.outcome = "finished"
         return made
 
+    def _study(self, study: StudyPlan, children: list[Node], final: bool) -> Node:
+        node = replace(
+            self._parent("study", "report and figures", study.shared_steps, children, final),
+            tags={"lamina.kind": "study"} | self._source(study.report),
+            description="The study's report, figures and tables are under Artifacts.",
+        )
+        if (manifest := self._manifests.get(study.report)) is None:
+            return node
+        folder = self._frozen.results.step(study.report).path
+        names = [name for name in manifest.outputs if not name.endswith((".parquet", ".json"))]
+        return replace(node, params={"report": manifest.attempt}, artifacts={name: folder / name for name in names})
+
     def _run(self, run: RunPlan, children: list[Node], final: bool) -> Node:
-        content, store = self._parent(run.steps, children, final), self._frozen.results
+        node, store = self._parent(run.id, run.title, run.steps, children, final), self._frozen.results
         own = {key: self._shown[key].points for key in run.own_steps if key in self._shown}
         finished = [key for key in own if self._is_finished(key)]
         tags = {"lamina.kind": "run", "lamina.run": run.id} | self._source(run.training or run.own_steps[0])
@@ -88,14 +90,13 @@ class Journals:
             tags |= {"lamina.state": ending.state, "lamina.reason": ending.reason}
         elif set(finished) == set(run.own_steps):
             tags["lamina.state"] = "done"
-        # That step tells how deep the model is.
+        # Curves wait for the `analyse` step, whose points show how deep the model is.
         analysed = next((store.step(key).path for key in finished if key.startswith("analyse/")), None)
         curves = curves_of(point for key in finished for point in own[key]) if analysed else {}
-        if content["status"] != "RUNNING":
-            content["artifacts"] = figures_of(run.title, curves, own.get(run.training or "", ()), analysed)
-        return Node(
-            run.id,
-            run.title,
+        if node.status != "RUNNING":
+            node = replace(node, artifacts=figures_of(run.title, curves, own.get(run.training or "", ()), analysed))
+        return replace(
+            node,
             params=params_of(run),
             tags=tags,
             points=[point for points in own.values() for point in points],
@@ -103,7 +104,6 @@ class Journals:
             description=describe(run, ending),
             data=list(self._data(run)),
             weights=self._weights(run),
-            **content,
         )
 
     def _data(self, run: RunPlan) -> Iterator[Rows]:
@@ -132,8 +132,8 @@ class Journals:
         version = self._manifests[key].environment.get("lamina") if key in self._manifests else None
         return tags | ({"lamina.version": version} if version else {})
 
-    def _parent(self, steps: Sequence[str], children: list[Node], final: bool) -> dict[str, Any]:
-        """The fields of a node that follow from its steps."""
+    def _parent(self, key: str, name: str, steps: Sequence[str], children: list[Node], final: bool) -> Node:
+        """A node with only what follows from its steps."""
         statuses = {child.status for child in children}
         if len(children) == len(steps) and statuses == {"FINISHED"}:
             status = "FINISHED"
@@ -141,13 +141,10 @@ class Journals:
             status = "FAILED"
         else:
             status = "KILLED" if final and "RUNNING" not in statuses else "RUNNING"
-        return {
-            "status": status,
-            "started": min((child.started for child in children), default=0.0),
-            "seconds": sum(child.seconds for child in children),
-            "usage": [point for key in steps if key in self._shown for point in self._shown[key].usage],
-            "children": children,
-        }
+        started = min((child.started for child in children), default=0.0)
+        seconds = sum(child.seconds for child in children)
+        usage = [point for step in steps if step in self._shown for point in self._shown[step].usage]
+        return Node(key, name, status, started, seconds, {}, {}, usage=usage, children=children)
 
     def _children(self, parent: str, steps: Sequence[str], placed: set[str], final: bool) -> list[Node]:
         children = [self._child(parent, key, final, measured=key not in placed) for key in steps if key in self._shown]

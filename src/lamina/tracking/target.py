@@ -128,7 +128,5 @@ def _stamps(results: Results) -> Path:
 
 
 def _state(frozen: FrozenPlan, study: StudyPlan) -> str:
-    attempts = [
-        manifest and manifest.attempt for key in study.steps for manifest in [read_manifest(frozen.results.step(key))]
-    ]
-    return digest_of([FORM, str(frozen.results.root), attempts])
+    manifests = (read_manifest(frozen.results.step(key)) for key in study.steps)
+    return digest_of([FORM, str(frozen.results.root), [manifest and manifest.attempt for manifest in manifests]])

@@ -58,5 +58,8 @@ def _main_metrics(study: StudyPlan, nodes: Sequence[Node]) -> dict[str, bool]:
             for split in ("test", "validation", "train")
         )
         own = logged.get(run.id, set())
-        found |= dict([(key, higher) for key, higher in choices if f"{key}_last" in own][:1])
+        for key, higher in choices:
+            if f"{key}_last" in own:
+                found[key] = higher
+                break
     return found or {f"test/{study.runs[0].metric}": study.runs[0].higher_is_better}

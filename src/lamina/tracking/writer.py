@@ -39,6 +39,7 @@ class _Values:
         points = (*node.points, *(point for _, point in node.summary))
         self.points: dict[tuple[str, int], Point] = {(as_key(point.key), point.step): point for point in points}
         self.texts = {NAME: node.name[:250]} | ({NOTE: node.description[:TEXT_LIMIT]} if node.description else {})
+        self.marks = {MARKS[key]: mark_of(text) for key, text in self.texts.items()}
         self.names = {f"param:{key}" for key in self.params} | {f"metric:{key}" for key, _ in self.points}
         self.names |= {f"file:{name}" for name in node.artifacts} | {f"data:{rows.split}" for rows in node.data}
         self.names |= {"model"} if node.weights else set()
@@ -64,16 +65,16 @@ class Writer:
         """Returns the run's id. Its files wait for `upload`."""
         tags = {key: text[:TEXT_LIMIT] for key, text in node.tags.items()} | placing | {KEY: node.key}
         run = self._runs.get(node.key)
-        marks: dict[str, Any] = {IN_STUDY: None} | tags | {_SIGNATURE: node.signature}
-        if run and run.status == node.status and all(run.tags.get(key) == text for key, text in marks.items()):
+        current: dict[str, Any] = {IN_STUDY: None} | tags | {_SIGNATURE: node.signature}
+        if run and run.status == node.status and all(run.tags.get(key) == text for key, text in current.items()):
             return run.id
         values, theirs = _Values(node), _Theirs()
         if run and self._contradicts(run, node, values):
             # MLflow can change neither a param nor a logged value. The old run stays among the deleted ones.
             theirs, run = self._remove(run, values), None
         if run is None:
-            marks = {MARKS[key]: mark_of(text) for key, text in values.texts.items()} | {LOGGED: packed(values.names)}
-            first = values.texts | theirs.tags | {key: text for key, text in tags.items() if is_ours(key)} | marks
+            ours = {key: text for key, text in tags.items() if is_ours(key)}
+            first = values.texts | theirs.tags | ours | values.marks | {LOGGED: packed(values.names)}
             run = self._runs[node.key] = Held(self._client.create_run(self._experiment, millis(node.started), first))
             self._client.log_batch(run.id, theirs.metrics, theirs.params)
         else:
@@ -100,14 +101,17 @@ class Writer:
                     self._client.log_artifact(run.id, str(content), str(folder) if folder.name else None)
                 else:
                     self._client.log_text(run.id, content(), name)
-            for file in self._client.list_artifacts(replaced.id) if replaced else ():
-                if replaced and not replaced.owns(f"file:{file.path}"):
-                    with tempfile.TemporaryDirectory() as scratch:
-                        copy = self._client.download_artifacts(replaced.id, file.path, scratch)
-                        self._client.log_artifact(run.id, copy)
+            if replaced:
+                self._copy_users_files(replaced, run)
             # The signature goes last, so that a run whose writing was cut short is written again.
             self._client.set_tag(run.id, _SIGNATURE, node.signature)
             run.tags[_SIGNATURE] = node.signature
+
+    def _copy_users_files(self, replaced: Held, run: Held) -> None:
+        for file in self._client.list_artifacts(replaced.id):
+            if not replaced.owns(f"file:{file.path}"):
+                with tempfile.TemporaryDirectory() as scratch:
+                    self._client.log_artifact(run.id, self._client.download_artifacts(replaced.id, file.path, scratch))
 
     def _contradicts(self, run: Held, node: Node, values: _Values) -> bool:
         """Whether the run holds a value that differs from the node's, or one of lamina's that a settled node lacks."""
@@ -149,7 +153,7 @@ class Writer:
 
     def _write_tags(self, run: Held, values: _Values, tags: dict[str, str]) -> None:
         """Before the values, so that none is ever there without the record that it is lamina's."""
-        marks = {MARKS[key]: mark_of(text) for key, text in values.texts.items()}
+        marks = dict(values.marks)
         if not marks.items() <= run.tags.items():
             theirs = users_tags(self._client.get_run(run.id).data.tags)
             marks |= {key: text for key, text in values.texts.items() if key not in theirs}
@@ -200,7 +204,7 @@ class Writer:
 
 
 def _new_samples(run: Held, node: Node) -> Iterator[Metric]:
-    """They are a log of the work done, so those of a step that was redone with the same result contradict nothing."""
+    """System metrics only log the work done, so those of a redone step are added, and contradict nothing."""
     for point in sorted(node.usage, key=lambda point: point.time):
         times = run.sampled.setdefault(key := SYSTEM + point.key, set())
         if (time := millis(point.time)) not in times:

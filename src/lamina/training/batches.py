@@ -32,7 +32,7 @@ from lamina.training.team import ALONE, Team
 
 _ORDER, _AUGMENT, _NOISE, _MIXUP, _LAYERS = range(5)
 _CPU_VALUES = 2**19
-"""A CPU augments about this many at a time. They stay in its cache, and need no fresh pages from the system."""
+"""A CPU augments about this many values at a time, which stay in its cache and need no fresh pages from the system."""
 
 
 class Pass(NamedTuple):
@@ -63,7 +63,7 @@ class Feed:
         return self.settings.steps or (self.settings.epochs or 0) * self.epoch
 
     def rows(self, step: int) -> Indices:
-        """The whole team's."""
+        """The rows of the step's whole batch, before the team shares them out."""
         epoch, position = divmod(step, self.epoch)
         size = self.settings.batch_size
         return _order(self.seed, epoch, len(self.examples))[position * size :][:size]
@@ -104,7 +104,7 @@ class Feed:
             torch.cuda.manual_seed(seed)
 
     def _places(self, rows: int) -> list[Indices]:
-        """Those of the batch that each of this process's passes takes. Mixup's pairs stay together."""
+        """For each of this process's passes, the places of its rows in the batch. Mixup's pairs stay together."""
         groups, team = np.arange(rows) // (2 if self.settings.mixup else 1), self.team
         passes = max(self.settings.accumulate, math.ceil(rows / team.size / at_once(whole(self.examples), rows)))
         parts = team.size * min(passes, math.ceil((groups[-1] + 1) / team.size))
@@ -146,10 +146,10 @@ class Feed:
         return Batch(inputs | {"pixels": cast(Tensor, pixels)}, to_device(batch.labels, device), batch.sample_ids)
 
     def _softened(self, batch: Batch, step: int, places: Indices) -> Batch:
+        if self.settings.objective == "simclr":
+            return batch
         settings, inputs, labels = self.settings, dict(batch.inputs), batch.labels
         softening, chance = Softening(settings.label_smoothing), None
-        if settings.objective == "simclr":
-            return batch
         if settings.mixup:
             share = float(np.random.default_rng([self.seed, _MIXUP, step]).beta(settings.mixup, settings.mixup))
             partners = (torch.arange(len(places), device=labels.device) ^ 1).clamp(max=len(places) - 1)

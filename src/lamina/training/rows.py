@@ -1,6 +1,6 @@
 """Which of a split's rows a run trains on, and with which labels.
 
-They come from NumPy's legacy generator, whose stream is the same in every release, since later steps draw them again.
+Later steps draw them again, so they come from NumPy's legacy generator, whose stream is the same in every release.
 """
 
 from typing import Any
@@ -65,10 +65,10 @@ class _Chosen:
 
 
 def chosen(examples: SplitExamples, settings: Train) -> Examples:
-    """As `samples` and `label_noise` ask."""
+    """The examples that a training sees, as `samples` and `label_noise` ask."""
     return _Chosen(as_trained(examples, settings)) if settings.samples or settings.label_noise else examples
 
 
 def whole(examples: Examples) -> Examples:
-    """Those that they were chosen from."""
+    """Undo `chosen`'s choice of rows, to get at the examples' own type and preprocessing."""
     return examples.examples if isinstance(examples, _Chosen) else examples

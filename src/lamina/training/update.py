@@ -92,5 +92,5 @@ class Update:
 
 
 def precision_on(device: torch.device) -> str:
-    """What `auto` means there."""
+    """What `train.precision: auto` means on this device."""
     return "bfloat16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "float32"

@@ -28,14 +28,13 @@ class Geometry:
     def squared_distances(self) -> Array:
         """`[samples, samples]`. The last bits are rounded off, or noise would put equal distances in some order."""
         sizes = np.add.outer(self.gram.diagonal(), self.gram.diagonal())
-        squares = sizes - 2 * self.gram
+        squares: Array = sizes - 2 * self.gram
         squares[squares < 1e-14 * sizes] = 0
         bits = squares.view(np.int64)
         dropped = np.finfo(np.float64).nmant - _DISTANCE_BITS
         bits += 1 << (dropped - 1)
         bits &= -1 << dropped
-        rounded: Array = squares
-        return rounded
+        return squares
 
     def distances(self) -> Array:
         """The Euclidean distance of each pair of rows, once: `[samples · (samples - 1) / 2]`."""

@@ -56,9 +56,8 @@ def batch_sums(
     cost = side_by_side * together * longest * columns * (longest + threads.PER_VALUE)
     for part in counted(spans(len(groups), _GROUPS_AT_ONCE), "minibatch CKA"):
         some = groups[part]
-        for sums, diagonals in device.each(
-            lambda rows: _of_group(layers, rows, dtype, device), some, [cost] * len(some)
-        ):
+        found = device.each(lambda rows: _of_group(layers, rows, dtype, device), some, [cost] * len(some))
+        for sums, diagonals in found:
             norms.add(diagonals)
             yield from sums
 
@@ -80,11 +79,10 @@ def _of_group(
         device.xp.matmul(x, x.mT, out=grams[place])
     flat = grams.reshape(len(layers), count, -1)
     flat[..., :: size + 1] = 0
+    off_diagonals = dot_products(flat.swapaxes(0, 1), device)
     sums = [
         GramSums(size, off_diagonal, diagonal @ diagonal.T, diagonal.sum(axis=1), off_diagonal.diagonal())
-        for off_diagonal, diagonal in zip(
-            dot_products(flat.swapaxes(0, 1), device), diagonals.swapaxes(0, 1), strict=True
-        )
+        for off_diagonal, diagonal in zip(off_diagonals, diagonals.swapaxes(0, 1), strict=True)
     ]
     if dtype == np.float32 and any(one.needs_float64() for one in sums):
         del grams, flat
