@@ -51,7 +51,7 @@ class Export:
 def write_settings(export: Export, folder: Path) -> None:
     network, model = export.network, export.network.model
     record = {
-        "model": _self_contained(export, model.cut_args).identity(),
+        "model": _self_contained(export).identity(),
         "shape": asdict(network.shape),
         "outputs": network.outputs,
         "layers": model.depth,
@@ -91,13 +91,13 @@ def read_export(folder: Path) -> Export:
         raise InputError(f"{folder} is not a whole export ({error}); make one with `lamina export`") from error
 
 
-def _self_contained(export: Export, args: dict[str, Any]) -> Model:
+def _self_contained(export: Export) -> Model:
     """Settings that build the network from the folder alone."""
     settings = export.settings.model_copy(update={"dtype": dtype_name(export.network.model.dtype)})
     images = export.network.preprocess
     if not settings.hf:
         files = {"weights": None, "weights_key": None, "ignore_weights": None, "adapter": None, "head": "by-name"}
-        return settings.model_copy(update=files | {"args": settings.args | args})
+        return settings.model_copy(update=files | {"args": settings.args | export.network.model.cut_args})
     # The saved configuration already holds the `args`. With these three, no image processor is looked for.
     given: dict[str, Any] = {"prompt": settings.preprocess.prompt}
     if isinstance(images, ImagePreprocess):

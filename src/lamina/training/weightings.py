@@ -1,5 +1,6 @@
 """The layers' weights λ_1 … λ_L in the aligned loss, and how they change from step to step. They sum to one."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -57,11 +58,9 @@ def _summing_to_one(weights: Sequence[float]) -> list[float]:
 
 
 def _checked(given: Any, name: str, depth: int) -> list[float]:
-    cure = f"it must give {depth} numbers, one for each layer, that are not negative and sum to 1"
-    try:
+    with contextlib.suppress(TypeError, ValueError):
         weights = np.asarray(given, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"the weighting '{name}' gave {given!r}; {cure}") from None
-    if weights.shape != (depth,) or not (weights >= 0).all() or abs(weights.sum() - 1) > 1e-5:
-        raise InputError(f"the weighting '{name}' gave {given!r}; {cure}")
-    return [float(weight) for weight in weights]
+        if weights.shape == (depth,) and (weights >= 0).all() and abs(weights.sum() - 1) <= 1e-5:
+            return [float(weight) for weight in weights]
+    cure = f"it must give {depth} numbers, one for each layer, that are not negative and sum to 1"
+    raise InputError(f"the weighting '{name}' gave {given!r}; {cure}")
