@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
     from lamina.export.predictor import Predictor
 
-Layers = Sequence[int | str] | None
+Layers = int | str | Sequence[int | str] | None
 
 
 def capture(
@@ -142,6 +143,8 @@ def load(folder: str | os.PathLike[str]) -> "Predictor":
 
 def open_features(features: Any, layers: Any = None, pooling: str = "mean") -> Source:
     """The source for whatever a user passes as features."""
+    if isinstance(layers, str | Integral):
+        layers = [layers]
     if isinstance(features, str | os.PathLike):
         from lamina.activations.parquet import FeatureCache
 

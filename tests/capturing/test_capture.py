@@ -259,6 +259,7 @@ def test_half_precision_is_pooled_in_float32():
         (mlp(), [["a text"]], {}, "holds no tensor"),
         (mlp(), torch.ones(2, 4), {"layers": ["9"]}, "has no module '9'"),
         (mlp(), torch.ones(2, 4), {"layers": [1]}, "modules or their names"),
+        (mlp(), torch.ones(2, 4), {"layers": 1}, "modules or their names"),
         (mlp(), torch.ones(2, 4), {"pooling": "maen"}, "did you mean 'mean'"),
         (encoder(True), torch.ones(2, 3, 6), {"layers": "layers.0.self_attn.out_proj"}, "does not call"),
         (encoder(True), [torch.ones(2, 3, 6), torch.ones(2, 4, 6)], {"pooling": "flatten"}, "differs between"),

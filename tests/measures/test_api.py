@@ -84,6 +84,12 @@ def test_a_cache_s_embedding_is_left_out_unless_asked_for(network, cache):
     np.testing.assert_allclose(lamina.similarity(layers, layers=[3, 1]), expected[::-2, ::-2])
 
 
+def test_one_layer_needs_no_list(cache):
+    a, b = (np.array([[1.0, 0], [-1, 0]]), np.array([[1.0, 1], [-1, -1]]))
+    for first, second in (([b, a], [b, b]), (cache(np.array([b, a]), first=1).path, [b, b])):
+        np.testing.assert_allclose(lamina.similarity(first, second, "cosine", layers=2), [[0.5**0.5]], atol=1e-6)
+
+
 def test_a_user_s_function_gets_ordered_pairs_and_cannot_spoil_the_features():
     def difference(x, y):
         x -= y

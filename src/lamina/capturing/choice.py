@@ -1,7 +1,7 @@
 """Which modules to read: the model's blocks, or those that the user names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import nn
@@ -29,8 +29,8 @@ def chosen_names(model: nn.Module, layers: Any) -> list[str]:
     modules = modules_of(model)
     if layers is None:
         return _found(model)
-    single = isinstance(layers, str) or (isinstance(layers, nn.Module) and not isinstance(layers, _LISTS))
-    names = [name for layer in ([layers] if single else layers) for name in _matches(layer, modules)]
+    several = isinstance(layers, _LISTS) or (isinstance(layers, Iterable) and not isinstance(layers, str | nn.Module))
+    names = [name for layer in (layers if several else [layers]) for name in _matches(layer, modules)]
     if not names:
         raise InputError("`layers` names no module; leave it out for the model's blocks")
     return list(dict.fromkeys(names))
