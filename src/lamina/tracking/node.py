@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,7 @@ class Node:
     description: str = ""
     data: Sequence[Rows] = ()
     weights: Weights | None = None
-    artifacts: dict[str, Path | Callable[[], str]] = field(default_factory=dict)
+    artifacts: Mapping[str, Path | Callable[[], str]] = field(default_factory=dict)
     """Each is a file, or gives a text."""
     children: Sequence["Node"] = ()
 
