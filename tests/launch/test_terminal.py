@@ -6,7 +6,8 @@ import time
 import pytest
 
 from lamina.launch.folder import Launch, freeze, marker
-from lamina.launch.progress import Board, in_words
+from lamina.launch.progress import Board
+from lamina.launch.terminal import in_words
 from lamina.launch.titles import step_titles
 from lamina.study.load import load_study
 from tests.lab import TINY_STUDY

@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from lamina.cli import main
-from lamina.launch.summary import OUT
+from lamina.launch.terminal import OUT
 from lamina.trace.pieces import piece
 from lamina.trace.shown import Cell, Trace, tables
 from tests.zoo import CLASSES, WORDS, tokenizer

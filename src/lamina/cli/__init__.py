@@ -15,7 +15,7 @@ from lamina.cli.shrink import shrink
 from lamina.cli.trace import trace
 from lamina.cli.ui import ui
 from lamina.errors import InputError
-from lamina.launch.summary import print_error
+from lamina.launch.terminal import print_error
 from lamina.store.disk import disk_fault
 
 app = typer.Typer(

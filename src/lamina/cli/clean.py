@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from lamina.cli.options import DEFAULT_RESULTS, ResultsOption, load_studies
 from lamina.errors import InputError
 from lamina.launch.folder import results_at, sole_launcher
-from lamina.launch.summary import OUT, print_warning
+from lamina.launch.terminal import OUT, print_warning
 from lamina.store import sweep
 from lamina.store.manifest import read_manifest
 from lamina.study.plan.build import make_plan

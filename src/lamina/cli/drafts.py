@@ -11,8 +11,8 @@ import typer
 import yaml
 
 from lamina.errors import InputError
-from lamina.launch import summary
 from lamina.launch.folder import freeze
+from lamina.launch.terminal import OUT
 from lamina.registry import BUILTINS, DEFAULT_TASK, tasks_with, traits_of
 from lamina.store.digests import files_under
 from lamina.store.layout import Results
@@ -66,7 +66,7 @@ def kept(command: str, study: dict[str, Any], overrides: Sequence[str] | None, s
         raise InputError(f"you have edited {path}; run it with `lamina run`, or delete it")
     write_atomically(path, content)
     frozen = freeze([load_study(path, overrides or ())], store, preview=False)
-    summary.OUT.print(f"{study['datasets'][data_name]['task']}, from {path}")
+    OUT.print(f"{study['datasets'][data_name]['task']}, from {path}")
     return frozen
 
 

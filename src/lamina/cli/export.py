@@ -12,7 +12,7 @@ from lamina.cli.options import DEFAULT_RESULTS, OnlyOption, OnnxOption, ResultsO
 from lamina.errors import InputError
 from lamina.export.plan import check_depth_can_be_chosen, check_onnx_installed, check_unused, run_to_export
 from lamina.launch.folder import freeze, results_at
-from lamina.launch.summary import OUT, print_table, print_warning
+from lamina.launch.terminal import OUT, print_table, print_warning
 from lamina.store.skipped import ending_of
 from lamina.study.frozen import FrozenPlan
 from lamina.study.plan.runs import PlannedRun

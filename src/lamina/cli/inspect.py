@@ -8,9 +8,9 @@ import typer
 
 from lamina.cli import drafts
 from lamina.cli.options import DEFAULT_RESULTS, CoresOption, DtypeOption, ResultsOption, SetOption, TrustOption
-from lamina.launch import summary
 from lamina.launch.driver import run_plan, snakemake_command
 from lamina.launch.folder import results_at
+from lamina.launch.terminal import OUT, print_table
 from lamina.registry import tasks_with, traits_of
 from lamina.study.plan.runs import most_held_out
 from lamina.study.plan.splits import plan_splits
@@ -71,9 +71,9 @@ def _print_layers(folder: Path) -> None:
         [str(layer), *(f"{values[layer, name]:.3f}" if (layer, name) in values else "" for name in metrics)]
         for layer in table["layer"].unique().sort()
     ]
-    summary.print_table(["layer", *(name.replace("_", "\n") for name in metrics)], rows)
+    print_table(["layer", *(name.replace("_", "\n") for name in metrics)], rows)
     if (table["source"] != table["metric"]).any():
-        summary.OUT.print("Cosine, CKA and block influence leave out the first position of each window.")
+        OUT.print("Cosine, CKA and block influence leave out the first position of each window.")
     # From training rows, the report's findings give the advice.
     if len(scored) and scored["split"][0] != "train":
         _print_advice(scored["layer"].to_list(), scored["value"].to_list())
@@ -85,4 +85,4 @@ def _print_advice(layers: list[int], variability: list[float]) -> None:
     from lamina.measures.selection import preferred
 
     if len(layers) == max(layers) and (best := preferred("variability", layers, variability)):
-        summary.OUT.print(f"If these rows are for training and not for testing, {advised_layers(best)}.")
+        OUT.print(f"If these rows are for training and not for testing, {advised_layers(best)}.")

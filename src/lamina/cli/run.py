@@ -19,12 +19,12 @@ from lamina.cli.options import (
     load_studies,
 )
 from lamina.errors import InputError
-from lamina.launch import summary
 from lamina.launch.driver import pass_through, run_plan, snakemake_command
 from lamina.launch.estimates import Estimate, Estimates
 from lamina.launch.folder import freeze, results_at
-from lamina.launch.outlook import print_outlook
+from lamina.launch.outlook import print_caveats, print_outlook, print_status
 from lamina.launch.smoke import end_smoke_test, smoke_results
+from lamina.launch.terminal import OUT, print_warning
 from lamina.launch.titles import step_titles
 from lamina.store import sweep
 from lamina.study.document import Change
@@ -78,10 +78,10 @@ def run(
                 raise typer.Exit(pass_through(frozen, command, Path(scratch)))
         for study, plan in zip(loaded, frozen.plan.studies, strict=True):
             runs = f"{'a smoke test of ' * smoke}{len(plan.runs)} run{'s' * (len(plan.runs) > 1)}"
-            summary.OUT.print(f"{plan.name}: {runs}, from {study.document.path}")
+            OUT.print(f"{plan.name}: {runs}, from {study.document.path}")
         if preview:
-            summary.print_caveats(frozen)
-            summary.print_status(frozen)
+            print_caveats(frozen)
+            print_status(frozen)
             print_outlook(frozen)
             return
         code = run_plan(frozen, command, steered=bool(extra))
@@ -107,11 +107,11 @@ def status(
     if verify:
         for key in frozen.plan.steps:
             if (folder := frozen.results.step(key)).manifest.exists() and (name := sweep.verify(folder)):
-                summary.print_warning(f"{folder.path / name} is damaged; the next run redoes it and all that read it")
+                print_warning(f"{folder.path / name} is damaged; the next run redoes it and all that read it")
         frozen = replace(frozen, statuses=assess(frozen.plan, frozen.results))
-    summary.print_caveats(frozen)
+    print_caveats(frozen)
     if not as_json:
-        summary.print_status(frozen)
+        print_status(frozen)
         print_outlook(frozen)
         return
     steps, titles, estimates = frozen.plan.steps, step_titles(frozen.plan), Estimates(frozen)

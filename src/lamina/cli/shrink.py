@@ -20,7 +20,7 @@ from lamina.errors import InputError, Notice
 from lamina.export.plan import check_onnx_installed, check_unused
 from lamina.launch.driver import run_plan, snakemake_command
 from lamina.launch.folder import results_at
-from lamina.launch.summary import OUT, print_warning
+from lamina.launch.terminal import OUT, print_warning
 from lamina.registry import traits_of
 from lamina.study.dotted import merged
 from lamina.study.frozen import FrozenPlan

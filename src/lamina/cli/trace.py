@@ -8,7 +8,7 @@ import typer
 
 from lamina.cli.drafts import model_entry, tried
 from lamina.errors import InputError
-from lamina.launch.summary import OUT
+from lamina.launch.terminal import OUT
 from lamina.store.layout import Results
 from lamina.study.plan.hf_source import is_folder
 from lamina.study.sources import Sources

@@ -13,9 +13,11 @@ from pathlib import Path
 import psutil
 
 from lamina.errors import InputError, suggest
-from lamina.launch import summary
 from lamina.launch.folder import LAUNCHER, SCHEDULED, Launch, job_log, launching
+from lamina.launch.outlook import print_caveats
 from lamina.launch.progress import show_progress
+from lamina.launch.summary import SNAKEMAKE_LOG, print_outcome
+from lamina.launch.terminal import OUT, print_error
 from lamina.shipped import PROFILES, SNAKEFILE
 from lamina.store.layout import log_tail
 from lamina.study.frozen import FrozenPlan
@@ -40,12 +42,12 @@ def run_plan(
     """
     with launching(frozen) as warnings:
         launch, status = Launch.create(frozen), 0
-        summary.print_caveats(frozen, warnings)
+        print_caveats(frozen, warnings)
         try:
             if launch.has_work or steered:
                 launch, status = _run_snakemake(launch, command, steered, also)
         except KeyboardInterrupt:
-            summary.print_error(
+            print_error(
                 "stopped. Finished steps are kept, and `lamina run` goes on from there, with no need to --refresh again"
             )
             return 130
@@ -58,13 +60,13 @@ def run_plan(
 def conclude(launch: Launch, also: Callable[[Path], None] | None = None, *, succeeded: bool) -> int:
     """Print the outcome, and return the exit status. `succeeded` is Snakemake's own view."""
     if succeeded and (left := sum(not launch.is_done(key) for key in launch.frozen.todo)):
-        summary.OUT.print(f"Snakemake did what was asked. Steps left for a later run: {left}.")
+        OUT.print(f"Snakemake did what was asked. Steps left for a later run: {left}.")
         return 0
-    status, log = summary.print_outcome(launch, also), launch.folder / summary.SNAKEMAKE_LOG
+    status, log = print_outcome(launch, also), launch.folder / SNAKEMAKE_LOG
     # A failure to reach MLflow fails no study.
     if status or succeeded or not log.exists() or (launch.folder / job_log("track")).exists():
         return status
-    summary.print_error(f"Snakemake failed. The end of {log}:\n{log_tail(log)}")
+    print_error(f"Snakemake failed. The end of {log}:\n{log_tail(log)}")
     return 1
 
 
@@ -91,7 +93,7 @@ def _run_snakemake(
     # A script's background job ignores SIGINT. Snakemake would inherit that, and `_stop` could not stop it.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    with (launch.folder / summary.SNAKEMAKE_LOG).open("w") as log:
+    with (launch.folder / SNAKEMAKE_LOG).open("w") as log:
         process = subprocess.Popen(
             _placed(command, launch), env=_environment(launch), stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from lamina.launch import summary
 from lamina.launch.driver import conclude
 from lamina.launch.folder import SCHEDULED, TRACKED, Launch, job_log, launching, marker
+from lamina.launch.terminal import print_warning
 from lamina.launch.warm import warm_processes
 from lamina.store.records import digest_of
 from lamina.store.refresh import request_refresh
@@ -92,7 +92,7 @@ class Flow:
         frozen = self.launch.frozen
         if self._is_own:
             for warning in self._held.enter_context(launching(frozen)):
-                summary.print_warning(warning)
+                print_warning(warning)
         for key in (key for key in self._forced if key in scheduled):
             request_refresh(frozen.results.step(key), frozen.launch)
         self._has_started = True

@@ -1,4 +1,4 @@
-"""What `lamina status` says of the work that is left."""
+"""What the terminal shows before a launch: warnings, the state of each step, and the work that is left."""
 
 import shutil
 from collections import Counter, defaultdict
@@ -7,9 +7,36 @@ from collections.abc import Callable, Sequence
 from rich.filesize import decimal
 
 from lamina.launch.estimates import Estimates
-from lamina.launch.progress import in_words
-from lamina.launch.summary import OUT, print_table, print_warning
+from lamina.launch.terminal import MOST_ROWS, OUT, in_words, print_table, print_warning
+from lamina.launch.titles import step_titles
 from lamina.study.frozen import FrozenPlan
+from lamina.study.machine import local_gpus
+
+
+def print_caveats(frozen: FrozenPlan, further: Sequence[str] = ()) -> None:
+    for notice in (*frozen.plan.notices, *further):
+        print_warning(notice)
+    idle = [key for key in frozen.todo if key.startswith(("train/", "cache/")) and frozen.plan.needs[key].gpus is None]
+    if idle and local_gpus():
+        print_warning(
+            "there is a GPU, but jobs use the CPU unless told: `resources: {train: {gpus: 1}, cache: {gpus: 1}}`"
+        )
+    outdated = Counter(frozen.plan.steps[key].kind for key, s in frozen.statuses.items() if s.state == "outdated")
+    if outdated:
+        counts = ", ".join(f"{count} {kind}" for kind, count in outdated.items())
+        print_warning(f"outdated steps ({counts}): their code has changed. They are kept until --refresh outdated")
+
+
+def print_status(frozen: FrozenPlan) -> None:
+    steps, states = frozen.plan.steps, ("done", "outdated", "todo")
+    counts = Counter((steps[key].kind, status.state) for key, status in frozen.statuses.items())
+    rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in frozen.plan.kinds]
+    print_table(["step", *states], [row for row in rows if any(row[1:])])
+    titles = step_titles(frozen.plan)
+    lines = [f"{s.state}: {titles[key]}: {s.why}" for key, s in frozen.statuses.items() if s.state != "done"]
+    OUT.print("\n".join(lines[:MOST_ROWS]) or "Everything is up to date.")
+    if len(lines) > MOST_ROWS:
+        OUT.print(f"... and {len(lines) - MOST_ROWS} more; `lamina status --json` lists them all")
 
 
 def print_outlook(frozen: FrozenPlan) -> None:

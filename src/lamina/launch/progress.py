@@ -15,7 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from lamina.launch.folder import Launch
-from lamina.launch.summary import OUT, finished_tables
+from lamina.launch.summary import finished_tables
+from lamina.launch.terminal import OUT, in_words
 from lamina.launch.titles import step_titles
 from lamina.store.journal import Attempt, JournalReader
 
@@ -116,13 +117,6 @@ class Board:
 
 def _seconds_left(attempt: Attempt) -> float | None:
     return attempt.progress.seconds_left if attempt.progress else None
-
-
-def in_words(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
 
 
 def show_progress(

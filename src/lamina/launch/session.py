@@ -21,11 +21,13 @@ from snakemake.io import get_flag_value
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from lamina.errors import InputError
-from lamina.launch import cluster, memory, options, summary
+from lamina.launch import cluster, memory, options
 from lamina.launch.config import study_of
 from lamina.launch.flow import Flow
 from lamina.launch.folder import LAUNCHER, Launch, freeze, results_at
 from lamina.launch.memory import OURS, PUBLISHED
+from lamina.launch.outlook import print_caveats
+from lamina.launch.terminal import print_error
 from lamina.lifetime import end_with
 from lamina.study.frozen import PLAN_VARIABLE
 from lamina.study.machine import REMOTE_JOB, local_gpus
@@ -98,7 +100,7 @@ class Session:
         frozen = replace(frozen, origin=Path(workflow.rundir), results_as=typed)
         flow = Flow(Launch.create(frozen, Path(tempfile.gettempdir()) if self._is_preview else None), is_own=True)
         atexit.register(flow.close)
-        summary.print_caveats(frozen)
+        print_caveats(frozen)
         return self._flows.setdefault((results, study.file.name), flow)
 
     @functools.cached_property
@@ -255,8 +257,8 @@ def _as_exit_status() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        summary.print_error(str(error))
+        print_error(str(error))
         sys.exit(2)
     except OSError as error:
-        summary.print_error(str(error))
+        print_error(str(error))
         sys.exit(1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from filelock import FileLock, Timeout
 
 from lamina.errors import InputError
-from lamina.launch.summary import OUT
+from lamina.launch.terminal import OUT
 from lamina.store.layout import Results
 
 

@@ -1,18 +1,16 @@
-"""What the terminal shows before and after a launch."""
+"""What the terminal shows after a launch: the findings, and any failures."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from lamina.errors import InputError
 from lamina.launch.folder import TRACKED, Launch, job_log
 from lamina.launch.partial import report_the_rest
+from lamina.launch.terminal import MOST_ROWS, OUT, print_error, print_table, print_warning
 from lamina.launch.titles import step_titles
 from lamina.store.disk import is_disk_fault, why_unwritable
 from lamina.store.journal import JournalReader
@@ -20,52 +18,11 @@ from lamina.store.layout import log_tail
 from lamina.store.records import read_record
 from lamina.study.frozen import FrozenPlan
 from lamina.study.load import load_study
-from lamina.study.machine import local_gpus
 from lamina.study.plan.build import StudyPlan, make_plan
 from lamina.tracking.target import tracking_log
 
 SNAKEMAKE_LOG = "snakemake.log"
-MOST_ROWS, MOST_FAILURES = 24, 3
-
-# No markup, so that a label with brackets or colons stays text; no wrapping, so that a path can be copied.
-OUT = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-ERR = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
-
-
-def print_error(message: str) -> None:
-    ERR.print(f"error: {message}", style="red")
-
-
-def print_warning(message: str) -> None:
-    ERR.print(f"warning: {message}", style="yellow")
-
-
-def print_caveats(frozen: FrozenPlan, further: Sequence[str] = ()) -> None:
-    for notice in (*frozen.plan.notices, *further):
-        print_warning(notice)
-    idle = [key for key in frozen.todo if key.startswith(("train/", "cache/")) and frozen.plan.needs[key].gpus is None]
-    if idle and local_gpus():
-        print_warning(
-            "there is a GPU, but jobs use the CPU unless told: `resources: {train: {gpus: 1}, cache: {gpus: 1}}`"
-        )
-    outdated = Counter(frozen.plan.steps[key].kind for key, s in frozen.statuses.items() if s.state == "outdated")
-    if outdated:
-        counts = ", ".join(f"{count} {kind}" for kind, count in outdated.items())
-        print_warning(f"outdated steps ({counts}): their code has changed. They are kept until --refresh outdated")
-
-
-def print_status(frozen: FrozenPlan) -> None:
-    steps, states = frozen.plan.steps, ("done", "outdated", "todo")
-    counts: Counter[tuple[str, str]] = Counter(
-        (steps[key].kind, status.state) for key, status in frozen.statuses.items()
-    )
-    rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in frozen.plan.kinds]
-    print_table(["step", *states], [row for row in rows if any(row[1:])])
-    titles = step_titles(frozen.plan)
-    lines = [f"{s.state}: {titles[key]}: {s.why}" for key, s in frozen.statuses.items() if s.state != "done"]
-    OUT.print("\n".join(lines[:MOST_ROWS]) or "Everything is up to date.")
-    if len(lines) > MOST_ROWS:
-        OUT.print(f"... and {len(lines) - MOST_ROWS} more; `lamina status --json` lists them all")
+MOST_FAILURES = 3
 
 
 def finished_tables(launch: Launch) -> list[Path]:
@@ -191,13 +148,3 @@ def _print_overview(overview: Mapping[str, Any], *, with_note: bool) -> None:
         OUT.print(f"... and {len(overview['rows']) - MOST_ROWS} more rows")
     if with_note and overview["note"]:
         OUT.print(overview["note"], style="dim")
-
-
-def print_table(header: list[str], rows: Sequence[Sequence[str | Text]], keys: int = 1) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for position, name in enumerate(header):
-        whole = not position and all(len(row[0]) <= OUT.width // 3 for row in rows)
-        table.add_column(name, justify="right" if position >= keys else "left", overflow="fold", no_wrap=whole)
-    for row in rows:
-        table.add_row(*row)
-    OUT.print(table, soft_wrap=False)
