@@ -115,11 +115,8 @@ def _task_by_content(entry: dict[str, Any], dataset: dict[str, Any], store: Resu
     """Tags and scores decide a text model's task. Data on the Hub is not at hand, so there a tagger's head does."""
     from lamina.data.content import content_of
 
-    (tagging,), (similarity,), regression = (
-        tasks_with(has_tags=True),
-        tasks_with(embeds=True),
-        tasks_with(label="number")[0],
-    )
+    (tagging,), (similarity,) = tasks_with(has_tags=True), tasks_with(embeds=True)
+    regression = tasks_with(label="number")[0]
     if not (family := _pinned(entry, store).family) or tagging not in family.tasks:
         return None
     if "files" not in dataset:

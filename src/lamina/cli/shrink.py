@@ -174,7 +174,7 @@ def _losses(launch: _Launch, depths: Sequence[int]) -> dict[int, float]:
     import polars as pl
 
     frozen = launch("validation", depths)
-    folder = frozen.results.step(frozen.plan.steps[frozen.plan.studies[0].report].inputs["tables"]).path
+    folder = frozen.results.step(frozen.plan.tables_of(frozen.plan.studies[0])).path
     table = pl.read_parquet((folder / "shrinking.parquet").read_bytes()).drop_nulls("choose")
     sign = 1 if table["metric"][0] == "loss" else -1
     return dict(table.select("keep", sign * pl.col("change").fill_null(math.nan)).iter_rows())

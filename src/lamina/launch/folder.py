@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from lamina.errors import InputError
-from lamina.store.disk import why_unwritable
+from lamina.store.disk import nearest_existing, why_unwritable
 from lamina.store.layout import Results
 from lamina.store.refresh import request_refresh
 from lamina.store.sweep import claim
@@ -50,7 +50,7 @@ def sharers(key: str) -> str:
 
 def results_at(path: Path, *, to_write: bool = False) -> Results:
     root = path.expanduser().absolute()
-    if (nearest := next(folder for folder in (root, *root.parents) if folder.exists())) and not nearest.is_dir():
+    if not (nearest := nearest_existing(root)).is_dir():
         raise InputError(f"the results cannot go in {root}, because {nearest} is a file; give another --results")
     if to_write and (fault := why_unwritable(root)):
         raise OSError(fault)

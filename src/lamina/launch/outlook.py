@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from lamina.launch.estimates import Estimates
 from lamina.launch.terminal import MOST_ROWS, OUT, in_words, print_table, print_warning
 from lamina.launch.titles import step_titles
+from lamina.store.disk import nearest_existing
 from lamina.study.frozen import FrozenPlan
 from lamina.study.machine import local_gpus
 
@@ -64,8 +65,7 @@ def print_outlook(frozen: FrozenPlan) -> None:
 
     rows = [row(kind, kinds[kind]) for kind in frozen.plan.kinds if kind in kinds]
     print_table(["left to do", "jobs", "jobs × GPUs", "time", "GPU time", "disk"], [*rows, row("all", todo)])
-    root = frozen.results.root
-    free = shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free
+    free = shutil.disk_usage(nearest_existing(frozen.results.root)).free
     asking = sum(map(bool, gpus.values()))
     asks = f"{asking} of these jobs ask for {sum(gpus.values())} GPUs in all" if asking else "No job asks for a GPU"
     OUT.print(f"{asks}. Times are estimates, summed over jobs. The disk has {decimal(free)} free.")

@@ -17,8 +17,7 @@ def report_the_rest(frozen: FrozenPlan, study: StudyPlan, missing: Collection[st
     Its steps have ids of their own, so the whole report stays to do, and one that was stored earlier stays whole.
     """
     steps = frozen.plan.steps
-    report = steps[study.report]
-    tables = steps[report.inputs["tables"]]
+    report, tables = steps[study.report], steps[frozen.plan.tables_of(study)]
     spec = tables.spec(TablesSpec)
     parts = [part for part in spec.parts if part.step not in missing]
     # With no figure to show, the earlier report is of more use.

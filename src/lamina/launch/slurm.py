@@ -34,16 +34,19 @@ class States:
         states = {job: state.partition(" ")[0] for job, state in states.items()}
         doubtful = [job for job, state in states.items() if state == "PREEMPTED" and job not in self.preempted]
         if doubtful or self._is_impatient:
-            # A job that the site requeues or suspends is still in the queue, whatever the accounts say.
-            if (listed := self._slurm("squeue", "--noheader", "--array", "--format=%A|%r")) is None:
-                return states | dict.fromkeys(self.preempted & states.keys(), "CANCELLED")
-            queue = dict(line.strip().split("|", 1) for line in listed if "|" in line)
-            self.preempted.update(job for job in doubtful if job not in queue)
-            for job, reason in queue.items() if self._is_impatient else ():
-                if reason in _NEVER_STARTS or reason.endswith(_OVER_A_LIMIT):
-                    self.refused[job] = reason
-                    self._slurm("scancel", job)
+            self._consult_queue(doubtful)
         return states | dict.fromkeys(self.preempted & states.keys(), "CANCELLED")
+
+    def _consult_queue(self, doubtful: Sequence[str]) -> None:
+        """A job that the site requeues or suspends is still in the queue, whatever the accounts say."""
+        if (listed := self._slurm("squeue", "--noheader", "--array", "--format=%A|%r")) is None:
+            return
+        queue = dict(line.strip().split("|", 1) for line in listed if "|" in line)
+        self.preempted.update(job for job in doubtful if job not in queue)
+        for job, reason in queue.items():
+            if self._is_impatient and (reason in _NEVER_STARTS or reason.endswith(_OVER_A_LIMIT)):
+                self.refused[job] = reason
+                self._slurm("scancel", job)
 
     def _slurm(self, *command: str) -> Sequence[str] | None:
         """About this launch's jobs alone. None if the controller does not answer."""

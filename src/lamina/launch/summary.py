@@ -27,7 +27,7 @@ MOST_FAILURES = 3
 
 def finished_tables(launch: Launch) -> list[Path]:
     plan = launch.frozen.plan
-    keys = [plan.steps[study.report].inputs["tables"] for study in plan.studies]
+    keys = [plan.tables_of(study) for study in plan.studies]
     return [launch.frozen.results.step(key).path for key in keys if launch.is_done(key)]
 
 

@@ -40,7 +40,7 @@ def step_titles(plan: Plan) -> dict[str, str]:
 def _labelled(plan: Plan, study: StudyPlan) -> Iterator[tuple[str, str, _Words]]:
     """Each step with the title of its run, if it has one, and the labels that the study gives its rows."""
     runs, shared = {run.id: run.title for run in study.runs}, set(study.shared_steps)
-    tables = plan.steps[study.report].inputs["tables"]
+    tables = plan.tables_of(study)
     spec = plan.steps[tables].spec(TablesSpec)
     rows = {
         key: f"{name}, {plan.steps[key].spec(Prepare).split}"

@@ -33,9 +33,13 @@ def is_disk_fault(message: str | None) -> bool:
     return (message or "").startswith(_LEAD)
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(one for one in (path, *path.parents) if one.exists())
+
+
 def why_unwritable(folder: Path) -> str | None:
     """Tried in the folder itself, or in the one where it would be made."""
-    nearest = next(one for one in (folder, *folder.parents) if one.exists())
+    nearest = nearest_existing(folder)
     try:
         with tempfile.TemporaryFile(dir=nearest) as file:
             file.write(bytes(_LEAST_BYTES))

@@ -46,6 +46,11 @@ class Axis:
     def keys(self) -> set[str]:
         return {key for choice in self.choices for key in choice.settings}
 
+    @property
+    def is_seed(self) -> bool:
+        """Whether its runs are repeats, whatever it is called."""
+        return self.keys == {"seed"}
+
     def find(self, value: Any) -> Choice | None:
         return next((choice for choice in self.choices if is_level(value, choice.level)), None)
 

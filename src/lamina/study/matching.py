@@ -14,6 +14,11 @@ def satisfies(levels: Levels, conditions: Mapping[str, Any]) -> bool:
     return all((level := levels[axis]) is None or _allows(wanted, level) for axis, wanted in conditions.items())
 
 
+def levels_on(axis: str, runs: Sequence[Levels]) -> list[Level]:
+    """The values that these runs have, each once and in their order."""
+    return [level for level in dict.fromkeys(run[axis] for run in runs) if level is not None]
+
+
 def check_conditions(
     conditions: Mapping[str, Any], runs: Sequence[Levels], refuse: Callable[[str, str], InputError]
 ) -> None:
@@ -21,7 +26,7 @@ def check_conditions(
     for axis, wanted in conditions.items():
         if axis not in runs[0]:
             raise refuse(axis, f"not an axis; {suggest(axis, runs[0])}")
-        known = [level for level in dict.fromkeys(run[axis] for run in runs) if level is not None]
+        known = levels_on(axis, runs)
         if not known or any(is_level(wanted, level) for level in known):
             continue
         for value in wanted if isinstance(wanted, list) and wanted else [wanted]:

@@ -3,23 +3,24 @@
 from lamina.errors import suggest
 from lamina.study.grid import Level, is_level
 from lamina.study.load import Study
+from lamina.study.matching import levels_on
 
 
 def find_baselines(study: Study) -> dict[str, Level]:
     """For every axis but the seed, the value that `baseline` names, or else the first that a run has."""
-    axes = {axis.name: axis for axis in study.axes if axis.keys != {"seed"}}
+    axes = {axis.name: axis for axis in study.axes if not axis.is_seed}
     found = {}
     for name, axis in axes.items():
-        present = {row[name] for row in study.levels}
+        present = levels_on(name, study.levels)
         # An axis that only `include` brings is a change to the other runs.
-        others = [row[name] for row in study.levels if row[name] is not None and axis.find(row[name]) is None]
+        others = [level for level in present if axis.find(level) is None]
         levels = [choice.level for choice in axis.choices if choice.level in present]
         is_included = axis.choices[0].where[:2] == ("grid", "include")
         found[name] = [*(others if is_included else ()), *levels, axis.choices[0].level][0]
     changed = {where[0] for where in study.document.overridden}
     for name, value in study.file.baseline.items():
-        known = list(dict.fromkeys(row[name] for row in study.levels if row[name] is not None)) if name in axes else []
-        if named := [level for level in known if level is not None and is_level(value, level)]:
+        known = levels_on(name, study.levels) if name in axes else []
+        if named := [level for level in known if is_level(value, level)]:
             found[name] = named[0]
         # Cutting the grid down from the command line should not need the study rewritten.
         elif "baseline" in changed or "grid" not in changed:

@@ -98,6 +98,10 @@ class Plan:
     """The repository of each commit."""
     notices: list[str] = field(default_factory=list)
 
+    def tables_of(self, study: StudyPlan) -> str:
+        """The key of its `tables` step."""
+        return self.steps[study.report].inputs["tables"]
+
     def add(self, step: Step, need: Need) -> None:
         self.steps.setdefault(step.key, step)
         self.needs[step.key] = need.covering(self.needs.get(step.key, need))

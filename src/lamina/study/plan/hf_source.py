@@ -83,7 +83,7 @@ def _adapter(pins: "_Pins", body: Pinned, wanted: str | bool | None) -> Pinned |
             cure = "set `adapter: .` to lay it over them, or `adapter: false` to leave it out"
             raise pins.error(f"{body.place} holds an adapter, and `weights` replaces what it was trained on; {cure}")
         notice = f"the adapter in {folder} is used, and none in its subfolders ({', '.join(inner)}); `adapter` chooses"
-        pins.sources.notices += [notice] if inner and notice not in pins.sources.notices else []
+        pins.sources.notices += [notice] if inner else []
         return body
     if body.about.get("config"):
         # A trainer's snapshots lie beside the model that it merged at the end, and `weights` replaces the whole.
@@ -185,7 +185,7 @@ class _Pins:
             kinds = (about.get("config") or {}).get("architectures") or ()
             if "modules" not in about and any(kind.endswith(("BertModel", "RobertaModel")) for kind in kinds):
                 notice = f"the Hub cannot be asked whether '{place}' has its own pooling, and its cache holds none"
-                sources.notices += [] if notice in sources.notices else [notice]
+                sources.notices.append(notice)
         return Pinned(str(place), commit, place, about)
 
     @contextlib.contextmanager

@@ -58,6 +58,5 @@ def _choose(config: Config, offered: list[str] | None, sources: Sources) -> dict
         if not chosen:
             raise config.document.error(where, f"is needed, since the data set's splits are: {others}")
         notice = f"The splits {others} of '{config.dataset_name}' are not used; `hub_splits` can choose them."
-        if notice not in sources.notices:
-            sources.notices.append(notice)
+        sources.notices.append(notice)
     return chosen

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from lamina.errors import InputError, suggest
 from lamina.study.grid import Level, is_level
 from lamina.study.load import Study
+from lamina.study.matching import levels_on
 from lamina.study.schema.report import Report
 from lamina.study.sources import Sources
 from lamina.study.titles import Names, names_value
@@ -18,12 +19,8 @@ def plan_look(study: Study, metrics: Collection[str], sources: Sources) -> Repor
     quantities = [*metrics, *(name for one in sections for name in one.quantities), "validation/loss"]
     quantities += [plugin.label for plugin in study.plugins]
     look, error = study.file.report, study.document.error
-    values = {
-        axis: [level for level in dict.fromkeys(row[axis] for row in study.levels) if level is not None]
-        for axis in study.levels[0]
-        if axis != "seed"
-    }
-    axes = [axis.name for axis in study.axes if axis.keys != {"seed"}]
+    values = {axis: levels_on(axis, study.levels) for axis in study.levels[0] if axis != "seed"}
+    axes = [axis.name for axis in study.axes if not axis.is_seed]
     for key, named in (("panels", look.panels or ()), ("order", look.order)):
         if unknown := next((axis for axis in named if axis not in axes), None):
             hint = "seeds are pooled" if unknown == "seed" else suggest(unknown, axes) if axes else "the grid has none"

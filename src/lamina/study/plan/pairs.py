@@ -7,7 +7,7 @@ from lamina.errors import suggest
 from lamina.study.configs import Levels
 from lamina.study.document import KeyPath
 from lamina.study.load import Study
-from lamina.study.matching import check_written, satisfies
+from lamina.study.matching import check_written, levels_on, satisfies
 from lamina.study.plan.runs import PlannedRun
 from lamina.study.schema.pairs import Pairs
 
@@ -19,7 +19,7 @@ def find_pairs(
     _check(study, pairs, where)
     free = {pairs.vary} if pairs.vary else _axes_behind(study, {*pairs.bottom, *pairs.top})
     following = _following_seeds(study, where) if pairs.bottom_seed == "next" else None
-    shared = [axis.name for axis in study.axes if axis.name not in free and not (following and axis.keys == {"seed"})]
+    shared = [axis.name for axis in study.axes if axis.name not in free and not (following and axis.is_seed)]
     chosen = [run for run in runs if run.matches(pairs.where)]
     # Grouping by the axes that are never null keeps this far from quadratic in a large grid.
     firm = [name for name in shared if all(run.levels[name] is not None for run in chosen)]
@@ -55,9 +55,9 @@ def _with_other_seeds(
     """
 
     def setting(levels: Levels) -> tuple[object, ...]:
-        return tuple(levels[axis.name] for axis in study.axes if axis.keys != {"seed"})
+        return tuple(levels[axis.name] for axis in study.axes if not axis.is_seed)
 
-    seeds = _seeds(study)
+    seeds: list[object] = [*levels_on("seed", study.levels)]
     cells = {(setting(levels), levels["seed"]): levels for levels in study.levels if satisfies(levels, pairs.where)}
     planned = {(setting(levels), levels["seed"]): run for run in runs for levels in (run.levels, *run.aliases)}
 
@@ -77,10 +77,6 @@ def _with_other_seeds(
     return list({(bottom.id, top.id): (bottom, top) for bottom, top in moved if bottom and top}.values())
 
 
-def _seeds(study: Study) -> list[object]:
-    return list(dict.fromkeys(levels["seed"] for levels in study.levels if levels["seed"] is not None))
-
-
 def _check(study: Study, pairs: Pairs, where: KeyPath) -> None:
     names = [axis.name for axis in study.axes]
     if pairs.vary is not None and pairs.vary not in names:
@@ -97,7 +93,7 @@ def _axes_behind(study: Study, names: set[str]) -> set[str]:
 
 def _following_seeds(study: Study, where: KeyPath) -> dict[object, object]:
     """In the study's order, and the first follows the last. `--only` does not change it."""
-    if len(seeds := _seeds(study)) < 2:
+    if len(seeds := levels_on("seed", study.levels)) < 2:
         raise study.document.error((*where, "bottom_seed"), "`next` needs two seeds; add one to the grid, or remove it")
     return dict(zip(seeds, [*seeds[1:], seeds[0]], strict=True))
 
