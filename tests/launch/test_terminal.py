@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from lamina.launch.folder import Launch, freeze, marker
+from lamina.launch.folder import Launch, freeze, job_log, marker
 from lamina.launch.progress import Board
+from lamina.launch.summary import print_outcome
 from lamina.launch.terminal import in_words
 from lamina.launch.titles import step_titles
 from lamina.study.load import load_study
@@ -86,3 +87,12 @@ def test_the_time_left_follows_from_the_rate_since_a_training_resumed(lab):
 @pytest.mark.parametrize(("seconds", "words"), [(7.4, "7 s"), (150, "2 min"), (3599, "1 h 00 min")])
 def test_times_in_words(seconds, words):
     assert in_words(seconds) == words
+
+
+def test_failures_that_are_not_shown_are_counted_by_step(lab, capsys):
+    launch = Launch.create(lab.freeze(lab.write()))
+    for number, cause in enumerate("abcddde"):
+        (log := launch.folder / job_log(f"fetch/{number}")).parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(cause)
+    assert print_outcome(launch) == 1
+    assert "error: 4 more steps failed" in capsys.readouterr().err

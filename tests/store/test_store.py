@@ -11,6 +11,8 @@ from lamina.store.journal import Journal, JournalReader
 from lamina.store.layout import Results, StepFolder
 from lamina.store.manifest import Manifest, describe_outputs, finish_swap, read_manifest, stage_manifest, start_build
 from lamina.store.outlines import Outlines
+from lamina.store.publish import published_files
+from lamina.store.sweep import claims
 
 
 def build(folder, files):
@@ -56,6 +58,16 @@ def test_a_damaged_manifest_is_no_result_and_a_later_format_is_refused(tmp_path)
     folder.manifest.write_text(json.dumps(record | {"format": 99}))
     with pytest.raises(InputError, match=r"format 99.*upgrade lamina"):
         read_manifest(folder)
+
+
+@pytest.mark.parametrize("junk", [b"", bytes(41), b"\xff junk", b"{}", b"[]"])
+def test_a_damaged_listing_is_empty_and_a_damaged_claim_is_named(tmp_path, junk):
+    (folder := tmp_path / "study").mkdir()
+    for name in (".published.json", ".steps.json"):
+        (folder / name).write_bytes(junk)
+    assert published_files(folder) == set()
+    with pytest.raises(InputError, match=r"\.steps\.json is damaged; delete it"):
+        claims(Results(tmp_path))
 
 
 def test_a_journal_is_followed_as_it_grows_and_survives_a_torn_line(tmp_path):

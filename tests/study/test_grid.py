@@ -1,5 +1,6 @@
 import pytest
 
+from lamina.errors import InputError
 from lamina.study.load import load_study
 from lamina.study.plan.runs import plan_runs
 from lamina.study.sources import Sources
@@ -86,6 +87,18 @@ def test_pairs_differ_on_one_axis_and_null_matches_any_value(lab, experiment, ex
     }
     steps = lab.steps(lab.write(changes), "stitch")
     assert {(names[step.inputs["bottom"]], names[step.inputs["top"]]) for step in steps} == expected
+
+
+@pytest.mark.parametrize("cut", ["grid.model=[tiny]", "grid={model: [tiny]}"])
+def test_resources_for_runs_that_set_takes_away_are_passed_over(lab, cut):
+    overrides = [{"where": {"model": "big", "train.lr": 0.1}, "train": {"memory": "8GB"}}]
+    grid = {"model": ["tiny", "big"], "train.lr": [0.1]}
+    resources = {"train": {"memory": "2GB"}, "overrides": overrides}
+    study = lab.write({"models": {"big": TINY_VIT}, "grid": grid, "resources": resources})
+    needs = lab.freeze(study, sets=[cut, "resources.train.threads=2"]).plan.needs
+    assert [need.memory for key, need in needs.items() if key.startswith("train/")] == [2048]
+    with pytest.raises(InputError, match="no run has the value 'bigg'"):
+        lab.freeze(study, sets=[cut, "resources.overrides.0.where.model=bigg"])
 
 
 def test_resources_are_overridden_key_by_key(lab):

@@ -110,8 +110,8 @@ def _print_failures(launch: Launch, failures: Mapping[str, Failure], titles: Map
     for (cause, log, _), steps in list(alike.items())[:MOST_FAILURES]:
         words = f"{cause}. The end of {log}:\n{log_tail(log)}" if log else cause
         print_error(f"{steps[0]}{f' and {len(steps) - 1} more' if len(steps) > 1 else ''}: {words}")
-    if len(alike) > MOST_FAILURES:
-        print_error(f"{len(alike) - MOST_FAILURES} more steps failed; their logs are in {launch.frozen.results.store}")
+    if unshown := sum(map(len, list(alike.values())[MOST_FAILURES:])):
+        print_error(f"{unshown} more steps failed; their logs are in {launch.frozen.results.store}")
     if not failures and (own := launch.folder / SNAKEMAKE_LOG).exists():
         print_error(f"Snakemake stopped with steps left to do. The end of {own}:\n{log_tail(own)}")
 

@@ -1,6 +1,5 @@
 """The manifest, which alone says that a step is done, and the swap that puts a new result in place."""
 
-import json
 import os
 import shutil
 from dataclasses import asdict, dataclass
@@ -9,7 +8,7 @@ from typing import Any, TypedDict
 
 from lamina.store.digests import hash_file
 from lamina.store.layout import StepFolder
-from lamina.store.records import digest_of, read_record, write_record
+from lamina.store.records import DAMAGED, digest_of, read_record, write_record
 
 
 class Output(TypedDict):
@@ -54,7 +53,7 @@ def read_manifest(folder: StepFolder) -> Manifest | None:
     """None if the step has no result, or its manifest is damaged."""
     try:
         return Manifest(**read_record(folder.manifest, version=2))
-    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+    except (FileNotFoundError, *DAMAGED):
         return None
 
 

@@ -1,12 +1,11 @@
 """Copies of a stored report in the study's own folder."""
 
-import json
 from pathlib import Path
 
 from lamina.store.digests import hash_file
 from lamina.store.layout import StepFolder
 from lamina.store.manifest import Manifest, Output
-from lamina.store.records import read_record, write_atomically, write_record
+from lamina.store.records import DAMAGED, read_record, write_atomically, write_record
 
 CAPTIONS = "figures/captions.json"
 _LISTING = ".published.json"
@@ -33,7 +32,7 @@ def publish(folder: StepFolder, manifest: Manifest, target: Path) -> None:
 def published_files(target: Path) -> set[str]:
     try:
         return set(read_record(target / _LISTING)["files"])
-    except (FileNotFoundError, json.JSONDecodeError):
+    except (FileNotFoundError, *DAMAGED):
         return set()
 
 

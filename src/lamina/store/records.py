@@ -9,6 +9,9 @@ from typing import Any
 
 from lamina.errors import InputError
 
+DAMAGED = (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError)
+"""What reading a damaged record raises."""
+
 
 def digest_of(value: Any) -> str:
     """SHA-256 of a JSON value, whatever the order of its keys."""

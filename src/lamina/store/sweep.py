@@ -1,7 +1,6 @@
 """Finding what is damaged in the store, and what no study uses."""
 
 import contextlib
-import json
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -14,7 +13,7 @@ from lamina.errors import InputError
 from lamina.store.digests import hash_file
 from lamina.store.layout import Results, StepFolder
 from lamina.store.manifest import read_manifest, write_manifest
-from lamina.store.records import read_record, write_record
+from lamina.store.records import DAMAGED, read_record, write_record
 
 _CLAIM = ".steps.json"
 
@@ -44,7 +43,7 @@ def claims(results: Results) -> dict[str, set[str]]:
 def _read(path: Path) -> dict[str, Any]:
     try:
         return read_record(path)
-    except (json.JSONDecodeError, KeyError):
+    except DAMAGED:
         raise InputError(f"{path} is damaged; delete it, and run that study again") from None
 
 

@@ -139,6 +139,10 @@ class Document:
     def is_overridden(self, where: KeyPath) -> bool:
         return any(where[: len(path)] == path for path in self.overridden)
 
+    def touches(self, *where: str) -> bool:
+        """Whether `--set` changes this section, or anything in it."""
+        return self.is_overridden(where) or any(path[: len(where)] == where for path in self.overridden)
+
     def bases(self, where: KeyPath) -> list[Path]:
         """The folders in which a relative path at this key is looked for. One typed in `--set` starts where you are."""
         beside = self.path.absolute().parent

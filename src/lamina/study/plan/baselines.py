@@ -17,13 +17,12 @@ def find_baselines(study: Study) -> dict[str, Level]:
         levels = [choice.level for choice in axis.choices if choice.level in present]
         is_included = axis.choices[0].where[:2] == ("grid", "include")
         found[name] = [*(others if is_included else ()), *levels, axis.choices[0].level][0]
-    changed = {where[0] for where in study.document.overridden}
     for name, value in study.file.baseline.items():
         known = levels_on(name, study.levels) if name in axes else []
         if named := [level for level in known if is_level(value, level)]:
             found[name] = named[0]
         # Cutting the grid down from the command line should not need the study rewritten.
-        elif "baseline" in changed or "grid" not in changed:
+        elif study.document.touches("baseline") or not study.document.touches("grid"):
             problem = f"no run has the value {value!r}; {suggest(value, known)}"
             if name not in axes:
                 is_seed = name == "seed" or any(axis.name == name for axis in study.axes)

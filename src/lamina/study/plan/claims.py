@@ -72,13 +72,9 @@ def plan_claims(plannings: Sequence[Planning], parts: Sequence[Part], metrics: C
 def find_controls(study: Study, runs: Sequence[PlannedRun]) -> set[str]:
     """The ids of the runs that are not meant to learn."""
     for position, conditions in enumerate(study.file.controls):
-        if "grid" not in {where[0] for where in study.document.overridden}:
+        if not study.document.touches("grid"):
             check_written(study.document, ("controls", position), conditions, study.levels)
-    return {
-        run.id
-        for run in runs
-        if any(one.keys() <= run.levels.keys() and run.matches(one) for one in study.file.controls)
-    }
+    return {run.id for run in runs if any(run.falls_under(one) for one in study.file.controls)}
 
 
 @dataclass(frozen=True)
@@ -103,9 +99,9 @@ class _Planner:
             tests = list(self._tests())
         except _UntestableError as error:
             # Cutting a study down from the command line should not need its claims rewritten.
-            changed = {where[0] for where in self.study.document.overridden}
-            if "claims" in changed or not changed & {"grid", "analyses"}:
-                raise self.study.document.error(*error.args) from None
+            document = self.study.document
+            if document.touches("claims") or not (document.touches("grid") or document.touches("analyses")):
+                raise document.error(*error.args) from None
             tests = [({}, {"problem": f"--set leaves it untestable ({error.args[1]})"})]
         return [(values, Test(**about, **test, setting=title_of(values, values) or None)) for values, test in tests]
 

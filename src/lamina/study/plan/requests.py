@@ -39,7 +39,7 @@ def need_of(study: Study, run: PlannedRun, kind: str, step: Step) -> Need:
     resources = study.file.resources
 
     def asked(run: PlannedRun) -> Need:
-        layers = [resources, *(override for override in resources.overrides if run.matches(override.where))]
+        layers = [resources, *(override for override in resources.overrides if run.falls_under(override.where))]
         requests = (getattr(layer, kind) for layer in layers)
         return Need(**{key: value for request in requests for key, value in request if value is not None})
 
@@ -64,5 +64,8 @@ def _check_divisible(study: Study, run: PlannedRun, need: Need) -> None:
 
 
 def check_overrides(study: Study) -> None:
+    """Cutting the grid down from the command line should not need them rewritten."""
+    if study.document.touches("grid") and not study.document.touches("resources", "overrides"):
+        return
     for position, override in enumerate(study.file.resources.overrides):
         check_written(study.document, ("resources", "overrides", position, "where"), override.where, study.levels)

@@ -33,6 +33,10 @@ class PlannedRun:
     def matches(self, conditions: dict[str, object]) -> bool:
         return any(satisfies(levels, conditions) for levels in (self.levels, *self.aliases))
 
+    def falls_under(self, conditions: dict[str, object]) -> bool:
+        """As `matches`, but false for conditions on an axis that `--set` has taken away."""
+        return conditions.keys() <= self.levels.keys() and self.matches(conditions)
+
     @property
     def held_out(self) -> str:
         """The name of its most held-out split."""
