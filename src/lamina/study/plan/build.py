@@ -1,6 +1,6 @@
 """Putting the stages of one or more studies together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -139,14 +139,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
     parts += [part for planning in plannings for part in planning.analysis.record.plan(planning)]
     parts = list(_with_inputs(_distinct(parts), set()))
     for planning in plannings:
-        one, kinds = planning.analysis, planning.analysis.record.steps
-        plan.kinds |= {name: kind if one.is_built_in else replace(kind, entry="") for name, kind in kinds.items()}
-        for step in (part.step for part in parts if part.step.kind in kinds):
-            if not one.is_built_in and "analysis" not in step.settings:
-                raise planning.error(
-                    "must make its steps with `planning.step`, so that an edit to its code reruns them"
-                )
-            working[step.key] = [one]
+        _add_kinds(plan, planning, parts, working)
 
     def need(part: Part) -> Need:
         return need_of(study, part.owner, plan.kinds[part.step.kind].asks_as or part.step.kind, part.step)
@@ -161,10 +154,7 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
             plan.add(step, need(replace(part, step=step)))
         corpora |= {part.step.key: [step.key for step in read]} if read else {}
         owned[part.owner.id].append(part)
-    for keys in ([part.step.key for part in own] for own in owned.values()):
-        rows = [key for key in keys if key.startswith("prepare/")]
-        plan.after |= {key: rows for key in keys if key.startswith("train/") and key not in plan.after}
-    plan.after |= {key: list(dict.fromkeys([*plan.after.get(key, ()), *read])) for key, read in corpora.items()}
+    _add_waits(plan, owned.values(), corpora)
     tables, report = _last_steps(study, runs, parts, plannings)
     for step in (tables, report):
         plan.add(step, Need())
@@ -180,6 +170,24 @@ def _add_study(plan: Plan, study: Study, runs: list[PlannedRun], sources: Source
         list(study.only),
         sorted({key for read in corpora.values() for key in read}),
     )
+
+
+def _add_kinds(plan: Plan, planning: Planning, parts: Sequence[Part], working: _Working) -> None:
+    """Those that an analysis brings. It alone works in their steps."""
+    one, kinds = planning.analysis, planning.analysis.record.steps
+    plan.kinds |= {name: kind if one.is_built_in else replace(kind, entry="") for name, kind in kinds.items()}
+    for step in (part.step for part in parts if part.step.kind in kinds):
+        if not one.is_built_in and "analysis" not in step.settings:
+            raise planning.error("must make its steps with `planning.step`, so that an edit to its code reruns them")
+        working[step.key] = [one]
+
+
+def _add_waits(plan: Plan, owned: Iterable[Sequence[Part]], corpora: Mapping[str, list[str]]) -> None:
+    """See `Plan.after`. `owned` holds the parts of each run, and `corpora` the `tokenise` steps of each step."""
+    for keys in ([part.step.key for part in own] for own in owned):
+        rows = [key for key in keys if key.startswith("prepare/")]
+        plan.after |= {key: rows for key in keys if key.startswith("train/") and key not in plan.after}
+    plan.after |= {key: list(dict.fromkeys([*plan.after.get(key, ()), *read])) for key, read in corpora.items()}
 
 
 def _shared_part(run: PlannedRun, plannings: Sequence[Planning], working: _Working) -> Part | None:
