@@ -30,7 +30,7 @@ def print_caveats(frozen: FrozenPlan, further: Sequence[str] = ()) -> None:
 
 def print_status(frozen: FrozenPlan) -> None:
     steps, states = frozen.plan.steps, ("done", "outdated", "todo")
-    counts = Counter((steps[key].kind, status.state) for key, status in frozen.statuses.items())
+    counts = Counter[tuple[str, str]]((steps[key].kind, status.state) for key, status in frozen.statuses.items())
     rows = [[kind, *(str(counts[kind, state] or "") for state in states)] for kind in frozen.plan.kinds]
     print_table(["step", *states], [row for row in rows if any(row[1:])])
     titles = step_titles(frozen.plan)
