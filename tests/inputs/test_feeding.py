@@ -12,7 +12,7 @@ from timm.data import create_transform
 from torch.testing import assert_close
 
 from lamina.data.prepared import PreparedSplit
-from lamina.models.hf import ProcessedImages
+from lamina.models.hf_images import ProcessedImages
 from lamina.models.preprocess import ImagePreprocess
 from lamina.registry import AUGMENTATIONS, TASKS
 from lamina.store.records import write_record

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from lamina.errors import InputError
 from lamina.models.build import build_network, load_trained, save_trained
-from lamina.models.layered import check_layering
+from lamina.models.layered import LayeredModel
 from lamina.models.network import Shape
 from lamina.study.architectures import FAMILIES
 from lamina.study.schema.model import Model
@@ -189,7 +189,7 @@ def test_a_model_whose_blocks_do_not_add_up_is_refused_by_name(zoo):
     ordinary = network.model.readout
     network.model.readout = lambda state: ordinary(replace(state, hidden=network.model.body.ln_f(state.hidden)))
     with pytest.raises(InputError, match="'twice-normed' is not supported"):
-        check_layering(network.model, network.example(), "twice-normed")
+        LayeredModel.check(network.model, network.example(), "twice-normed")
 
 
 @torch.no_grad()

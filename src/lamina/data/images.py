@@ -16,6 +16,7 @@ PixelRange = Sequence[float]
 """The values that are black and white in an image of more than 8 bits."""
 
 DEEP_TYPES = (np.uint16, np.int16, np.int32, np.float16, np.float32, np.float64)
+_THUMBNAIL = 32
 _BITS_PER_SAMPLE, _PLANAR = 258, 284
 _OTHER_BYTE = {
     f"{mode};16{order}": f"{mode};16{other}"
@@ -77,11 +78,14 @@ def split_alpha(samples: Samples) -> tuple[Samples, Samples | None]:
     return (samples[..., :-1], samples[..., -1:]) if samples.shape[2] in (2, 4) else (samples, None)
 
 
-def thumbnails(images: Sequence[Pixels], size: Sequence[int] | None, side: int = 32) -> NDArray[np.uint8]:
-    """`[images, height, width, 3]`, at most `side` each way. `size` is the images' own, if they share one."""
-    height, width = (min(side, length) for length in size or (side, side))
-    opened = (Image.fromarray(image[:, :, 0] if image.shape[2] == 1 else image) for image in images)
-    return np.stack([np.asarray(image.convert("RGB").resize((width, height))) for image in opened])
+def to_pillow(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def thumbnails(images: Sequence[Pixels], size: Sequence[int] | None) -> NDArray[np.uint8]:
+    """`[images, height, width, 3]`. `size` is the images' own, if they share one."""
+    height, width = (min(_THUMBNAIL, length) for length in size or (_THUMBNAIL, _THUMBNAIL))
+    return np.stack([np.asarray(to_pillow(image).convert("RGB").resize((width, height))) for image in images])
 
 
 def _samples(image: Image.Image, about: dict[str, Any] | None = None) -> Samples:

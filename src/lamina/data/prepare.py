@@ -21,6 +21,7 @@ from lamina.errors import InputError, a_few, notify, suggest
 from lamina.registry import INPUTS, traits_of
 from lamina.store.records import write_record
 from lamina.study.schema.prepare import Prepare
+from lamina.traits import Traits
 
 _TRIAL_ROWS_A_CLASS, _TRIAL_LINES_A_WINDOW = 3, 200
 
@@ -33,39 +34,17 @@ def prepare_split(
     inputs, running = INPUTS.load(reading.kind.name), task.predicts_next_token
     check_same_columns(training, source, labels=not reading.unlabelled_train)
     classes = []
+    # The task itself, since `reading.traits` has no labels where the training data has none.
     if traits_of(reading.task).has_classes:
         classes = list(training.classes or in_order(tags_in(training) if task.has_tags else training.values["label"]))
-    index = {name: position for position, name in enumerate(classes)}
-
-    def index_of(row: int, name: str) -> int:
-        if name not in index:
-            problem = f"the label '{name}' is not in the training data, so correct or remove the row"
-            raise InputError(f"{source.place(row)}: {problem}; {suggest(name, index)}")
-        return index[name]
-
-    values: dict[str, Any] = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
     originals = None
     if settings.cuts and not source.reads_on and not settings.trial_rows:
         originals = originals_of(inputs.digests(source, reading, threads))
     groups = group_numbers(source.values["group"]) if "group" in source.values else None
-    strata: NDArray[Any] = np.zeros(source.count, dtype=np.int8)
-    if task.has_row_classes:
-        indices = (index_of(row, name) for row, name in enumerate(source.values["label"]))
-        strata = values["label"] = np.fromiter(indices, np.min_scalar_type(len(classes)), source.count)
-        if settings.coarse:
-            classes, homes = coarsen(classes, settings.coarse)
-            values |= {"fine_label": strata, "label": homes.astype(strata.dtype)[strata]}
-    elif task.has_row_labels:
-        values["label"] = source.values["label"]
-        strata = quantile_strata(np.fromiter(values["label"], np.float64, source.count))
-    elif task.has_objects:
-        values["objects"] = [
-            [found | {"label": index_of(row, found["label"])} for found in objects]
-            for row, objects in enumerate(source.values["objects"])
-        ]
-    elif task.has_tags:
-        check_tags(source, classes)
-        values |= {role: source.values[role] for role in ("words", "tags")}
+    values, strata = _columns(source, task, classes)
+    if task.has_row_classes and settings.coarse:
+        classes, homes = coarsen(classes, settings.coarse)
+        values |= {"fine_label": strata, "label": homes.astype(strata.dtype)[strata]}
     if ("label" in values or task.has_tags) and groups is not None:
         values["group"] = groups
 
@@ -105,6 +84,35 @@ def prepare_split(
     )
     write_record(folder / SUMMARY_FILE, asdict(summary) | ({"rows_id": settings.rows_id} if settings.rows_id else {}))
     return summary
+
+
+def _columns(source: SourceRows, task: Traits, classes: Sequence[str]) -> tuple[dict[str, Any], NDArray[Any]]:
+    """The texts and labels of all rows as they are stored, and what cuts are stratified by."""
+    index = {name: position for position, name in enumerate(classes)}
+
+    def index_of(row: int, name: str) -> int:
+        if name not in index:
+            problem = f"the label '{name}' is not in the training data, so correct or remove the row"
+            raise InputError(f"{source.place(row)}: {problem}; {suggest(name, index)}")
+        return index[name]
+
+    values: dict[str, Any] = {role: source.values[role] for role in ("text", "text_pair") if role in source.values}
+    strata: NDArray[Any] = np.zeros(source.count, dtype=np.int8)
+    if task.has_row_classes:
+        indices = (index_of(row, name) for row, name in enumerate(source.values["label"]))
+        strata = values["label"] = np.fromiter(indices, np.min_scalar_type(len(classes)), source.count)
+    elif task.has_row_labels:
+        values["label"] = source.values["label"]
+        strata = quantile_strata(np.fromiter(values["label"], np.float64, source.count))
+    elif task.has_objects:
+        values["objects"] = [
+            [found | {"label": index_of(row, found["label"])} for found in objects]
+            for row, objects in enumerate(source.values["objects"])
+        ]
+    elif task.has_tags:
+        check_tags(source, classes)
+        values |= {role: source.values[role] for role in ("words", "tags")}
+    return values, strata
 
 
 def _class_counts(values: Values, rows: Indices | slice, classes: Sequence[str]) -> Indices:

@@ -162,9 +162,11 @@ def _check_layout(table: Table, rows: SourceRows, *, guessed: bool) -> None:
     # With further negative numbers, tags are rather offsets, as to a word's head.
     if "-1" in counts and all(tag.isdecimal() for tag in counts if tag != "-1"):
         raise InputError(f"{_where(rows, '-1')}: the tag is -1, which marks a missing one; tag it, or name the tags")
+    if strays:
+        return
     # B-PER before I-Per would be two entities, of two kinds. Other tags, such as the Czech, may differ in case alone.
     kinds, first = Counter[str](), dict[str, str]()
-    for found in filter(None, map(ENTITY_TAG.fullmatch, () if strays else counts)):
+    for found in filter(None, map(ENTITY_TAG.fullmatch, counts)):
         kinds[kind := found["kind"] or ""] += counts[found[0]]
         first.setdefault(kind, found[0])
     cells.check_one_spelling(kinds, lambda kind: _where(rows, first[kind]))

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +12,7 @@ from lamina.data.prepared import PreparedSplit
 from lamina.data.sounds import SoundError, decode_clip
 from lamina.data.source import Indices, SourceRows, Stored
 from lamina.errors import InputError, notify
-from lamina.inputs.kind import Input, Write, by_length
+from lamina.inputs.kind import Input, Write, by_length, map_media
 from lamina.study.schema.prepare import Reading
 
 if TYPE_CHECKING:
@@ -94,7 +93,4 @@ def _checked(source: SourceRows, rows: Indices, reading: Reading, threads: int) 
         sound = digest(clip.rate.to_bytes(4) + clip.wave.tobytes())
         return _Checked(content, clip.seconds, file, sound, clip.is_cut, not np.ptp(clip.wave))
 
-    stored = zip(rows.tolist(), source.media(rows) if source.media else (), strict=True)
-    with ThreadPoolExecutor(threads) as workers:
-        while chunk := list(itertools.islice(stored, _CHUNK)):
-            yield from workers.map(check, *zip(*chunk, strict=True))
+    return map_media(check, source, rows, threads, _CHUNK)

@@ -2,11 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import io
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
@@ -14,10 +14,11 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from lamina.data.copies import digest
+from lamina.data.images import to_pillow
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices, Pixels, SourceRows, Stored
 from lamina.errors import InputError, Notice
-from lamina.inputs.kind import Input, Write, in_batches
+from lamina.inputs.kind import Input, Write, in_batches, map_media
 from lamina.inputs.tones import Tones
 from lamina.study.schema.prepare import Reading
 
@@ -46,7 +47,7 @@ class _NotPixelsError(Exception):
 class Images(Input):
     def __init__(self, split: PreparedSplit, preprocess: "Preprocess") -> None:
         self._split, self._preprocess, self._quick = split, preprocess, False
-        # A plug-in's need be no more than a `Preprocess`.
+        # A plug-in's `preprocess` need not be `Staged`, and that class cannot be imported without torch.
         self._staged = cast("Staged", preprocess)
         if hasattr(preprocess, "is_separable") and self._staged.is_separable():
             self.finish = self._staged.scaling
@@ -54,7 +55,8 @@ class Images(Input):
     @staticmethod
     def digests(source: SourceRows, reading: Reading, threads: int) -> Iterator[int]:
         tones = Tones(source, reading.pixel_range)
-        yield from (image.digest for image in _checked(source, np.arange(source.count), tones, threads, True))
+        check = functools.partial(_check, source, tones, decoded=True)
+        yield from (image.digest for image in map_media(check, source, np.arange(source.count), threads, _CHUNK))
         # On a wrong scale, different pictures could come out alike.
         with warnings.catch_warnings(action="ignore", category=Notice):
             tones.check(source.count)
@@ -63,7 +65,8 @@ class Images(Input):
     def store(source: SourceRows, rows: Indices, reading: Reading, threads: int, write: Write) -> dict[str, Any]:
         def stored_as(column: str) -> dict[str, Any]:
             tones, shapes = Tones(source, reading.pixel_range), set[Shape]()
-            images = _checked(source, rows, tones, threads, column == "pixels")
+            check = functools.partial(_check, source, tones, decoded=column == "pixels")
+            images = map_media(check, source, rows, threads, _CHUNK)
 
             def fill(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
                 chunk = list(itertools.islice(images, len(batch["sample_id"])))
@@ -98,14 +101,7 @@ class Images(Input):
         return in_batches(rows, scale * max(1, min(BATCH_ROWS, BATCH_PIXEL_VALUES // values)))
 
 
-def _checked(source: SourceRows, rows: Indices, tones: Tones, threads: int, decoded: bool) -> Iterator[_Checked]:
-    images = zip(map(int, rows), source.media(rows) if source.media else (), strict=True)
-    with ThreadPoolExecutor(threads) as workers:
-        while chunk := list(itertools.islice(images, _CHUNK)):
-            yield from workers.map(lambda job: _check(source, tones, job[0], job[1], decoded), chunk)
-
-
-def _check(source: SourceRows, tones: Tones, row: int, image: Stored, decoded: bool) -> _Checked:
+def _check(source: SourceRows, tones: Tones, row: int, image: Stored, *, decoded: bool) -> _Checked:
     """Large pixels do not outlive this call, so that memory holds one such image for each thread."""
     try:
         stored = image.read_bytes() if isinstance(image, Path) else image
@@ -131,5 +127,5 @@ def _is_small(shape: Shape) -> bool:
 
 def _png(pixels: Pixels) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
+    to_pillow(pixels).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()

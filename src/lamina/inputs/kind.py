@@ -1,16 +1,20 @@
 """The interface through which `prepare` and the tasks see a kind of input."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from lamina.data.source import Indices, SourceRows
+from lamina.data.source import Indices, SourceRows, Stored
 from lamina.study.schema.prepare import Reading
 
 if TYPE_CHECKING:
     from lamina.models.layered import Inputs
+
+T = TypeVar("T")
 
 SORTED_ROWS = 1024
 """Rows are sorted by length this many at a time: padding all but vanishes, and the cache stays in the file's order."""
@@ -45,8 +49,18 @@ class Input(ABC):
         """See `SplitExamples.groups`."""
 
     def for_training(self) -> Self:
-        """One that may round otherwise, if it is then faster."""
+        """A faster version, if there is one. Its values may differ by rounding."""
         return self
+
+
+def map_media(
+    check: Callable[[int, Stored], T], source: SourceRows, rows: Indices, threads: int, at_once: int
+) -> Iterator[T]:
+    """`check` of each row and its media, in order. No more than `at_once` rows are read ahead."""
+    media = zip(map(int, rows), source.media(rows) if source.media else (), strict=True)
+    with ThreadPoolExecutor(threads) as workers:
+        while chunk := list(itertools.islice(media, at_once)):
+            yield from workers.map(check, *zip(*chunk, strict=True))
 
 
 def in_batches(rows: Indices, size: int) -> Iterator[list[Indices]]:

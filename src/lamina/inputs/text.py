@@ -1,6 +1,5 @@
 """A text, or a pair of texts: stored as they are, and tokenised once for each network."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from lamina.data.copies import NO_DIGEST, digest
 from lamina.data.prepared import PreparedSplit
 from lamina.data.source import Indices, SourceRows
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 from lamina.inputs.kind import Input, Write, by_length
 from lamina.study.schema.prepare import Reading
 
@@ -56,7 +55,7 @@ def encode_rows(
         raise InputError(f"{row} gives this model no token; remove it, or give it a text")
     if encoded.truncated:
         share = f"{encoded.truncated:,} of the {len(texts):,} {about.split} texts"
-        warnings.warn(f"{share} are cut short at {tokenizer.length(about.max_length)} tokens", Notice, 1)
+        notify(f"{share} are cut short at {tokenizer.length(about.max_length)} tokens")
     return encoded
 
 

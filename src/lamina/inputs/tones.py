@@ -1,13 +1,12 @@
 """Bringing a split's images to 8 bits on one scale, and refusing a split whose pictures that would wipe out."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from lamina.data.images import PixelRange, read_samples, split_alpha, to_pixels
 from lamina.data.source import Pixels, Samples, SourceRows
-from lamina.errors import InputError, Notice
+from lamina.errors import InputError, notify
 
 _DIM = 2**14
 """16-bit files whose values all lie below this may well come from a sensor with fewer bits."""
@@ -54,7 +53,7 @@ class Tones:
             black, white = self._range
             if beyond := [row for row, (low, high) in extremes.items() if low < black or high > white]:
                 problem = f"values beyond `pixel_range` become black or white ({len(beyond):,} such images)"
-                warnings.warn(f"{place(min(beyond))}: {problem}; they go from {lowest:g} to {highest:g}", Notice, 1)
+                notify(f"{place(min(beyond))}: {problem}; they go from {lowest:g} to {highest:g}")
             return
         if self._unscaled:
             row, kind = min(self._unscaled.items())

@@ -1,23 +1,23 @@
-"""What the families of transformers share: loading a model, its tokenizer and its image processor."""
+"""What the families of transformers share: loading a configuration, a model and its tokenizer."""
 
 import contextlib
 import copy
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 
 from lamina.errors import InputError, suggest
 from lamina.models.classes import with_synsets
-from lamina.models.layered import Inputs, LayeredModel, State
+from lamina.models.layered import LayeredModel, State
 from lamina.models.model_classes import code_options, from_config, restore_buffers, with_own_classes
 from lamina.models.network import Blueprint, Network
 from lamina.models.peft_adapters import split_wrapped
 from lamina.models.precision import HALVES
-from lamina.models.preprocess import ImagePreprocess, Picture, Pixels, Preprocess, Scaling, Staged, as_image, noise
+from lamina.models.preprocess import Preprocess
 from lamina.models.state_dicts import Mismatch, StateDict, is_under
 from lamina.models.tokens import Tokenizer
 from lamina.models.weight_files import read_folder, tell_unused
@@ -78,7 +78,7 @@ class HfModel(LayeredModel):
 
 
 def read_config(blueprint: Blueprint) -> Any:
-    return _load("AutoConfig", blueprint, "configuration")
+    return load_part("AutoConfig", blueprint, "configuration")
 
 
 def configured(blueprint: Blueprint, args: Mapping[str, Any] | None = None) -> Any:
@@ -173,7 +173,7 @@ def _held_as(network: Any, dtype: torch.dtype, name: str, weight: torch.Tensor) 
 
 
 def read_tokenizer(blueprint: Blueprint) -> Any:
-    return _load("AutoTokenizer", blueprint, "tokenizer", ("tokenizer.json", "vocab.txt", "vocab.json"))
+    return load_part("AutoTokenizer", blueprint, "tokenizer", ("tokenizer.json", "vocab.txt", "vocab.json"))
 
 
 def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Tokenizer:
@@ -185,90 +185,23 @@ def load_tokenizer(blueprint: Blueprint, longest: int, vocabulary: int) -> Token
     return Tokenizer(library, longest, vocabulary)
 
 
-@dataclass(frozen=True)
-class ProcessedImages(Staged):
-    """The model's own image processor."""
-
-    processor: Any
-    channels: int = 3
-
-    def __call__(self, images: Sequence[Pixels]) -> Inputs:
-        return self._processed(images)
-
-    def fit(self, images: Iterable[Picture], *, quick: bool = False) -> Inputs:
-        batch = self._processed(images, do_rescale=False, do_normalize=False)
-        return {name: value.bool() if name == "pixel_mask" else value for name, value in batch.items()}
-
-    @property
-    def scaling(self) -> Scaling:
-        """In the library's own order of rounding."""
-        own = self.processor
-        white = 1 / own.rescale_factor if own.do_rescale else 1
-        if not own.do_normalize:
-            return Scaling(white, [0], [1])
-        mean, std = ((torch.tensor(values).flatten() * white).tolist() for values in (own.image_mean, own.image_std))
-        return Scaling(1, mean, std)
-
-    def _processed(self, images: Iterable[Picture], **steps: bool) -> Inputs:
-        pictures = [as_image(image, self.channels) for image in images]
-        batch = self.processor(images=pictures, return_tensors="pt", **steps)
-        return {"pixels" if name == "pixel_values" else name: value for name, value in batch.items()}
-
-    def example(self) -> Inputs:
-        return self(noise(48, 48, self.channels))
-
-    def describe(self) -> str:
-        settings = self.processor.to_dict()
-        steps = {"do_resize": ("size", "resample", "crop_pct"), "do_center_crop": ("crop_size",)}
-        steps |= {"do_rescale": ("rescale_factor",), "do_normalize": ("image_mean", "image_std")}
-        used = [key for step, keys in steps.items() if settings.get(step) for key in keys if settings.get(key)]
-        words = ", ".join(f"{key} {getattr(settings[key], 'name', settings[key])}" for key in used)
-        return f"Images through the model's own {type(self.processor).__name__}: {words}."
-
-
 def load_extractor(blueprint: Blueprint) -> Any:
-    return _load("AutoFeatureExtractor", blueprint, "feature extractor", ("preprocessor_config.json",))
+    return load_part("AutoFeatureExtractor", blueprint, "feature extractor", ("preprocessor_config.json",))
 
 
-def load_processor(blueprint: Blueprint) -> Any:
-    processor = _load("AutoImageProcessor", blueprint, "image processor", ("preprocessor_config.json",))
-    settings = blueprint.settings.preprocess
-    for name, values in (("image_mean", settings.mean), ("image_std", settings.std)):
-        if values:
-            processor.do_normalize = True
-            setattr(processor, name, tuple(values) if len(values) > 1 else values[0])
-    return processor
-
-
-def load_preprocess(blueprint: Blueprint, config: Any) -> Preprocess:
-    """The model's own processor, unless it is from scratch or `preprocess` changes how images are resized."""
-    settings, channels = blueprint.settings.preprocess, config.num_channels
-    side = getattr(config, "image_size", None) or blueprint.shape.image_size or 224
-    size = (side, side) if isinstance(side, int) else (side[0], side[1])
-    if not blueprint.settings.published or (settings.size and settings.mean and settings.std):
-        return ImagePreprocess(size, channels).overridden(settings)
-    own = ProcessedImages(load_processor(blueprint), channels)
-    if not (settings.size or settings.crop or settings.interpolation):
-        return own
-    height, width = own.example()["pixels"].shape[-2:]
-    mean, std = (own.processor.image_mean, own.processor.image_std) if own.processor.do_normalize else (0.0, 1.0)
-    mean, std = ([values] if isinstance(values, int | float) else values for values in (mean, std))
-    return ImagePreprocess((height, width), channels, mean, std).overridden(settings)
-
-
-def _load(auto_class: str, blueprint: Blueprint, what: str, files: Sequence[str] = ()) -> Any:
+def load_part(auto_class: str, blueprint: Blueprint, what: str, files: Sequence[str] = ()) -> Any:
     """From the adapter's folder if that has one of `files`, and else from the model's."""
     import transformers
 
     if blueprint.settings.hf is None:
         raise InputError(f"the family '{blueprint.name}' needs `hf`: a Hub id, or a folder")
-    # Its report on missing and unused weights would only repeat, less exactly, what is checked here.
+    # The library's report on missing and unused weights would only repeat, less exactly, what is checked here.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     *adapter, base = blueprint.places
     place = next((place for place in adapter if place.has(*files)), base)
-    # An adapter's folder has no config.json to say which kind of tokenizer it holds, and the library would read
-    # a trusted one with code that is not pinned.
+    # The library is given the configuration where it would read a trusted model's with code that is not pinned, and
+    # where an adapter's folder has none to say which kind of tokenizer it holds.
     trusted = blueprint.settings.trust_remote_code
     needs_config = what in ("tokenizer", "image processor") if trusted else what == "tokenizer" and place != base
     options = code_options(blueprint, place, auto_class) | ({"config": read_config(blueprint)} if needs_config else {})

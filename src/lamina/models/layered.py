@@ -33,7 +33,7 @@ class State:
     also false on the special tokens that the tokenizer added.
     """
     layer: int | None = None
-    """Whose output this is, as `embed` and `block` set it. A model with a classifier per layer cannot do without."""
+    """Whose output this is, as `embed` and `block` set it. A model with a classifier per layer needs it."""
 
     @property
     def positions(self) -> Tensor:
@@ -175,7 +175,14 @@ class LayeredModel(nn.Module, ABC):
 
     def check(self, example: Inputs, name: str) -> None:
         """Run at every load. It refuses the model by name, or leaves it in evaluation mode."""
-        check_layering(self, example, name)
+        self.eval()
+        with torch.no_grad():
+            ours, theirs = self(example), self.own_output(example)
+        if not theirs.isfinite().all():
+            raise InputError(f"'{name}' gives an output that is not finite; check its weights")
+        largest = float(theirs.abs().max())
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4 * largest):
+            raise InputError(f"'{name}' is not supported: run block by block, it does not give its own output")
 
     def require(self, operation: Operation) -> None:
         """Refuse an operation that cannot be shown right on this model. A family's own file answers for all."""
@@ -303,14 +310,3 @@ def _at_layer_zero(embed: Callable[..., State]) -> Callable[..., Any]:
 
 def _at_its_layer(block: Callable[..., State]) -> Callable[..., Any]:
     return lambda model, layer, *given, **named: replace(block(model, layer, *given, **named), layer=layer)
-
-
-@torch.no_grad()
-def check_layering(model: LayeredModel, inputs: Inputs, name: str) -> None:
-    """Refuse a model whose blocks and readout do not add up to its own forward pass. Leaves it in evaluation mode."""
-    model.eval()
-    ours, theirs = model(inputs), model.own_output(inputs)
-    if not theirs.isfinite().all():
-        raise InputError(f"'{name}' gives an output that is not finite; check its weights")
-    if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4 * float(theirs.abs().max())):
-        raise InputError(f"'{name}' is not supported: run block by block, it does not give its own output")

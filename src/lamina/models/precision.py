@@ -56,8 +56,7 @@ class Widening(TorchFunctionMode):
         # Looking a weight up, or asking for its shape, needs no wide copy of it.
         mixed = func is not embedding and any(getattr(one, "dtype", 0) == torch.float32 for one in tree_leaves(given))
         args, kwargs = tree_map(lambda one: self._wide(one) if mixed or isinstance(one, torch.dtype) else one, given)
-        result = func(*args, **kwargs)
-        return self._wide(result)
+        return self._wide(func(*args, **kwargs))
 
     def _wide(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -74,8 +73,14 @@ class Widening(TorchFunctionMode):
 def cast_at_the_edges(model: "LayeredModel") -> None:
     """On the instance, so that a family's methods, which may call those of its base, stay in its own precision."""
     model.streams = (model.dtype, model.dtype)
-    for edge in (_embed, _block, _readout, _own_output, _require):
-        vars(model)[edge.__name__[1:]] = functools.partial(edge, model)
+    edges: dict[str, Callable[..., Any]] = {
+        "embed": _embed,
+        "block": _block,
+        "readout": _readout,
+        "own_output": _own_output,
+        "require": _require,
+    }
+    vars(model).update({name: functools.partial(edge, model) for name, edge in edges.items()})
 
 
 @torch.no_grad()

@@ -105,11 +105,12 @@ def as_embedder(network: Network, blueprint: Blueprint) -> Network:
 def forget_pooling(network: Network) -> None:
     """Random weights for the modules that follow the pooling."""
     for part in network.model.own_pooling.modules() if network.model.own_pooling else ():
-        getattr(part, "reset_parameters", lambda: None)()
+        if reset := getattr(part, "reset_parameters", None):
+            reset()
 
 
 def tell_body_alone(place: Place) -> None:
-    """For a model that gets a classifier, which reads what it does in transformers."""
+    """A classifier reads the transformer's own output, so the modules after the pooling are left out."""
     modules = place.settings("modules.json") or []
     if left := [module["path"] for module in modules if module["type"].endswith(("Dense", "LayerNorm"))]:
         notify(f"the classifier reads the transformer itself, so {', '.join(left)} is not used")

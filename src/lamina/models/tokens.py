@@ -1,6 +1,7 @@
 """From text to a network's input. Padding is always on the right, and is told by length, never by a token's id."""
 
 import copy
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -31,9 +32,17 @@ class Encoded:
     """Which text of a pair each token is from."""
     special: NDArray[np.bool_]
     lengths: NDArray[np.int64]
-    starts: NDArray[np.int64]
     truncated: int
     """How many texts were cut short."""
+
+    @functools.cached_property
+    def starts(self) -> NDArray[np.int64]:
+        return np.cumsum(self.lengths) - self.lengths
+
+
+def check_max_length(length: int, added: int) -> None:
+    if length <= added:
+        raise InputError(f"`max_length` is {length}, and the tokenizer's own tokens take {added}; raise it")
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,7 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int | None) -> Encoded:
         length = self.length(max_length)
-        if length <= (added := self.library.num_special_tokens_to_add(pair=pairs is not None)):
-            raise InputError(f"`max_length` is {length}, and the tokenizer's own tokens take {added}; raise it")
+        check_max_length(length, self.library.num_special_tokens_to_add(pair=pairs is not None))
         kinds = {"input_ids": np.int32, "token_type_ids": np.int8, "special_tokens_mask": np.bool_}
         parts: dict[str, list[NDArray[Any]]] = {name: [] for name in kinds}
         sizes: list[int] = []
@@ -74,8 +82,7 @@ class Tokenizer:
             for name, kind in kinds.items():
                 parts[name].append(np.fromiter(itertools.chain.from_iterable(encoded[name]), kind))
         tokens, segments, special = (np.concatenate(parts[name]) for name in kinds)
-        lengths = np.array(sizes, np.int64)
-        return Encoded(self.checked(tokens), segments, special, lengths, np.cumsum(lengths) - lengths, truncated)
+        return Encoded(self.checked(tokens), segments, special, np.array(sizes, np.int64), truncated)
 
     def pad(self, encoded: Encoded, rows: NDArray[np.int64]) -> Inputs:
         """`tokens`, `segments`, `mask` and `content`, each `[rows, tokens]`."""
@@ -113,7 +120,7 @@ class Tokenizer:
         tokens, lengths = np.concatenate(parts), np.array([len(part) for part in parts], np.int64)
         truncated = sum(len(part) < len(all_of_it) for part, all_of_it in zip(parts, whole, strict=True))
         zeros = np.zeros(len(tokens), np.int8)
-        return Encoded(tokens, zeros, zeros.astype(np.bool_), lengths, np.cumsum(lengths) - lengths, truncated)
+        return Encoded(tokens, zeros, zeros.astype(np.bool_), lengths, truncated)
 
     def with_own_padding(self) -> "Tokenizer":
         """With a padding token that has no other use. An end-of-text token would also be the last of some texts."""

@@ -84,7 +84,10 @@ def read_folder(place: Place, names: tuple[str, ...] = WEIGHT_FILES, held_as: He
         read |= files
     files = {file.name for file in path.parent.iterdir() if file.suffix in _SUFFIXES}
     # An adapter and its base may share a folder.
-    files -= {*ADAPTER_FILES} if names == WEIGHT_FILES else {*filter(re.compile("model|pytorch_model").match, files)}
+    if names == WEIGHT_FILES:
+        files -= set(ADAPTER_FILES)
+    else:
+        files = {name for name in files if not name.startswith(("model", "pytorch_model"))}
     if unread := sorted(name for name in files - read if not _NOT_WEIGHTS.search(name)):
         notify(f"the model's {path.name} is read, and not the {', '.join(unread)} beside it")
     return tensors

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lamina.errors import InputError
-from lamina.models.tokens import Encoded, Tokenizer
+from lamina.models.tokens import Encoded, Tokenizer, check_max_length
 
 _SENTENCES_AT_ONCE = 512
 _LONGEST_WORD = 10_000
@@ -39,8 +38,7 @@ def encode_words(tokenizer: Tokenizer, sentences: Iterable[Sequence[str]], max_l
     own = np.flatnonzero(np.logical_not(frame["special_tokens_mask"]))
     before, after = frame["input_ids"][: own[0]], frame["input_ids"][own[-1] + 1 :]
     length, added = tokenizer.length(max_length), len(before) + len(after)
-    if length <= added:
-        raise InputError(f"`max_length` is {length}, and the tokenizer's own tokens take {added}; raise it")
+    check_max_length(length, added)
     tokens, unread = array("i"), dict[str, None]()
     lengths, owned, places, window_starts, word_starts = (array("q", start) for start in ([], [], [], [0], [0]))
     for words in _in_pieces(tokenizer, sentences, unread):
@@ -54,10 +52,9 @@ def encode_words(tokenizer: Tokenizer, sentences: Iterable[Sequence[str]], max_l
         window_starts.append(len(lengths))
         word_starts.append(len(places))
     sizes = np.array(lengths)
-    starts = np.cumsum(sizes) - sizes
-    within = np.arange(len(tokens)) - np.repeat(starts, sizes)
+    within = np.arange(len(tokens)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     special = (within < len(before)) | (within >= np.repeat(sizes, sizes) - len(after))
-    encoded = Encoded(tokenizer.checked(np.array(tokens)), np.zeros(len(tokens), np.int8), special, sizes, starts, 0)
+    encoded = Encoded(tokenizer.checked(np.array(tokens)), np.zeros(len(tokens), np.int8), special, sizes, 0)
     return Pieces(encoded, np.array(owned), np.array(places), np.array(window_starts), np.array(word_starts), [*unread])
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from lamina.data.tags import ENTITY_TAG, marks_entities
 from lamina.tasks.metrics import Metrics, Scores
 
-_OUTSIDE, _BEGIN, _INSIDE, _END, _SINGLE, _PLACES = range(6)
+_PLACES = 5
+_OUTSIDE, _BEGIN, _INSIDE, _END, _SINGLE = range(_PLACES)
 _LETTERS = {"B": _BEGIN, "I": _INSIDE, "M": _INSIDE, "E": _END, "L": _END, "S": _SINGLE, "U": _SINGLE}
 
 

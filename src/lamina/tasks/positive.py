@@ -1,8 +1,6 @@
 """Which of two classes F1 is of."""
 
-import warnings
-
-from lamina.errors import InputError, Notice, suggest
+from lamina.errors import InputError, notify, suggest
 from lamina.registry import traits_of
 
 
@@ -15,7 +13,7 @@ def positive_class(task: str, classes: list[str], chosen: str | None) -> int:
         by_spelling = classes == sorted(classes) or all(name.removeprefix("-").isdecimal() for name in classes)
         if len(classes) == 2 and classes != ["0", "1"] and by_spelling:
             cure = "set the data set's `positive` to confirm or change that"
-            warnings.warn(f"F1 is of the class '{classes[1]}', and not of '{classes[0]}'; {cure}", Notice, 1)
+            notify(f"F1 is of the class '{classes[1]}', and not of '{classes[0]}'; {cure}")
         return 1
     if len(classes) != 2:
         raise InputError(f"`positive` applies to two classes, and the data has {len(classes)}; remove it")

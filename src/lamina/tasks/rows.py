@@ -48,10 +48,9 @@ class RowExamples(SplitExamples):
 
 def preparing(network: Network, kind: str) -> Any:
     """The part of the network that turns this kind of input into tensors."""
-    if (part := getattr(network, INPUTS.entries[kind].prepared_by)) is None:
-        raise InputError(
-            f"the data is {INPUTS.entries[kind].noun}, which the model does not read; choose another model"
-        )
+    about = INPUTS.entries[kind]
+    if (part := getattr(network, about.prepared_by)) is None:
+        raise InputError(f"the data is {about.noun}, which the model does not read; choose another model")
     return part
 
 

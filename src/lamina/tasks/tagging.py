@@ -75,17 +75,13 @@ class Sentences(SplitExamples):
     def batch(self, rows: Indices) -> Batch:
         pieces = self._pieces
         windows, words = (_ranges(starts, rows) for starts in (pieces.window_starts, pieces.word_starts))
-        inputs, about = (
-            self._tokenizer.pad(pieces.windows, windows),
-            {name: one[words] for name, one in self._words.items()},
-        )
+        inputs = self._tokenizer.pad(pieces.windows, windows)
+        about = {"sample_id": words} | {name: one[words] for name, one in self._words.items()}
         labels = np.full(inputs["tokens"].shape, IGNORED)
         owners = np.repeat(np.arange(len(windows)), pieces.owned[windows])
         labels[owners, pieces.places[words]] = about["label"]
         ids = np.repeat(self.ids[rows], np.diff(pieces.window_starts)[rows])
-        return TaggedBatch(
-            inputs, torch.from_numpy(labels), ids, words={"sample_id": words, **about}, codes=self._codes
-        )
+        return TaggedBatch(inputs, torch.from_numpy(labels), ids, words=about, codes=self._codes)
 
     def groups(self, scale: int = 1) -> Iterator[list[Indices]]:
         lengths = np.add.reduceat(self._pieces.windows.lengths, self._pieces.window_starts[:-1])

@@ -79,13 +79,12 @@ def arrow_columns(schema: Any, batches: Batches, outside: Callable[[str, int], S
 def class_names(feature: Any) -> list[str] | None:
     """Those of a column, or of a list's items, which the Hub describes as `[item]` or as `{"feature": item}`."""
     item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-    return distinct_names(names) if isinstance(item, dict) and isinstance(names := item.get("names"), list) else None
+    names = item.get("names") if isinstance(item, dict) else None
+    return distinct_names(names) if names and isinstance(names, list) else None
 
 
-def distinct_names(names: Sequence[str] | None) -> list[str] | None:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """Two classes with one name, like ImageNet's two cranes, must stay two. A later one gets its index added."""
-    if not names:
-        return None
     first = {name: index for index, name in reversed(list(enumerate(names)))}
     return [name if first[name] == index else f"{name} ({index})" for index, name in enumerate(names)]
 

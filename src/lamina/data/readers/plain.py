@@ -21,7 +21,7 @@ def read_running_text(file: TextFile, *, last: bool) -> SourceRows:
     def rows() -> Iterator[str]:
         for line, following in itertools.pairwise(itertools.chain(file.lines(), [None])):
             if following is not None or line:
-                yield f"{line}" if following is None and last else f"{line}\n"
+                yield line if following is None and last else f"{line}\n"
 
     def place(row: int) -> str:
         return f"{file.path}, line {row + 1}"

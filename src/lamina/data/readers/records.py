@@ -71,7 +71,7 @@ def find_delimiter(file: TextFile) -> tuple[str, float]:
         return max(records.agreement if records.usual_width > 1 else 0 for records in ways)
 
     fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS}
-    best = max(fits, key=lambda delimiter: fits[delimiter])
+    best = max(fits, key=fits.__getitem__)
     return (best, fits[best]) if fits[best] > 0.3 else ("\t", 0)
 
 

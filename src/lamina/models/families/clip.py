@@ -13,7 +13,8 @@ from torch.nn.functional import normalize
 
 from lamina.errors import InputError
 from lamina.models.classes import in_words
-from lamina.models.hf import HfModel, configured, load_network, load_preprocess, load_tokenizer
+from lamina.models.hf import HfModel, configured, load_network, load_tokenizer
+from lamina.models.hf_images import load_preprocess
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 

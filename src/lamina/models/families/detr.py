@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from lamina.errors import DivergedError, InputError
-from lamina.models.hf import HfModel, ProcessedImages, configured, load_network, load_processor
+from lamina.models.hf import HfModel, configured, load_network
+from lamina.models.hf_images import ProcessedImages, load_processor
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 

@@ -35,12 +35,18 @@ def refusing(name: str, operation: Operation | None = None, *, whole: bool = Fal
         raise InputError(f"{refusal}: {problem} ({type(error).__name__}: {error}); {cure}") from error
 
 
-def expect(ours: Tensor, theirs: Tensor, problem: str) -> None:
+def agree(ours: Tensor, theirs: Tensor) -> bool:
     """Each position is judged against its own size, so that a few huge ones hide nothing. -inf may mask a logit."""
     tolerance = max(1e-3, 8 * torch.finfo(theirs.dtype).eps)
     ours, theirs = (value.float().nan_to_num(torch.nan, neginf=0).to("cpu") for value in (ours, theirs))
     sizes = theirs.norm(dim=-1)
-    if ours.shape != theirs.shape or not ((ours - theirs).norm(dim=-1) <= tolerance * (sizes + sizes.median())).all():
+    if ours.shape != theirs.shape:
+        return False
+    return bool(((ours - theirs).norm(dim=-1) <= tolerance * (sizes + sizes.median())).all())
+
+
+def expect(ours: Tensor, theirs: Tensor, problem: str) -> None:
+    if not agree(ours, theirs):
         raise UnsupportedError(problem)
 
 
@@ -77,7 +83,7 @@ def check_layers(model: "Traced", example: Inputs, name: str) -> None:
 def check_operation(model: "Traced", example: Inputs, name: str, operation: Operation) -> None:
     device, was_training = next(model.parameters()).device, model.training
     inputs = {key: value.to(device) for key, value in example.items()}
-    with refusing(name, operation), torch.set_grad_enabled(False):
+    with refusing(name, operation), torch.no_grad():
         model.eval()
         if operation != "training":
             _independence(model, _row(inputs, -1))
@@ -124,7 +130,7 @@ def _stitching(model: "Traced", inputs: Inputs) -> None:
 
 def _exits(model: "Traced", inputs: Inputs) -> None:
     state = model.advance(model.embed(inputs), until=1)
-    ours = model.readout(model.advance(state.rows(_FIRST.to(state.hidden.device)), after=1))
+    ours = model.readout(model.advance(state.rows(torch.tensor([0], device=state.hidden.device)), after=1))
     own = model.own_output(_row(inputs, 0))
     expect(_within(ours, own), own, "a row changes when others leave its batch")
 
@@ -163,7 +169,6 @@ _CHECKS: dict[Operation, Callable[["Traced", Inputs], None]] = {
     "training": _training,
     "generation": _generation,
 }
-_FIRST = torch.tensor([0])
 
 
 def _states(model: "Traced", inputs: Inputs) -> list[State]:

@@ -1,6 +1,5 @@
 """Models of images, from transformers and from timm: with one width, or with stages."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lamina.models.general.checks import expect, refusing
+from lamina.models.general.checks import agree, refusing
 from lamina.models.general.pretrained import Pretrained
 from lamina.models.general.traced import Traced
 from lamina.models.general.wiring import UnsupportedError
-from lamina.models.hf import configured, load_preprocess
+from lamina.models.hf import configured
+from lamina.models.hf_images import load_preprocess
 from lamina.models.layered import Inputs, State
 from lamina.models.network import Blueprint, Network
 from lamina.models.timm_library import TimmModel, as_network, create, input_size
@@ -55,11 +55,7 @@ class Seeing(Traced):
         changed, swapped = hidden.clone(), hidden.clone()
         changed[:, 0], swapped[:, [0, -1]] = -hidden[:, 0], hidden[:, [-1, 0]]
         own, *others = (torch.cat(self.classifier_inputs(state.holding(one)), -1) for one in (hidden, changed, swapped))
-        for other in others:
-            with contextlib.suppress(UnsupportedError):
-                expect(other, own, "")
-                return False
-        return True
+        return not any(agree(other, own) for other in others)
 
     def shown(self, hidden: Tensor, layer: int) -> Tensor:
         if self._grids and (grid := self._grids[layer]):

@@ -40,8 +40,9 @@ class Pretrained(Traced, HfModel):
         parts = {name: part for name, part in network.named_children() if next(part.parameters(), None) is not None}
         self.head = [name for name in parts if not any(is_under(block, [name]) for block in blocks)]
         # Some bodies end in a dense layer for the classifier alone, which other tasks' checkpoints lack.
-        if self.body is not network and isinstance(pooler := getattr(self.body, "pooler", None), nn.Module):
-            self.head[:0] = [f"{network.base_model_prefix}.pooler"] if list(pooler.parameters()) else []
+        pooler = getattr(self.body, "pooler", None)
+        if self.body is not network and isinstance(pooler, nn.Module) and list(pooler.parameters()):
+            self.head.insert(0, f"{network.base_model_prefix}.pooler")
         named = [(name, part) for name, part in network.named_modules() if is_under(name, self.head)]
         linears = [(name, part) for name, part in named if isinstance(part, nn.Linear)] if self.has_classes else []
         self.classifiers = [

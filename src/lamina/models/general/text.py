@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import InputError
-from lamina.models.general.checks import expect
+from lamina.models.general.checks import agree
 from lamina.models.general.pretrained import Pretrained
 from lamina.models.general.traced import Reads, Recording
 from lamina.models.general.wiring import UnsupportedError
@@ -57,8 +57,7 @@ class Text(Pretrained):
         for reads, place in places.items():
             others = torch.randn_like(hidden)
             others[:, place] = hidden[:, place]
-            with contextlib.suppress(UnsupportedError):
-                expect(super().readout(state.holding(others)), whole, "")
+            if agree(super().readout(state.holding(others)), whole):
                 return reads
         return "mean"
 
@@ -124,8 +123,7 @@ class LastToken(Text):
         super().adapt(one)
         start = {name: value[:, :2] for name, value in one.items()}
         alone, whole = (self.advance(self.embed(inputs)).hidden[:, :2] for inputs in (start, one))
-        with contextlib.suppress(UnsupportedError):
-            expect(alone, whole, "")
+        if agree(alone, whole):
             self.masked = False
 
     def own_output(self, inputs: Inputs) -> Tensor:

@@ -121,9 +121,11 @@ class Traced(LayeredModel):
         return State(self.shown(hidden, layer), recording)
 
     def feature(self, state: State) -> Tensor:
-        if self.reads == "mean":
-            return self.mean(state)
-        return {"each": lambda: state.hidden, "first": lambda: state.hidden[:, 0], "last": state.last}[self.reads]()
+        if self.reads == "each":
+            return state.hidden
+        if self.reads == "first":
+            return state.hidden[:, 0]
+        return state.last() if self.reads == "last" else self.mean(state)
 
     def readout(self, state: State) -> Tensor:
         recording = self.recording_of(state, self.blocks[-1])
@@ -206,7 +208,10 @@ def standing_in(stand_ins: _StandIns, *, hooked: bool = False) -> Iterator[None]
         yield
     finally:
         for module, call in own.items():
-            vars(module).update({slot: call}) if call else vars(module).pop(slot)
+            if call:
+                vars(module)[slot] = call
+            else:
+                del vars(module)[slot]
 
 
 def _passed_on(result: Result, *args: Any, **kwargs: Any) -> Any:
