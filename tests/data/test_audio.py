@@ -3,6 +3,7 @@
 import io
 import struct
 import wave
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ import soundfile
 
 from lamina.data.sounds import decode_clip
 from lamina.errors import InputError
+from lamina.inputs.audio import Clips
+from lamina.models.waves import Waves
 from tests.data.bench import labels_of
 
 TASK = {"task": "audio-classification"}
@@ -179,3 +182,11 @@ def test_rows_that_name_parts_of_one_recording_are_refused(bench):
     bench.file("set/metadata.csv", rows.replace("b.wav", "a.wav"))
     with pytest.raises(InputError, match=r"line 3: an earlier row has 'a\.wav' with another 'Start Time'"):
         bench.read("set", **TASK)
+
+
+def test_a_clip_without_a_label_is_not_said_to_be_of_a_class(bench):
+    for name in ("train/short.wav", "test/high/a.wav", "test/low/b.wav"):
+        bench.file(name, encoded(tone()))
+    split = bench.prepare(files={"train": "train", "test": "test"}, unlabelled_train=True, **TASK)["train"]
+    with pytest.raises(InputError, match=r"short\.wav \(row 1 of the train data\): the clip lasts 0\.25 s"):
+        Clips(split.with_any_labels(), Waves(SimpleNamespace(sampling_rate=8_000), shortest=4_000))

@@ -76,7 +76,8 @@ class Clips(Input):
     def _name(self, row: np.int64) -> str:
         split, about = self._split, self._split.summary
         place = f"row {split.column('sample_id')[row] + 1} of the {about.split} data"
-        place += f", of the class '{about.classes[split.column('label')[row]]}'" if about.classes else ""
+        if any(about.class_counts):  # Rows without labels have classes too: those of the test data.
+            place += f", of the class '{about.classes[split.column('label')[row]]}'"
         return f"{file} ({place})" if (file := split.column("file")[row]) else place
 
 
