@@ -34,7 +34,7 @@ def prepare_split(
     inputs, running = INPUTS.load(reading.kind.name), task.predicts_next_token
     check_same_columns(training, source, labels=not reading.unlabelled_train)
     classes = []
-    # The task itself, since `reading.traits` has no labels where the training data has none.
+    # With `unlabelled_train`, `task` has no labels, and the split still gets the test data's classes.
     if traits_of(reading.task).has_classes:
         classes = list(training.classes or in_order(tags_in(training) if task.has_tags else training.values["label"]))
     originals = None

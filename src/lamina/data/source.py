@@ -24,7 +24,6 @@ Media = Callable[[Indices], Iterator[Stored]]
 Place = Callable[[int], str]
 """A row's file and number, for messages."""
 
-
 MOST_COLUMNS = 16_384
 
 

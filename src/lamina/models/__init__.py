@@ -1,1 +1,1 @@
-"""The layered-model interface, and one file for each family of models."""
+"""The layered-model interface, building and loading models, and preparing their input."""

@@ -152,8 +152,8 @@ def _load_published(model: HfModel, blueprint: Blueprint, *, own_head: bool) -> 
             raise InputError(f"'{place}' holds a head ({given[0]}) that its config.json does not describe; {cure}")
         tell_unused(given)
     # Another task's head is of no use here, whatever its shape.
-    user = replace(blueprint, trains=blueprint.trains or other_task)
-    lacking = settled(mismatch.without(unfilled), found, model, user, headless=bool(unfilled) or not own_head)
+    lenient = replace(blueprint, trains=blueprint.trains or other_task)
+    lacking = settled(mismatch.without(unfilled), found, model, lenient, headless=bool(unfilled) or not own_head)
     if cure := cure_for(lacking):
         raise InputError(f"'{place}' holds weights that its config.json has no place for: {lacking}{cure}")
     if lacking:

@@ -45,25 +45,21 @@ class Windows(SplitExamples):
         about, tokenizer = split.summary, tokenizer_of(network)
         self.length = tokenizer.length(about.max_length or min(tokenizer.longest, DEFAULT_WINDOW))
         wanted = about.windows and about.windows * self.length
-        self._tokens = tokens_of(split, network)[:wanted]
-        if min(self.length, len(self._tokens)) < 2:
-            found = f"the {about.split} text has {len(self._tokens)}, and `max_length` is {self.length}"
-            raise InputError(f"predicting the next token takes at least two; {found}")
-        self.ids = np.arange(0, len(self._tokens) - 1, self.length)
-        self.rows = np.arange(len(self.ids))
-        self.name = f"{split.id}/{self.length}-token windows of {hashlib.sha256(self._tokens.data).hexdigest()[:16]}"
-        self._skip, self._end = 0, len(self._tokens) - 1
-
-    @property
-    def tokens(self) -> NDArray[np.int32]:
+        self.tokens = tokens_of(split, network)[:wanted]
         """The whole text."""
-        return self._tokens
+        if min(self.length, len(self.tokens)) < 2:
+            found = f"the {about.split} text has {len(self.tokens)}, and `max_length` is {self.length}"
+            raise InputError(f"predicting the next token takes at least two; {found}")
+        self.ids = np.arange(0, len(self.tokens) - 1, self.length)
+        self.rows = np.arange(len(self.ids))
+        self.name = f"{split.id}/{self.length}-token windows of {hashlib.sha256(self.tokens.data).hexdigest()[:16]}"
+        self._skip, self._end = 0, len(self.tokens) - 1
 
     def batch(self, rows: Indices) -> Batch:
-        starts, last = self.ids[rows], len(self._tokens) - 1
+        starts, last = self.ids[rows], len(self.tokens) - 1
         positions = np.arange(min(self.length - 1, last - starts.min()))
         places = starts[:, None] + positions
-        tokens, following = (self._tokens[np.minimum(at, last)].astype(np.int64) for at in (places, places + 1))
+        tokens, following = (self.tokens[np.minimum(at, last)].astype(np.int64) for at in (places, places + 1))
         labels = np.where((places < self._end) & (positions >= self._skip), following, IGNORED)
         inputs = {"tokens": torch.from_numpy(tokens), "mask": torch.from_numpy(places < last)}
         return Batch(inputs, torch.from_numpy(labels), starts)
