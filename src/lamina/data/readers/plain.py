@@ -1,6 +1,5 @@
 """Plain text: running text, and lines that each start with a label."""
 
-import itertools
 import re
 from collections.abc import Iterator
 
@@ -19,9 +18,12 @@ def read_running_text(file: TextFile, *, last: bool) -> SourceRows:
     """One row for each line, with its line break. A file that others follow always ends in one."""
 
     def rows() -> Iterator[str]:
-        for line, following in itertools.pairwise(itertools.chain(file.lines(), [None])):
-            if following is not None or line:
-                yield line if following is None and last else f"{line}\n"
+        line = next(lines := file.lines())
+        for following in lines:
+            yield f"{line}\n"
+            line = following
+        if line:
+            yield line if last else f"{line}\n"
 
     def place(row: int) -> str:
         return f"{file.path}, line {row + 1}"
