@@ -115,21 +115,23 @@ def line_charts(
         if strips:
             figure.set_layout_engine("constrained", wspace=0.05, w_pad=0.08)
         if log:
-            grid[0].set_yscale("log")
-            # matplotlib's own labels are formulas, and no text here is read as one.
-            grid[0].yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
-            grid[0].yaxis.set_major_locator(
-                LogLocator(subs=(1, 3) if np.ptp(np.log10(grid[0].get_ylim())) < 3 else (1,))
-            )
+            _log_scale(grid[0])
         grid[0].set_ylim(*limits)
         bands = [band for band in _BANDS if any(line.curve.band == band for _, lines in lot for line in lines)]
         if len(bands) > 1:
             legend["range over seeds"] = Patch(color=GREY, alpha=_SHADE, linewidth=0)
             legend["95% interval over samples"] = Line2D([], [], color=GREY, marker="|", markersize=9, linestyle="none")
         add_legend(figure, legend)
-        yield Chart(
-            page_name, page_title, " ".join([caption, *map(_BANDS.__getitem__, bands), *[_STRIP] * strips]), figure
-        )
+        notes = [_BANDS[band] for band in bands] + ([_STRIP] if strips else [])
+        yield Chart(page_name, page_title, " ".join([caption, *notes]), figure)
+
+
+def _log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    # matplotlib's own labels are formulas, and no text here is read as one.
+    axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    decades = np.ptp(np.log10(axes.get_ylim()))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if decades < 3 else (1,)))
 
 
 def draw_lines(axes: Axes, lines: Iterable[Line]) -> dict[str, Line2D]:

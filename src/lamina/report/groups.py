@@ -74,11 +74,8 @@ class Layout:
 def lay_out(
     runs: pl.DataFrame, axes: Sequence[AxisRow], metrics: Iterable[tuple[str, Metric]] = (), look: Report = _PLAIN
 ) -> Layout:
-    rows, levels, words = (
-        runs.to_dicts(),
-        {"dataset", "model", "seed", *(axis.name for axis in axes)},
-        Names(look.labels),
-    )
+    rows, words = runs.to_dicts(), Names(look.labels)
+    levels = {"dataset", "model", "seed", *(axis.name for axis in axes)}
     axes = [axis for axis in axes if axis.sets != ["seed"] and len({row[axis.name] for row in rows}) > 1]
     names = [axis.name for axis in axes]
     rows = _in_order(rows, names, look.order) if look.order else rows
@@ -100,10 +97,15 @@ def lay_out(
     groups = list(members.values())
     places = _places(groups, across)
     panels = [Panel(words.title(place, across), [g for g in groups if _fits(g.levels, place)]) for place in places]
-    last = [place[across[-1]] for place in places] if across[1:] else []
-    columns = count if last and last == last[: (count := len(set(last)))] * (len(last) // count) else None
+    columns = _period([place[across[-1]] for place in places]) if len(across) > 1 else None
     shown = {name: replace(metric, axis=look.labels.get(name, metric.axis)) for name, metric in metrics}
     return Layout(groups, panels, [n for n in runs.columns if n in levels], shown, look, subjects, columns)
+
+
+def _period(values: list[Any]) -> int | None:
+    """How many distinct values there are, if the list repeats them in one order."""
+    count = len(set(values))
+    return count if values and values == values[:count] * (len(values) // count) else None
 
 
 def _in_order(rows: list[dict[str, Any]], axes: Sequence[str], order: Mapping[str, list[Any]]) -> list[dict[str, Any]]:

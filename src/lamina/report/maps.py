@@ -1,8 +1,10 @@
 """Heat maps of pairs of layers, in rows and columns by the study's axes, on one scale."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 from lamina.report.canvas import Chart, panel_grid, wrapped
 from lamina.report.style import chosen_width, new_figure, text_scale
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_FIGURES = 4, 6, 6
+_MOST_ROWS, _MOST_COLUMNS, _MOST_WRAPPED, _MOST_FIGURES = 4, 6, 16, 6
 _SIDE = 1.9
 
 
@@ -53,17 +55,11 @@ class Scale:
     def ticks(self) -> list[float]:
         """About evenly spaced, each rounded as finely as the scale is there."""
         marks = np.asarray(self.norm().inverse(np.linspace(0, 1, 7)))
-        rounded = (
-            round(mark, -math.floor(math.log10(gap / 1.5))) for mark, gap in zip(marks, np.gradient(marks), strict=True)
-        )
+        digits = (-math.floor(math.log10(gap / 1.5)) for gap in np.gradient(marks))
         slack = 1e-4 * (self.high - self.low)
-        return sorted(
-            {
-                float(np.clip(t, self.low, self.high)) + 0.0
-                for t in rounded
-                if self.low - slack <= t <= self.high + slack
-            }
-        )
+        inside = (tick for tick in map(round, marks, digits) if self.low - slack <= tick <= self.high + slack)
+        # Adding 0 turns -0.0 into 0.0.
+        return sorted({float(np.clip(tick, self.low, self.high)) + 0.0 for tick in inside})
 
 
 def scale_for(label: str, maps: Sequence[Map], limits: Sequence[float | None]) -> Scale:
@@ -75,9 +71,8 @@ def scale_for(label: str, maps: Sequence[Map], limits: Sequence[float | None]) -
     if high - low < 1e-4:
         return Scale(label, *((low, low + 0.01) if limits[0] is not None else (high - 0.01, high)))
     # A layer against itself says nothing of where the differences lie.
-    middles = [
-        float(np.median(own)) for one in means if len(own := one.filter(pl.col("x") != pl.col("y"))["value"].to_numpy())
-    ]
+    apart = (one.filter(pl.col("x") != pl.col("y"))["value"].to_numpy() for one in means)
+    middles = [float(np.median(own)) for own in apart if len(own)]
     gap, end = min(((abs(middle - end), end) for middle in middles for end in (low, high)), default=(math.inf, high))
     if gap > (high - low) / 4 or any(limit is not None for limit in limits):
         return Scale(label, low, high)
@@ -89,22 +84,22 @@ def map_charts(
 ) -> Iterator[Chart]:
     """`labels` are those of x and y."""
     rows, columns = (list(dict.fromkeys(getattr(one, side) for one in maps)) for side in ("row", "column"))
-    places = {(one.row, one.column): one for one in maps}
+    lots: list[tuple[Sequence[Map], Callable[[], Figure]]] = []
     if len(rows) == 1 or len(columns) == 1 or 2 * len(maps) < len(rows) * len(columns):
-        size = _MOST_ROWS * 4
-        lots = [maps[at : at + size] for at in range(0, len(maps), size)]
-        figures = (_wrapped_grid(lot, scale, labels) for lot in lots)
+        for at in range(0, len(maps), _MOST_WRAPPED):
+            lot = maps[at : at + _MOST_WRAPPED]
+            lots.append((lot, partial(_wrapped_grid, lot, scale, labels)))
     else:
-        blocks = [(down, along) for down in _even(rows, _MOST_ROWS) for along in _even(columns, _MOST_COLUMNS)]
-        lots = [[one for one in maps if one.row in down and one.column in along] for down, along in blocks]
-        figures = (_matrix(places, *block, scale, labels) for block, lot in zip(blocks, lots, strict=True) if lot)
-    count, shown = min(len(lots := [lot for lot in lots if lot]), _MOST_FIGURES), sum(map(len, lots[:_MOST_FIGURES]))
+        for down, along in product(_even(rows, _MOST_ROWS), _even(columns, _MOST_COLUMNS)):
+            if lot := [one for one in maps if one.row in down and one.column in along]:
+                lots.append((lot, partial(_matrix, lot, down, along, scale, labels)))
+    lots = lots[:_MOST_FIGURES]
     caption += " All maps share one scale" + (f", which is finest near {scale.finest:.3g}." if scale.width else ".")
-    if shown < len(maps):
+    if (shown := sum(len(lot) for lot, _ in lots)) < len(maps):
         caption += f" {shown} of {len(maps)} maps are drawn; the table has all, and `--only` picks others."
-    for page, figure in zip(range(1, count + 1), figures, strict=False):
-        names = (f"{name}-{page}", f"{title} ({page} of {count})") if count > 1 else (name, title)
-        yield Chart(*names, caption, figure)
+    for page, (_, draw) in enumerate(lots, start=1):
+        names = (f"{name}-{page}", f"{title} ({page} of {len(lots)})") if len(lots) > 1 else (name, title)
+        yield Chart(*names, caption, draw())
 
 
 def _even(items: list[str], most: int) -> list[list[str]]:
@@ -120,9 +115,8 @@ def _wrapped_grid(maps: Sequence[Map], scale: Scale, labels: tuple[str, str]) ->
     return figure
 
 
-def _matrix(
-    places: dict[tuple[str, str], Map], rows: list[str], columns: list[str], scale: Scale, labels: tuple[str, str]
-) -> Figure:
+def _matrix(maps: Sequence[Map], rows: list[str], columns: list[str], scale: Scale, labels: tuple[str, str]) -> Figure:
+    places = {(one.row, one.column): one for one in maps}
     margin = 1.4 * text_scale()
     width = chosen_width() or _SIDE * len(columns) + margin
     side = max(width - margin, 1) / len(columns)

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from lamina.report.standing import outdated
 from lamina.report.style import styled
 from lamina.report.tables import Tables
 from lamina.report.training import training_charts
+from lamina.report.words import first_few
 from lamina.store.publish import CAPTIONS
 from lamina.store.records import write_record
 from lamina.study.analysis import Analysis, Section
@@ -30,31 +31,25 @@ from lamina.study.report_specs import ReportSpec
 
 UNFOLDED_PIXELS = 10_000
 """If the figures are taller than this together, each section shows its first, and the titles of the rest."""
+_TRAINING = ("Training", Section("training", training_charts))
 
 
 def write_report(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[Analysis]) -> Findings:
-    with styled(spec.look):
-        return _write(tables, folder, spec, analyses)
-
-
-def _write(tables: Tables, folder: Path, spec: ReportSpec, analyses: Sequence[Analysis]) -> Findings:
-    layout = lay_out(tables["runs"], spec.axes, spec.metrics, spec.look)
-    findings, charts = find(tables, layout, analyses, spec.unfinished)
-    parts = [
-        *(pair for one in analyses for pair in one.sections.items()),
-        ("Training", Section("training", training_charts)),
-    ]
-    (folder / "figures").mkdir()
     fonts = Fonts()
-    sections: dict[str, list[dict[str, Any]]] = {}
-    opening = [
-        save_chart(chart, folder / "figures", fonts) | {"outdated": outdated(tables, layout, "layers")}
-        for chart in charts
-    ]
-    for heading, section in parts:
-        about = {"outdated": outdated(tables, layout, section.table)}
-        for chart in resolve(section.charts)(tables, layout):
-            sections.setdefault(heading, []).append(save_chart(chart, folder / "figures", fonts) | about)
+    with styled(spec.look):
+        layout = lay_out(tables["runs"], spec.axes, spec.metrics, spec.look)
+        findings, charts = find(tables, layout, analyses, spec.unfinished)
+        (folder / "figures").mkdir()
+
+        def saved(charts: Iterable[Chart], table: str) -> list[dict[str, Any]]:
+            about = {"outdated": outdated(tables, layout, table)}
+            return [save_chart(chart, folder / "figures", fonts) | about for chart in charts]
+
+        opening = saved(charts, "layers")
+        sections: dict[str, list[dict[str, Any]]] = {}
+        for heading, section in (*(pair for one in analyses for pair in one.sections.items()), _TRAINING):
+            if figures := saved(resolve(section.charts)(tables, layout), section.table):
+                sections.setdefault(heading, []).extend(figures)
     captions = {
         figure["stem"]: {"section": heading, "title": figure["title"], "caption": figure["caption"]}
         for heading, figures in (("Answer", opening), *sections.items())
@@ -129,8 +124,7 @@ def _notices(tables: Tables, layout: Layout) -> list[tuple[str, str]]:
     groups, notices = layout.by_run(), []
     for (text,), rows in tables["notices"].partition_by("notice", as_dict=True).items():
         titles = list(dict.fromkeys(groups[run].title for run in rows["run"]))
-        more = f"; and {len(titles) - 4} more" if len(titles) > 4 else ""
-        notices.append((text, "every setting" if len(titles) == len(layout.groups) else "; ".join(titles[:4]) + more))
+        notices.append((text, "every setting" if len(titles) == len(layout.groups) else first_few(titles)))
     return notices
 
 

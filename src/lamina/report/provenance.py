@@ -18,6 +18,7 @@ def gather_provenance(spec: TablesSpec, frozen: FrozenPlan) -> Tables:
     runs, parts = spec.runs, spec.parts
     results, steps, notices = frozen.results, [], []
     manifests = {part.step: read_manifest(results.step(part.step)) for part in parts}
+    # For each step, the kinds of the outdated ones among itself and all that it was built on.
     behind: dict[str, set[str]] = {}
     for key, manifest in manifests.items():
         own = {key.partition("/")[0]} if manifest and is_outdated(frozen.plan, key, manifest) else set()
@@ -25,11 +26,8 @@ def gather_provenance(spec: TablesSpec, frozen: FrozenPlan) -> Tables:
     for key, owner in dict.fromkeys((part.step, part.owner) for part in parts):
         if manifest := manifests[key]:
             kind, _, step_id = key.partition("/")
-            tables = ", ".join(
-                name.removesuffix(".parquet")
-                for name in manifest.outputs
-                if name.removesuffix(".parquet") in (*spec.columns, "runs")
-            )
+            written = (name.removesuffix(".parquet") for name in manifest.outputs)
+            tables = ", ".join(name for name in written if name in (*spec.columns, "runs"))
             outdated = ", ".join(sorted(behind[key])) or None
             steps.append((owner, kind, step_id, manifest.code, json.dumps(manifest.environment), tables, outdated))
             notices += [(owner, kind, text) for text in manifest.notices]

@@ -7,8 +7,8 @@ import polars as pl
 from lamina.report.groups import Layout
 from lamina.report.precisions import mixed_precisions
 from lamina.report.tables import Tables
+from lamina.report.words import first_few
 
-_MOST_NAMED = 4
 _WENT = {"diverged": "diverged", "skipped": "had to be skipped"}
 
 
@@ -16,12 +16,13 @@ def standing(tables: Tables, layout: Layout, unfinished: Sequence[str]) -> Itera
     """Sentences that come before any finding."""
     runs = tables["runs"]
     if unfinished:
-        yield f"This report is partial, since steps failed: {_some(unfinished)}. What builds on them is missing."
+        yield f"This report is partial, since steps failed: {first_few(unfinished)}. What builds on them is missing."
     for (state,), rows in runs.filter(pl.col("state").is_in(list(_WENT))).partition_by("state", as_dict=True).items():
         named = [f"{title} ({reason})" for title, reason in zip(_titles(rows, layout), rows["reason"], strict=True)]
-        yield f"{len(rows)} of {len(runs)} runs {_WENT[state]}, and means over seeds leave that out: {_some(named)}."
+        went = f"{len(rows)} of {len(runs)} runs {_WENT[state]}"
+        yield f"{went}, and means over seeds leave that out: {first_few(named)}."
     if len(rows := runs.filter(~pl.col("learned"))):
-        yield f"{len(rows)} of {len(runs)} runs do no better than chance: {_some(_titles(rows, layout))}."
+        yield f"{len(rows)} of {len(runs)} runs do no better than chance: {first_few(_titles(rows, layout))}."
     if words := mixed_precisions(tables):
         yield f"Means over seeds and comparisons below mix precisions, since {words}."
     if words := outdated(tables, layout):
@@ -37,7 +38,7 @@ def outdated(tables: Tables, layout: Layout, table: str | None = None) -> str:
         return ""
     kinds = sorted({kind for text in steps["rests_on_outdated"] for kind in text.split(", ")})
     rows = tables["runs"].filter(pl.col("run").is_in(steps["run"].to_list()))
-    whose = "all runs" if len(rows) == len(tables["runs"]) else _some(_titles(rows, layout))
+    whose = "all runs" if len(rows) == len(tables["runs"]) else first_few(_titles(rows, layout))
     return f"The figures of {whose} rest on outdated steps ({', '.join(kinds)}), whose code has changed since they ran."
 
 
@@ -47,9 +48,3 @@ def _titles(runs: pl.DataFrame, layout: Layout) -> list[str]:
         groups[run].title + (f", seed={seed}" if len(groups[run].runs) > 1 else "")
         for run, seed in runs.select("run", "seed").iter_rows()
     ]
-
-
-def _some(names: Sequence[str]) -> str:
-    return "; ".join(names[:_MOST_NAMED]) + (
-        f"; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    )

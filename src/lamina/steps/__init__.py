@@ -1,1 +1,1 @@
-"""One thin entry point for each rule: read the spec, call the packages below, write the outputs."""
+"""The steps that every study has, how a step runs as a job, and what the steps of analyses share."""

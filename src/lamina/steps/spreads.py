@@ -11,7 +11,8 @@ from lamina.measures.summary import Array
 from lamina.tasks.metrics import Scores
 from lamina.traits import Traits
 
-_SHARES, _SHARES_BY_CLASS = {"accuracy", "retrieval", "saturated_at", "probe", "probe_f1", "nc4"}, {"f1", "matthews"}
+_SHARES = {"accuracy", "retrieval", "saturated_at", "probe", "probe_f1", "nc4"}
+_SHARES_BY_CLASS = {"f1", "matthews"}
 
 
 def units_of(cache: FeatureCache) -> Array:

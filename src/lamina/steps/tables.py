@@ -26,11 +26,11 @@ def run(job: Job) -> None:
     tables |= gather_provenance(spec, job.frozen)
     reader = Reader(tables, {run.run for run in spec.runs if run.control})
     tables = {name: without_spreads(table) for name, table in tables.items()}
-    main = ablation_table(spec.runs, dict(spec.baselines), reader)
-    further = (one.compared for one in job.analyses() if reader.metrics & {*one.compared.values()})
-    tables["ablation"] = pl.concat(
-        [main, *(ablation_table(spec.runs, dict(spec.baselines), reader, f) for f in further)]
-    )
-    tables |= leader_tables(spec.runs, dict(spec.baselines), main, reader)
+    baselines = dict(spec.baselines)
+    main = ablation_table(spec.runs, baselines, reader)
+    others = (one.compared for one in job.analyses() if reader.metrics & {*one.compared.values()})
+    further = [ablation_table(spec.runs, baselines, reader, instead) for instead in others]
+    tables["ablation"] = pl.concat([main, *further])
+    tables |= leader_tables(spec.runs, baselines, main, reader)
     tables["claims"] = claims_table(spec.claims, reader)
     save_tables(tables, job.out)

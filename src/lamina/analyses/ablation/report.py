@@ -8,14 +8,15 @@ import polars as pl
 from lamina.analyses.ablation.blocks import Block, blocks_of, varying
 from lamina.analyses.ablation.figures import trade_charts
 from lamina.analyses.ablation.sentences import sentences
-from lamina.analyses.ablation.units import Unit, capitalised, is_noise
+from lamina.analyses.ablation.units import Unit, is_noise
 from lamina.report.canvas import Chart
+from lamina.report.claims.ablation import LAYERS
 from lamina.report.findings import Overview
 from lamina.report.groups import Layout
 from lamina.report.tables import Tables
+from lamina.report.words import capitalised
 from lamina.study.schema.run import Run
 
-_LAYERS = ("first", "middle", "last", "mean")
 _NOISE = "†"
 
 
@@ -44,7 +45,7 @@ def _settings(name: str, blocks: Sequence[Block], unit: Unit, layout: Layout) ->
     cells = [row for block in blocks for own in block.rows.values() for row in own.values()]
     outer, every = varying([block.baseline for block in blocks]), varying(groups) or list(groups[0].levels)
     axes = sorted(every, key=lambda axis: axis not in outer)
-    layers = [layer for layer in _LAYERS if any(row["layer"] == layer for row in cells)]
+    layers = [layer for layer in LAYERS if any(row["layer"] == layer for row in cells)]
     ends = [layer for layer in ("first", "last") if layer in layers]
     seeds = sorted({row["seeds"] for row in cells})
     rows, bold, rules = list[list[str]](), list[tuple[int, int]](), []
@@ -108,7 +109,7 @@ def _change(row: Mapping[str, Any], unit: Unit) -> str:
 def _differences(name: str, table: pl.DataFrame, unit: Unit, layout: Layout) -> Overview:
     groups, rows, rules = layout.by_run(), list[list[str]](), []
     place = {run: number for number, group in enumerate(layout.groups) for run in group.runs}
-    layers = [layer for layer in _LAYERS if layer in table["layer"]]
+    layers = [layer for layer in LAYERS if layer in table["layer"]]
     for (axis,), part in table.partition_by("axis", as_dict=True).items():
         rules.append(len(rows))
         pairs = part.partition_by("run", "baseline_run", as_dict=True)

@@ -40,7 +40,3 @@ class Unit:
 
 def is_noise(row: Mapping[str, Any]) -> bool:
     return row["low"] is not None and row["low"] <= 0 <= row["high"]
-
-
-def capitalised(words: str) -> str:
-    return words[:1].upper() + words[1:]

@@ -1,4 +1,4 @@
-"""Text from a language model's inner layers: sampled from one, or drafted by one and verified by the rest."""
+"""Decoding with a KV cache that may stop at an inner layer: nucleus sampling, and self-speculation."""
 
 from dataclasses import dataclass, replace
 

@@ -14,6 +14,7 @@ from lamina.report.findings import Overview
 from lamina.report.groups import Group, Layout
 from lamina.report.shown import shown_layers
 from lamina.report.tables import Tables
+from lamina.report.words import capitalised, range_of
 
 MOST_PANELS = 6
 """Up to this many panels get a sentence each. More share one, and the table beside it has every setting."""
@@ -74,7 +75,7 @@ def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.Data
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
         rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, *ranges])
     header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", *(_DEPTHS[name] for name in depths)]
-    title = f"{_capitalised(subject)} by layer, mean over seeds"
+    title = f"{capitalised(subject)} by layer, mean over seeds"
     return Overview(title, header, rows, _ABOUT_DEPTHS * bool(depths), minor=[1, 2] if depths else [])
 
 
@@ -85,7 +86,7 @@ def _layer_sentences(subject: str, curves: Sequence[tuple[Group, Curve]], layout
         yield f"Over {len(filled)} panels, {subject} at the first layer {first}. At the last layer it {last}."
         return
     for panel, own in panels:
-        lead = f"For {panel.title}, {subject}" if panel.title else _capitalised(subject)
+        lead = f"For {panel.title}, {subject}" if panel.title else capitalised(subject)
         if len(own) == 1:
             curve = own[0][1]
             first, last = _number(curve.mean[0]), _number(curve.mean[-1])
@@ -103,7 +104,7 @@ def _peak_sentence(subject: str, curves: Sequence[tuple[Group, Curve]]) -> Itera
         if np.isfinite(curve.mean).sum() > 1
     ]
     if peaks:
-        yield f"{_capitalised(subject)} is highest {'; '.join(peaks)}."
+        yield f"{capitalised(subject)} is highest {'; '.join(peaks)}."
 
 
 def _across_panels(panels: Sequence[Sequence[tuple[Group, Curve]]], position: int) -> str:
@@ -132,16 +133,9 @@ def _spread(curves: Sequence[tuple[Group, Curve]], position: int) -> str:
 
 
 def _tracking_sentences(runs: pl.DataFrame) -> Iterator[str]:
-    parts = []
-    for column, words in (("cosine_tracks_cka_debiased", "debiased CKA"), ("cosine_tracks_accuracy", "accuracy")):
-        if column in runs.columns and (values := runs[column].drop_nulls().drop_nans().to_list()):
-            parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} with {words}")
-    if parts:
+    tracked = {"cosine_tracks_cka_debiased": "debiased CKA", "cosine_tracks_accuracy": "accuracy"}
+    if parts := [f"{found} with {words}" for column, words in tracked.items() if (found := range_of(runs, column))]:
         yield f"Over the inner layers, cosine to the last layer has a rank correlation of {' and '.join(parts)}."
-
-
-def _capitalised(words: str) -> str:
-    return words[:1].upper() + words[1:]
 
 
 def _number(value: float) -> str:

@@ -33,9 +33,8 @@ class Reader(CacheReader):
     def asks(self, view: View) -> Ask:
         blocks = view.cache.blocks()
         to_last = with_debiased(["cosine", "cka"] if len(set(blocks.widths)) == 1 else ["cka"], blocks.samples)
-        return Ask(
-            in_view(to_last, view.suffix), layers=[name for name in self._profile(view) if not _is_of_a_step(name)]
-        )
+        of_layers = [name for name in self._profile(view) if not _is_of_a_step(name)]
+        return Ask(in_view(to_last, view.suffix), layers=of_layers)
 
     def _profile(self, view: View) -> list[str]:
         asked = self.job.spec(LayersSpec).profile
@@ -138,9 +137,8 @@ def _summary(curves: Curves, settings: Depth, metric: str) -> dict[str, float]:
         summary["effective_depth_relative"] = relative_depth(accuracy, settings.tolerance)
     # The last layer is left out of a rank correlation, which needs three.
     if len(layers := list(curves.get("cosine_to_last", {}))) > 3:
-        names = [
-            name for name in ("cosine_to_last", "cka_to_last", "accuracy") if curves.get(name, {}).keys() >= set(layers)
-        ]
+        tracked = ("cosine_to_last", "cka_to_last", "accuracy")
+        names = [name for name in tracked if curves.get(name, {}).keys() >= set(layers)]
         tracking = cosine_tracking(*([curves[name][layer] for layer in layers] for name in names))
         summary |= {f"cosine_tracks_{name}": value for name, value in tracking.items()}
         if _DEBIASED in curves:

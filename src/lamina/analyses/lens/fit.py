@@ -4,8 +4,6 @@ A tenth of the rows is kept out of both. It chooses each layer's ridge, and the 
 """
 
 import math
-from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 import torch
@@ -16,19 +14,14 @@ from lamina.analyses.lens.least_squares import Moments, Regression, Translator
 from lamina.analyses.lens.settings import Lens
 from lamina.errors import InputError
 from lamina.progress import counted
-from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
+from lamina.steps.batches import batches_of
+from lamina.tasks.examples import SplitExamples
 from lamina.tasks.folds import Folds
 from lamina.tasks.language import CHUNK_TOKENS
-from lamina.tasks.task import Batch, on_device
 
 _CHECKED, _CHECKS = 512, 4
 """The most samples that choose among translators, and how often they do so in the course of the steps."""
 _RATE, _DAMPING = 0.03, 0.1
-
-
-def batches_of(examples: SplitExamples, device: torch.device, threads: int, stage: str) -> Iterator[Batch]:
-    groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1)))
-    return counted(on_device(examples, groups, device, threads), stage, len(groups))
 
 
 def divergence(last: Tensor, log_p: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lamina.analyses.lens.fit import batches_of, divergence, fit
+from lamina.analyses.lens.fit import divergence, fit
 from lamina.analyses.lens.head import Head, head_of
 from lamina.analyses.lens.least_squares import Translator
 from lamina.analyses.lens.settings import MOST_ROWS, MOST_TOKENS, LensSpec
@@ -19,6 +19,7 @@ from lamina.measures.resampling import SPREAD, Spread, of_sums
 from lamina.models.head import NEVER
 from lamina.models.network import Network
 from lamina.registry import TASKS
+from lamina.steps.batches import batches_of
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.subject import load_subject

@@ -15,6 +15,7 @@ from lamina.report.canvas import Chart, add_legend, pages, panel_grid
 from lamina.report.curves import of_runs
 from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
+from lamina.report.words import capitalised
 
 _COSTS = {
     "layers_tuned": ("layers tuned", "Layers tuned", 1.0),
@@ -102,7 +103,7 @@ def _against_cost(cost: str, panels: Sequence[tuple[str, Sequence[Strategy]]], n
                 style: dict[str, Any] = {"fmt": markers[one.label], "color": group.pen.colour, "markersize": 5}
                 bars = axes.errorbar(x.mean / unit + shift, y.value.mean, y.value.error, x.error / unit, **style)
                 legend[one.label] = bars.lines[0]
-                axes.set(xlabel=axis, ylabel=y.words[:1].upper() + y.words[1:])
+                axes.set(xlabel=axis, ylabel=capitalised(y.words))
             axes.set_xlim(left=0)
             if cost == "layers_tuned":
                 axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

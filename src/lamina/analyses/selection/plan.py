@@ -32,17 +32,19 @@ def share(planning: Planning, run: PlannedRun) -> Share | None:
     if may_be_probed and "train" in run.splits:
         inputs["probe"] = _probe_cache(run, probe, selection, inputs.get("selection"))
     if also := run.config.run.cache.also:
-        if not (selection and "selection" in inputs and selection.split in run.caches) or also != AlsoCached(
-            pooling=selection.pooling or run.config.run.cache.pooling, max_rows=selection.max_rows
-        ):
-            problem = (
-                "has no effect unless `analyses.selection` scores a cached split with this `pooling` and `max_rows`"
-            )
-            raise run.config.document.error(run.config.place("cache", "also"), f"{problem}; match them, or remove it")
+        if not (selection and "selection" in inputs and _is_scored(also, selection, run)):
+            scored = "`analyses.selection` scores a cached split with this `pooling` and `max_rows`"
+            problem = f"has no effect unless {scored}; match them, or remove it"
+            raise run.config.document.error(run.config.place("cache", "also"), problem)
         inputs["selection"] = run.caches[selection.split]
     rows = run.config.run.selection
     spec = SelectionSpec(selection=selection, scored_rows=rows, probe=probe if probed else None, scores_also=bool(also))
     return Share(spec, inputs) if selection or may_be_probed else None
+
+
+def _is_scored(also: AlsoCached, selection: Selection, run: PlannedRun) -> bool:
+    pooling = selection.pooling or run.config.run.cache.pooling
+    return selection.split in run.caches and also == AlsoCached(pooling=pooling, max_rows=selection.max_rows)
 
 
 def _selection_caches(planning: Planning, run: PlannedRun) -> dict[str, Step]:

@@ -18,6 +18,7 @@ from lamina.report.curves import of_runs, pool
 from lamina.report.findings import Overview
 from lamina.report.groups import Group, Layout
 from lamina.report.tables import Tables
+from lamina.report.words import capitalised, range_of
 
 SCORE_WORDS = {"variability": "variability ν", "cca": "the CCA score", "rank": "the rank score", "nc1": "NC1"}
 _MOST_PANELS = 6
@@ -37,7 +38,7 @@ def findings(tables: Tables, layout: Layout) -> Iterator[str | Overview]:
             yield _lead(title if len(subjects) > 1 else "", advice)
     yield from _tracking_sentence(tables["runs"])
     yield from _score_table(tables["runs"], layout)
-    yield from _strategy_table(tables, layout)
+    yield from _strategy_table([one for _, rivals in tuned for one in rivals], tables["runs"], layout)
 
 
 def advised_layers(best: int) -> str:
@@ -111,12 +112,8 @@ def _strategy_advice(strategies: Sequence[Strategy]) -> str:
 
 
 def _tracking_sentence(runs: pl.DataFrame) -> Iterator[str]:
-    parts = []
-    for name, words in SCORE_WORDS.items():
-        column = f"{name}_tracks_probe"
-        if column in runs.columns and (values := runs[column].drop_nulls().drop_nans().to_list()):
-            parts.append(f"{' to '.join(dict.fromkeys(f'{end(values):.2f}' for end in (min, max)))} for {words}")
-    if parts:
+    ranges = {words: range_of(runs, f"{name}_tracks_probe") for name, words in SCORE_WORDS.items()}
+    if parts := [f"{found} for {words}" for words, found in ranges.items() if found]:
         yield f"Over layers, the correlation with the probe is {'; '.join(parts)}."
 
 
@@ -140,9 +137,9 @@ def _score_table(runs: pl.DataFrame, layout: Layout) -> Iterator[Overview]:
         yield Overview("Layer scores", header, rows)
 
 
-def _strategy_table(tables: Tables, layout: Layout) -> Iterator[Overview]:
-    found = {id(one.group): one for _, strategies in rival_strategies(tables, layout) for one in strategies}
-    skipped, rows = skipped_runs(tables["runs"]), []
+def _strategy_table(strategies: Sequence[Strategy], runs: pl.DataFrame, layout: Layout) -> Iterator[Overview]:
+    found = {id(one.group): one for one in strategies}
+    skipped, rows = skipped_runs(runs), []
     for group in layout.groups:
         if one := found.get(id(group)):
             layers = " or ".join(", ".join(map(str, layers)) for layers in one.layers)
@@ -158,7 +155,7 @@ def _strategy_table(tables: Tables, layout: Layout) -> Iterator[Overview]:
 
 
 def _lead(title: str, sentence: str) -> str:
-    return f"For {title}, {sentence}" if title else sentence[:1].upper() + sentence[1:]
+    return f"For {title}, {sentence}" if title else capitalised(sentence)
 
 
 def _span(bottom: int, top: int) -> str:

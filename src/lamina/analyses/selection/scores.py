@@ -25,7 +25,7 @@ from lamina.study.schema.run import ScoredRows
 _MOST_RESAMPLED = 5000
 
 
-def score_run(job: Job, out: Output, settings: Selection, rows: ScoredRows, *, also: bool = False) -> None:
+def score_run(job: Job, out: Output, settings: Selection, rows: ScoredRows, *, also: bool) -> None:
     """Adds the scores by layer, and the columns of `runs` that sum them up."""
     curves = out.curves.setdefault(settings.split, {})
     for role, with_head in (("selection", False), ("classifier", True)):

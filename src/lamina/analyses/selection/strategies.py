@@ -99,12 +99,8 @@ def rival_strategies(tables: Tables, layout: Layout) -> list[tuple[str, list[Str
         if any((own["tuning"] != "full").any() for _, own in members):
             inner = [name for name in axes if _varies(name, [own for _, own in members])]
             title = _words(members[0][1], [name for name in axes if name not in inner], layout)
-            found.append(
-                (
-                    title,
-                    [_strategy(g, _words(own, inner, layout) or g.label or g.title, own, tables) for g, own in members],
-                )
-            )
+            rivals = [_strategy(g, _words(own, inner, layout) or g.label or g.title, own, tables) for g, own in members]
+            found.append((title, rivals))
     return found
 
 

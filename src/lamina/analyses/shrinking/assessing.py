@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ from lamina.errors import InputError, notify
 from lamina.measures.resampling import SPREAD, Resampled, Spread
 from lamina.models.layered import LayeredModel
 from lamina.models.state_dicts import is_under
-from lamina.progress import counted
 from lamina.registry import TASKS
+from lamina.steps.batches import batches_of, joined_scores
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.spreads import as_drawn, grain_of, of_scores
@@ -30,7 +29,7 @@ from lamina.store.rows import read_rows
 from lamina.tasks.examples import GPU_BATCH_SCALE, Batch, SplitExamples
 from lamina.tasks.folds import Folds
 from lamina.tasks.scoring import stack_layers
-from lamina.tasks.task import Scores, on_device
+from lamina.tasks.task import Scores
 
 _TIMED_TOKENS = 1_024
 
@@ -44,8 +43,7 @@ def run(job: Job) -> None:
     model, blocks = full, list(range(1, full.depth + 1))
     if job.has("smaller"):
         model, blocks = load_smaller(teacher.network, job.input("smaller"))
-    groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))
-    batches = counted(on_device(examples, groups, device_of(job), job.threads), "scoring", len(groups))
+    batches = batches_of(examples, device_of(job), job.threads, "scoring")
     metric, figure, samples = _score(teacher, model, examples, batches)
     row: dict[str, Any] = {"keep": len(blocks), "blocks": " ".join(map(str, blocks)), "metric": metric}
     row |= {"samples": samples, "share": len(examples.rows) / available}
@@ -55,9 +53,8 @@ def run(job: Job) -> None:
         rows: Any = read_rows(job.input("whole"), "shrinking")
         (whole,) = rows.to_pylist()
         theirs = json.loads(whole[f"value{SPREAD}"] or "{}").get("deviations", np.nan)
-        row |= _cells(
-            "change", "change_", Resampled(figure.values - whole["value"], figure.deviations - theirs, figure.grain)
-        )
+        change = Resampled(figure.values - whole["value"], figure.deviations - theirs, figure.grain)
+        row |= _cells("change", "change_", change)
         row |= _speed(full, model, examples, job)
     exact = {f"{name}{SPREAD}": Spread().stored() for name in ("parameters", "speedup_measured")}
     job.write("shrinking", [row | exact])
@@ -96,13 +93,12 @@ def _score(
         else:
             own = last if model is teacher.model else teacher.model.advance(teacher.model.embed(batch.inputs))
             states = (teacher.to_pool(own.holding(state.hidden)) for state in (own, last))
-            scores = {
-                AGREEMENT: cosine_similarity(*(task.features(teacher.model, s, batch, "readout") for s in states))
-            }
+            pooled = (task.features(teacher.model, state, batch, "readout") for state in states)
+            scores = {AGREEMENT: cosine_similarity(*pooled)}
         parts.append(stack_layers([scores]))
         samples.append(task.samples(batch))
     ids, labels = map(np.concatenate, zip(*samples, strict=True))
-    joined = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
+    joined = joined_scores(parts)
     measure: Any = _agreement if AGREEMENT in joined else partial(task.traits.measure, classes=len(about.classes))
     folds = Folds(examples)
     deviations = of_scores(measure, joined, labels, folds.by_row[folds.rows_of(ids)], task.traits)

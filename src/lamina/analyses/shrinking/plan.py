@@ -30,10 +30,8 @@ def plan(planning: Planning) -> Iterator[Part]:
         most = settings.max_rows or cache.max_rows
         spec = partial(AssessSpec, subject=subject.spec, max_rows=most, skip_first=cache.skip_first)
         for split in _reported(run):
-            # `lamina shrink --within` decides on validation rows.
-            seen = {
-                name: rows for name, rows in run.splits.items() if name in ("train", "validation") and name != split
-            }
+            # Copies of these rows are not scored. `lamina shrink --within` decides on the validation rows.
+            seen = {name: run.splits[name] for name in run.splits if name in ("train", "validation") and name != split}
             inputs = {"rows": run.splits[split], **seen, **subject.inputs("subject")}
             whole = planning.step("assess", f"{subject.words} {split}", spec(name=f"{split}/whole"), inputs)
             yield _part(whole, run, split=split)

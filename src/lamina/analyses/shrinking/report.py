@@ -1,17 +1,17 @@
 """Quality against depth and against measured speed, for each way of shrinking."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
 from matplotlib.ticker import MaxNLocator
 
 from lamina.report.canvas import Chart, Line, line_charts
-from lamina.report.curves import Curve, of_runs, pool, seed_means
+from lamina.report.curves import of_runs, pool, seed_means
 from lamina.report.findings import Overview
-from lamina.report.groups import Group, Layout
-from lamina.report.style import pens_for
+from lamina.report.groups import Layout
+from lamina.report.style import Pen, pens_for
 from lamina.report.tables import Tables
 from lamina.study.metrics import TASK_METRICS
 
@@ -24,11 +24,7 @@ def _parts(tables: Tables, layout: Layout) -> Iterator[tuple[str, pl.DataFrame]]
     table = tables["shrinking"].sort(pl.col("choose").is_not_null(), *_WAY, -pl.col("keep"), maintain_order=True)
     for group in layout.groups:
         for (split,), rows in of_runs(table, group.runs).partition_by("split", as_dict=True).items():
-            yield _title(group, split), rows
-
-
-def _title(group: Group, split: object) -> str:
-    return f"{group.title}, {split} rows"
+            yield f"{group.title}, {split} rows", rows
 
 
 def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
@@ -40,27 +36,24 @@ def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
             ("keep", "depth", "Blocks kept", "ends on the right at the full model"),
             ("speedup_measured", "speed", "Measured speed-up", "starts on the left at the full model"),
         ):
-            panels = [
-                (
-                    title,
-                    [Line(", ".join(way), pen, curve) for way, pen in pens.items() if (curve := _curve(rows, way, x))],
-                )
-                for title, rows in parts
-                if rows["metric"][0] == metric
-            ]
-            title, caption = f"Shrinking: {axis.lower()} against {name}", _CAPTION.format(end)
-            for chart in line_charts(
-                f"shrinking-{metric}-{name}", title, caption, panels, label, axis, limits=layout.limits(metric)
-            ):
+            panels = [(title, _lines(rows, pens, x)) for title, rows in parts if rows["metric"][0] == metric]
+            stem, title = f"shrinking-{metric}-{name}", f"Shrinking: {axis.lower()} against {name}"
+            caption, limits = _CAPTION.format(end), layout.limits(metric)
+            for chart in line_charts(stem, title, caption, panels, label, axis, limits=limits):
                 for axes in chart.figure.axes if name == "speed" else ():
                     axes.xaxis.set(major_locator=MaxNLocator(nbins=5), major_formatter="{x:g}×")
                 yield chart
 
 
-def _curve(rows: pl.DataFrame, way: tuple[str, ...], x: str) -> Curve | None:
-    own = rows.filter(**dict(zip(_WAY, way, strict=True)))
-    both = pl.concat([rows.filter(pl.col("choose").is_null()), own])
-    return pool(both.with_columns(pl.col(x).mean().over("keep")), x) if len(own) else None
+def _lines(rows: pl.DataFrame, pens: Mapping[tuple[str, str], Pen], x: str) -> list[Line]:
+    """One for each way that has rows. All go through the full model."""
+    full, lines = rows.filter(pl.col("choose").is_null()), []
+    for (choose, repair), pen in pens.items():
+        own = rows.filter(choose=choose, repair=repair)
+        both = pl.concat([full, own]).with_columns(pl.col(x).mean().over("keep"))
+        if len(own) and (curve := pool(both, x)):
+            lines.append(Line(f"{choose}, {repair}", pen, curve))
+    return lines
 
 
 def opening(tables: Tables, layout: Layout) -> Iterator[Overview]:

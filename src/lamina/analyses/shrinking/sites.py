@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -82,7 +82,7 @@ def _with_gain(site: Site, given: State) -> Site:
     push = 1e3 * float(before.abs().max())
     with site.linear.register_forward_hook(lambda _, __, output: output + push):
         gain = (site.run(given)[1] - before)[real(given).flatten()].mean(dim=0) / push
-    return Site(site.model, site.layer, site.linear, site.norm, site.transposed, gain)
+    return replace(site, gain=gain)
 
 
 def _passes(site: Site, given: State) -> bool:

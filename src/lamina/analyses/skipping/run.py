@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,16 @@ from lamina.data.prepared import PreparedSplit
 from lamina.errors import InputError, notify
 from lamina.measures.resampling import SPREAD, Spread
 from lamina.models.layered import LayeredModel
-from lamina.progress import counted
 from lamina.registry import TASKS
+from lamina.steps.batches import batches_of, joined_scores
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.spreads import as_drawn, grain_of, of_scores
 from lamina.steps.subject import load_subject
-from lamina.tasks.examples import GPU_BATCH_SCALE
 from lamina.tasks.folds import Folds
 from lamina.tasks.positive import positive_class
 from lamina.tasks.scoring import stack_layers
-from lamina.tasks.task import Batch, Scores, Task, on_device
+from lamina.tasks.task import Batch, Scores, Task
 from lamina.training.rows import as_trained
 
 
@@ -37,24 +35,21 @@ def run(job: Job) -> None:
     network.model.require("skipping")
     examples = as_trained(task.examples(split, network), spec.trained_on)
     examples = examples.narrowed(spec.cache.max_rows, spec.cache.skip_first)
-    groups = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if job.gpus else 1)))
-    batches = counted(on_device(examples, groups, device, job.threads), "", len(groups))
+    batches = batches_of(examples, device, job.threads)
     classes, name = split.summary.classes, split.summary.split
     positive = positive_class(split.summary.task, classes, spec.positive)
     by_layer, ids, labels = _without_each_block(network.model, task, batches)
     if fixed := [str(layer) for layer in range(1, network.model.depth + 1) if layer not in by_layer]:
         notify(f"blocks {', '.join(fixed)} change the shape of their input, so they cannot be skipped")
-    rows, folds = [], Folds(examples)
+    folds = Folds(examples)
+    by_sample = folds.by_row[folds.rows_of(ids)]
     measure = partial(task.traits.measure, classes=len(classes), asked=spec.metrics, positive=positive)
+    rows = []
     for layer, scores in by_layer.items():
-        deviations = of_scores(measure, scores, labels, folds.by_row[folds.rows_of(ids)], task.traits)
+        deviations, drawn = of_scores(measure, scores, labels, by_sample, task.traits), as_drawn(scores, labels)
         for metric, (value,) in measure(scores, labels).items():
             job.journal.metrics({f"layers/{name}/{metric}_if_skipped": float(value)}, step=layer)
-            spread = (
-                Spread(deviations[metric][0], grain_of(metric, as_drawn(scores, labels))).stored()
-                if deviations
-                else None
-            )
+            spread = Spread(deviations[metric][0], grain_of(metric, drawn)).stored() if deviations else None
             row = {"split": name, "layer": layer, "metric": f"{metric}_if_skipped", "value": float(value)}
             rows.append(row | {f"value{SPREAD}": spread})
     job.write("layers", rows)
@@ -81,8 +76,4 @@ def _without_each_block(
                 last = model.advance(state.holding(given), after=layer)
                 parts.setdefault(layer, []).append(stack_layers([task.score(model, last, batch)]))
     ids, labels = map(np.concatenate, zip(*samples, strict=True))
-    return {layer: _joined(scores) for layer, scores in parts.items()}, ids, labels
-
-
-def _joined(parts: list[Scores]) -> Scores:
-    return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
+    return {layer: joined_scores(scores) for layer, scores in parts.items()}, ids, labels

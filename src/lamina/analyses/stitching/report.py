@@ -28,12 +28,10 @@ def findings(tables: Tables, layout: Layout) -> Iterator[str]:
         fit = "task" if "task" in cases[0].fits else cases[0].fits[0]
         lead = f"Stitching “{cases[0].experiment}” ({fit} fit)"
         if sum(len(case.bottoms) for case in cases) > MOST_SETTINGS:
-            verdicts = "; ".join(
-                _verdict(
-                    pl.concat(_curves(one, fit).filter(IS_PAIR) for one in cases if one.unit == unit), unit, guessing
-                )
-                for unit in dict.fromkeys(case.unit for case in cases)
-            )
+            by_unit: dict[str, list[pl.DataFrame]] = {}
+            for case in cases:
+                by_unit.setdefault(case.unit, []).append(_curves(case, fit).filter(IS_PAIR))
+            verdicts = "; ".join(_verdict(pl.concat(parts), unit, guessing) for unit, parts in by_unit.items())
             yield f"{lead}: {verdicts}{max(case.scope for case in cases)}."
         else:
             each = (_sentence(case, bottom, fit, guessing) for case in cases for bottom in case.bottoms)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from statistics import fmean, stdev
 from typing import Any
@@ -35,23 +35,19 @@ def ablation_table(
     runs: Sequence[RunRow], baselines: Mapping[str, Any], reader: Reader, instead: Mapping[str, str] | None = None
 ) -> pl.DataFrame:
     """`baselines` has a value for every axis but the seed. `instead` is as `Analysis.compared`."""
-    axes, cells = list(baselines), dict[_Cell, list[RunRow]]()
-    for run in runs:
-        cells.setdefault(tuple(run.levels[axis] for axis in axes), []).append(run)
-
+    axes, cells = list(baselines), cells_of(runs, baselines)
     sample = functools.cache(lambda cell, metric, split, layer: sample_of(cells[cell], metric, split, layer, reader))
     rows = []
     for at, cell, base, label in _comparisons(list(cells), baselines):
         if (measured := measured_on(cells[cell], cells[base], reader)) is None:
             continue
-        (metric, split), first = measured, cells[cell][0]
+        (main, split), first = measured, cells[cell][0]
+        if (metric := instead.get(main) if instead else main) is None:
+            continue
         held = {axis: base[n] if cell[n] is None else cell[n] for n, axis in enumerate(axes) if n != at}
         about = {"axis": axes[at], "value": _text(cell[at]), "baseline": label, "setting": title_of(held, held)}
         about |= {"metric": metric, "split": split, "run": first.run, "baseline_run": cells[base][0].run}
-        about["better"] = "lower" if metric == first.metric and not first.higher_is_better else "higher"
-        if instead and metric not in instead:
-            continue
-        about["metric"] = metric = instead[metric] if instead else metric
+        about["better"] = better_end(main, first)
         both = [run.run for run in (*cells[cell], *cells[base])]
         states = [reader.runs[run]["state"] for run in both]
         lost = [f"{states.count(state)} of {len(states)} runs {state}" for state in sorted(set(states) - {"done"})]
@@ -62,6 +58,18 @@ def ablation_table(
                 row = compared(sides)
                 rows.append(about | row | {"layer": layer, "note": "; ".join([*lost, *idle, *row["note"]]) or None})
     return pl.DataFrame(rows, schema=COLUMNS)
+
+
+def cells_of(runs: Sequence[RunRow], axes: Collection[str]) -> dict[_Cell, list[RunRow]]:
+    """The seeds of each setting."""
+    cells: dict[_Cell, list[RunRow]] = {}
+    for run in runs:
+        cells.setdefault(tuple(run.levels[axis] for axis in axes), []).append(run)
+    return cells
+
+
+def better_end(metric: str, run: RunRow) -> str:
+    return "lower" if metric == run.metric and not run.higher_is_better else "higher"
 
 
 def sample_of(runs: Sequence[RunRow], metric: str, split: str, layer: str, reader: Reader) -> Sample:

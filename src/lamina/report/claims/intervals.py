@@ -59,15 +59,15 @@ def averaged(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def _same_folds(deviations: Sequence[Array]) -> list[Array]:
+    """All with as many folds as the one with the fewest. One that has none gets zeros."""
     count = min((one.shape[-1] for one in deviations if one.shape[-1]), default=0)
-    return [
-        one
-        if (own := one.shape[-1]) == count
-        else merged_folds(one, count)
-        if own
-        else np.zeros((*one.shape[:-1], count))
-        for one in deviations
-    ]
+
+    def brought(one: Array) -> Array:
+        if one.shape[-1] == count:
+            return one
+        return merged_folds(one, count) if one.shape[-1] else np.zeros((*one.shape[:-1], count))
+
+    return list(map(brought, deviations))
 
 
 Sample = Mapping[tuple[int, ...], Estimate]
@@ -133,11 +133,11 @@ class Evidence:
                     rows + np.tensordot(weights, own, 1),
                     min(freedom, *(len(set(role)) - 1 for role in zip(*side, strict=True))),
                 )
-        self._terms = [
-            _OverSeeds(values.var(axis=0) * (n - 1), rows.var(axis=0).sum(axis=-1) * (n - 1), n, freedom)
-            for seeds, (values, rows, freedom) in left_out.items()
-            for n in [len(seeds)]
-        ]
+        self._terms: list[_OverSeeds] = []
+        for seeds, (values, rows, freedom) in left_out.items():
+            n = len(seeds)
+            variance, shared = values.var(axis=0) * (n - 1), rows.var(axis=0).sum(axis=-1) * (n - 1)
+            self._terms.append(_OverSeeds(variance, shared, n, freedom))
         self.seeds = min((term.seeds for term in self._terms), default=0)
         self.rests_on_rows = bool(self.folds or (self.values[1] != self.values[2]).any())
         self.method = "t" if len(self._terms) == sum(bool(seeds_of(side)) for side in sides) else "paired t"

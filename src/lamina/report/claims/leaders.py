@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from lamina.measures.resampling import ALPHA
-from lamina.report.claims.ablation import LAYERS, compared, measured_on, sample_of
+from lamina.report.claims.ablation import LAYERS, better_end, cells_of, compared, measured_on, sample_of
 from lamina.report.claims.intervals import Effect, Sample, averaged
 from lamina.report.claims.reading import Reader
 from lamina.report.tables import Tables
@@ -41,9 +41,7 @@ _Read = Callable[[str, str], Sample]
 def leader_tables(
     runs: Sequence[RunRow], baselines: Mapping[str, Any], ablation: pl.DataFrame, reader: Reader
 ) -> Tables:
-    cells: dict[tuple[Any, ...], list[RunRow]] = {}
-    for run in runs if len(ablation) else ():
-        cells.setdefault(tuple(run.levels[axis] for axis in baselines), []).append(run)
+    cells = cells_of(runs, baselines) if len(ablation) else {}
     members = {cell[0].run: cell for cell in cells.values()}
     sample = functools.cache(lambda metric, split, run, layer: sample_of(members[run], metric, split, layer, reader))
     settings, best = [], []
@@ -53,7 +51,7 @@ def leader_tables(
         found = {run.run: measured_on(members[run.run], members[base.run], reader) for run in block}
         kinds = Counter(kind for run, kind in found.items() if kind and (run != base.run or len(block) == 1))
         for metric, split in kinds:
-            better = "lower" if metric == base.metric and not base.higher_is_better else "higher"
+            better = better_end(metric, base)
             own = [run for run, kind in found.items() if kind == (metric, split) or run == base.run]
             rows = _settings(own, base.run, functools.partial(sample, metric, split), better)
             settings += [row | {"metric": metric, "split": split, "better": better} for row in rows]
@@ -86,13 +84,8 @@ def _settings(runs: Sequence[str], base: str, read: _Read, better: str) -> Itera
         for run, sample in samples.items():
             row = compared([sample, {} if run == base else read(base, layer)])
             seeds = len(sample) if () not in sample else 0
-            yield row | {
-                "run": run,
-                "baseline_run": base,
-                "layer": layer,
-                "seeds": seeds,
-                "best": wins and run == ranked[0],
-            }
+            is_best = wins and run == ranked[0]
+            yield row | {"run": run, "baseline_run": base, "layer": layer, "seeds": seeds, "best": is_best}
 
 
 def _answer(rows: pl.DataFrame, level: Mapping[str, Any], read: _Read) -> Iterator[dict[str, Any]]:
@@ -113,7 +106,7 @@ def _answer(rows: pl.DataFrame, level: Mapping[str, Any], read: _Read) -> Iterat
     every = [line | {None: plain[run]} if (run := next(iter(line.values()))) in plain else line for line in every]
     has_first = any(all(read(run, "first") for run in line.values()) for line in every)
     layers = ["first", "last"] if has_first else ["last"]
-    # Means over different settings or seeds could not be compared, so only lines of one make count.
+    # A line's make is its values and their seeds. Means over lines of different makes could not be compared.
     makes = [tuple((value, *(tuple(read(run, at)) for at in layers)) for value, run in line.items()) for line in every]
     whole = Counter(make for make in makes if all(all(part[1:]) for part in make))
     if not whole:

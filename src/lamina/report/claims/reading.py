@@ -35,10 +35,9 @@ class Reader:
         self.at_chance = {run for run, row in self.runs.items() if row["learned"] is False and run not in controls}
         self.curves: dict[str, dict[str, dict[str, Curve]]] = {}
         """The `layers` table, by run, metric and split."""
-        layers = tables["layers"].select(
-            "run", "metric", "split", "layer", "value", _spreads(tables["layers"], "value")
-        )
-        for run, metric, split, layer, value, spread in layers.iter_rows():
+        layers = tables["layers"]
+        cells = layers.select("run", "metric", "split", "layer", "value", _spreads(layers, "value"))
+        for run, metric, split, layer, value, spread in cells.iter_rows():
             self.curves.setdefault(run, {}).setdefault(metric, {}).setdefault(split, {})[layer] = value, spread
         self.tables, self.metrics = tables, set(layers["metric"])
 

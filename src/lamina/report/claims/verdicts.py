@@ -45,11 +45,11 @@ def claims_table(claims: Sequence[Test], reader: Reader) -> pl.DataFrame:
     for outcome, survives in zip(outcomes, _survivors(outcomes), strict=True):
         claim, verdict = outcome.claim, outcome.verdict()
         row = claim.model_dump(include={"claim", "setting", "source", "published"})
-        row |= {"verdict": verdict, "figure": figure_words(claim), "expected": _expected(claim), "testable": True}
+        row |= {"verdict": verdict, "figure": figure_words(claim), "expected": _expected(claim)}
         if outcome.effect:
             row |= outcome.effect.interval()._asdict() | {"method": outcome.effect.method}
             row |= _what_would_decide(outcome, outcome.effect) if verdict == "inconclusive" else {"survives": survives}
-        rows.append(outcome.row | row | {key: outcome.row[key] for key in outcome.row.keys() & {"testable"}})
+        rows.append({"testable": True} | outcome.row | row)
     return pl.DataFrame(rows, schema=COLUMNS)
 
 
@@ -64,11 +64,8 @@ def _test(claim: Test, reader: Reader) -> _Outcome:
     effect = Effect.of(sides, highest)
     means = (Effect.of([side], [own]).value for side, own in zip(sides, highest, strict=True))
     seeds = min((len(seeds_of(side[0])) for side in sides if seeds_of(side[0])), default=0)
-    row: dict[str, Any] = {
-        "effect": effect.value,
-        "seeds": seeds,
-        **dict(zip(("mean_a", "mean_b"), means, strict=False)),
-    }
+    row: dict[str, Any] = {"effect": effect.value, "seeds": seeds}
+    row |= dict(zip(("mean_a", "mean_b"), means, strict=False))
     runs = {run for side in claim.sides for one in side.replicates for runs in one.subjects for run in runs}
     if count := len(runs & reader.at_chance):
         problem = f"{count} of its {len(runs)} runs did not learn: they do no better than chance"

@@ -4,12 +4,13 @@ import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from lamina.report.words import first_few
 from lamina.study.report_specs import Test as PlannedTest
 
 VERDICTS = ("supported", "contradicted", "inconclusive")
@@ -53,9 +54,8 @@ def figure_words(claim: PlannedTest) -> str:
     figure = claim.figure
     words = figure.get("column") or figure["metric"]
     if "layer" in figure:
-        words += (
-            f" at layer {figure['layer']}" if isinstance(figure["layer"], int) else f" at the {figure['layer']} layer"
-        )
+        layer = figure["layer"]
+        words += f" at layer {layer}" if isinstance(layer, int) else f" at the {layer} layer"
     elif "over" in figure:
         layers = "layers {} to {}".format(*figure["layers"]) if "layers" in figure else "all layers"
         words = f"the {figure['over']} of {words} over {layers}"
@@ -102,11 +102,11 @@ def claim_rows(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
 
 def claim_tallies(claims: pl.DataFrame) -> tuple[list[str], list[list[str]]]:
     """A header, and one row for each claim."""
-    rows = [
-        [one.claim, ", ".join(f"{f'{count} ' * (len(one.tests) > 1)}{brief}" for brief, count in briefs.items())]
-        for one in statements(claims)
-        for briefs in [Counter(test.brief for test in one.tests)]
-    ]
+    rows = []
+    for one in statements(claims):
+        briefs = Counter(test.brief for test in one.tests)
+        tallies = [f"{count} {brief}" if len(one.tests) > 1 else brief for brief, count in briefs.items()]
+        rows.append([one.claim, ", ".join(tallies)])
     return ["Claim", "Verdict"], rows
 
 
@@ -127,7 +127,7 @@ def claim_sentences(claims: pl.DataFrame) -> Iterator[str]:
         if (count := one.tally.get("contradicted"))
     ]
     if against:
-        yield f"Contradicted: {_some(against)}."
+        yield f"Contradicted: {first_few(against, _MOST_NAMED)}."
 
 
 def correction_words(claims: pl.DataFrame) -> str:
@@ -137,11 +137,8 @@ def correction_words(claims: pl.DataFrame) -> str:
     words = f"Of the {tested} tests with an interval, {len(survives)} reached a verdict, and {survives.sum()} of those"
     fallen = [f"“{claim}”" for claim in claims.filter(survives=False)["claim"].unique(maintain_order=True)]
     verb = "survives" if survives.sum() == 1 else "survive"
-    return f"{words} {verb} Holm's correction for {tested} tests." + f" It undoes: {_some(fallen)}." * bool(fallen)
-
-
-def _some(names: Sequence[str]) -> str:
-    return "; ".join(names[:_MOST_NAMED]) + f"; and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    undone = f" It undoes: {first_few(fallen, _MOST_NAMED)}." if fallen else ""
+    return f"{words} {verb} Holm's correction for {tested} tests.{undone}"
 
 
 def _test(row: Mapping[str, Any]) -> Test:
