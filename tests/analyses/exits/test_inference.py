@@ -1,6 +1,7 @@
 """Batched exits and decoding, on tiny models of the real classes."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -151,3 +152,12 @@ def test_perplexity_is_the_library_s_loss_on_the_continuation(zoo):
     labels = PROMPTS.masked_fill(torch.arange(5) < 2, -100)
     expected = math.exp(model.network(PROMPTS, labels=labels).loss.item())
     assert perplexity(Readout(model), 3, PROMPTS[:, :2], PROMPTS[:, 2:]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_perplexity_beyond_float64_is_infinite(zoo):
+    model = zoo.network("gpt2", LANGUAGE).model
+    with torch.no_grad():
+        model.network.transformer.ln_f.weight *= 1e6
+    labels = PROMPTS.masked_fill(torch.arange(5) < 2, -100)
+    assert model.network(PROMPTS, labels=labels).loss > math.log(sys.float_info.max)
+    assert perplexity(Readout(model), 3, PROMPTS[:, :2], PROMPTS[:, 2:]) == math.inf

@@ -1,6 +1,5 @@
 """How good a continuation is: its perplexity, diversity and coherence."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -30,7 +29,8 @@ def perplexity(readout: Readout, layer: int, prompts: Tensor, continuations: Ten
         state = model.advance(model.embed({"tokens": torch.cat([prompt, continuation[:-1]])[None]}), until=layer)
         logits = readout(layer, state.holding(state.hidden[0, len(prompt) - 1 :]))
         total += float(cross_entropy(logits.float(), continuation))
-    return math.exp(total / len(prompts))
+    # Without the final norm the loss can pass 709, where `math.exp` raises and this gives infinity.
+    return float(torch.tensor(total / len(prompts), dtype=torch.float64).exp())
 
 
 class Embedder:
