@@ -140,9 +140,8 @@ def _fill(figure: Figure, drawn: Sequence[tuple[Axes, Map]], scale: Scale, label
         (ys, down), (xs, along) = np.unique(ys, return_inverse=True), np.unique(xs, return_inverse=True)
         squares = np.full((len(ys), len(xs)), np.nan)
         squares[down, along] = values
-        beyond |= {
-            end for end, out in (("min", values < scale.low - 1e-6), ("max", values > scale.high + 1e-6)) if out.any()
-        }
+        outside = {"min": values < scale.low - 1e-6, "max": values > scale.high + 1e-6}
+        beyond |= {end for end, out in outside.items() if out.any()}
         mesh = axes.pcolormesh(_edges(xs), _edges(ys), squares, norm=norm, cmap=scale.colours)
         if one.dots:
             axes.plot(*zip(*one.dots, strict=True), ".", color="black", markersize=2)

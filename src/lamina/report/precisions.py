@@ -14,7 +14,8 @@ def mixed_precisions(tables: Tables, among: Collection[str] | None = None) -> st
         return ""
     left_to_it = set(tables["settings"].filter(setting="train.precision", value="auto")["run"])
     runs = tables["runs"].filter(pl.col("state") == "done").select("run", "train_precision").drop_nulls()
-    counts = Counter(chosen for run, chosen in runs.iter_rows() if run in left_to_it and run in (among or [run]))
+    counted = left_to_it.intersection(among) if among else left_to_it
+    counts = Counter(chosen for run, chosen in runs.iter_rows() if run in counted)
     if len(counts) < 2:
         return ""
     found = ", ".join(f"{chosen}: {count}" for chosen, count in counts.most_common())

@@ -92,9 +92,8 @@ class Pen:
 
 def pens_for(count: int) -> list[Pen]:
     """With the style's own colours, markers and dashes, where it has enough."""
-    own = {
-        key: values for key, values in matplotlib.rcParams["axes.prop_cycle"].by_key().items() if values[count - 1 :]
-    }
+    cycle = matplotlib.rcParams["axes.prop_cycle"].by_key()
+    own = {key: values for key, values in cycle.items() if len(values) >= count}
     ramp = [matplotlib.colormaps["viridis"](0.9 * at / max(count - 1, 1)) for at in range(count)]
     colours, markers, dashes = own.get("color", ramp), own.get("marker", _MARKERS), own.get("linestyle", _DASHES)
     return [Pen(to_hex(colours[at]), markers[at % len(markers)], dashes[at % len(dashes)]) for at in range(count)]

@@ -15,7 +15,7 @@ def first_few(names: Sequence[str], most: int = 4) -> str:
     return "; ".join(names[:most]) + more
 
 
-def range_of(runs: pl.DataFrame, column: str) -> str:
-    """Such as "0.81 to 0.93". Empty if no run has a value."""
-    values = runs[column].drop_nulls().drop_nans().to_list() if column in runs.columns else []
-    return " to ".join(dict.fromkeys(f"{end(values):.2f}" for end in (min, max))) if values else ""
+def range_of(rows: pl.DataFrame, column: str, form: str = ".2f") -> str:
+    """Such as "0.81 to 0.93", or one number if both ends read alike. Empty if no row has a value."""
+    values = rows[column].drop_nulls().drop_nans().to_list() if column in rows.columns else []
+    return " to ".join(dict.fromkeys(format(end(values), form) for end in (min, max))) if values else ""

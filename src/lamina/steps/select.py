@@ -1,4 +1,4 @@
-"""l*, the layer that a training calls `best`. It is the only output, so a redo that finds the same retrains nothing."""
+"""The layer that a training calls `best`. It is the only output, so a redo that finds the same retrains nothing."""
 
 from lamina.activations.parquet import FeatureCache
 from lamina.measures.selection import best_layer

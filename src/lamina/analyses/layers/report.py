@@ -71,7 +71,7 @@ def _overview(subject: str, curves: Sequence[tuple[Group, Curve]], runs: pl.Data
     rows = []
     for group, curve in curves:
         having = of_runs(measured_runs, group.runs)
-        ranges = [" to ".join(map(str, sorted({having[name].min(), having[name].max()} - {None}))) for name in depths]  # type: ignore[type-var]
+        ranges = [range_of(having, name, ".0f") for name in depths]
         values = [_number(curve.mean[position]) for position in (0, curve.middle, -1)]
         rows.append([group.title, str(len(having)), str(curve.x[-1]), *values, *ranges])
     header = ["Setting", "Runs", "Layers", "First", "Middle", "Last", *(_DEPTHS[name] for name in depths)]

@@ -124,12 +124,12 @@ def _score_table(runs: pl.DataFrame, layout: Layout) -> Iterator[Overview]:
     for group in layout.groups:
         own = of_runs(runs, group.runs)
         for name in CHOOSING_SCORES.entries:
-            best, rough, tracks = (
+            layer = range_of(own, f"{name}_best_layer", ".0f")
+            rough, tracks = (
                 own[column].drop_nulls().to_list() if column in own.columns else []
-                for column in (f"{name}_best_layer", f"{name}_roughness", f"{name}_tracks_probe")
+                for column in (f"{name}_roughness", f"{name}_tracks_probe")
             )
-            if best or rough or tracks:
-                layer = " to ".join(str(end) for end in sorted({min(best), max(best)})) if best else ""
+            if layer or rough or tracks:
                 figures = [_shown(Estimate.of(values), 2) if values else "" for values in (tracks, rough)]
                 rows.append([group.title, name, f"{own['scored_rows'][0]:,}", layer, *figures])
     if rows:

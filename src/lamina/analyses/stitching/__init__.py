@@ -24,7 +24,7 @@ ANALYSIS = Analysis(
         | dict(distance=float, cka=float, cka_debiased=float, kernel=int, fit_rows=int, fit_steps=int, test_rows=int)
         | dict(matched=bool, tolerance=float)
     },
-    finish="lamina.analyses.stitching.report:finish",
+    finish="lamina.analyses.stitching.tables:finish",
     claims=Claimable(PairFigure, source),
     sections={"Stitching": Section("stitching", "lamina.analyses.stitching.figures:charts", ["penalty", "distance"])},
     findings="lamina.analyses.stitching.report:findings",

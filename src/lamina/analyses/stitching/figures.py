@@ -17,6 +17,7 @@ from lamina.report.groups import Layout
 from lamina.report.maps import Map, Scale, map_charts
 from lamina.report.style import GREY, Pen, new_figure, pens_for
 from lamina.report.tables import Tables
+from lamina.report.words import range_of
 
 MOST_TOPS = 8
 """Of one experiment, in figures."""
@@ -52,7 +53,7 @@ def charts(tables: Tables, layout: Layout) -> Iterator[Chart]:
 
 def _caption(case: Case) -> str:
     error = np.mean(case.rows.unique(["top", "top_error"])["top_error"].to_numpy())
-    rows = " to ".join(f"{count:,}" for count in sorted(set(case.rows["fit_rows"].sort().gather([0, -1]))))
+    rows = range_of(case.rows, "fit_rows", ",")
     return _CURVES.format(rows=rows, error=f"{error:.1f}%" if case.unit == "points" else f"{error:.3f} nats")
 
 

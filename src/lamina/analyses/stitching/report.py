@@ -13,14 +13,6 @@ MOST_SETTINGS = 4
 """An experiment with more pairings of settings is summed up in one sentence."""
 
 
-def finish(tables: Tables) -> Tables:
-    """A pair is connected if no cut between matched layers has a penalty above the tolerance."""
-    # A difference of two shares that equals the tolerance may be rounded to just above it.
-    within = (pl.col("penalty") <= pl.col("tolerance") + 1e-9) | ~pl.col("matched")
-    pair = ["experiment", "bottom", "top", "control", "fit", "kernel"]
-    return {"stitching": tables["stitching"].with_columns(connected=within.all().over(pair))}
-
-
 def findings(tables: Tables, layout: Layout) -> Iterator[str]:
     guessing = at_chance(tables["runs"])
     for cases in experiments_of(tables, layout):
