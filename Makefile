@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+RESULTS ?= results
 # Some container images set it, and then every job and test would compile lamina anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -9,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: $(READY)  ## The default study; others with ARGS="my-study.yaml"
 	$(BIN)/lamina run $(ARGS)
 
-cpu-size: $(READY)  ## All shipped studies that suit two CPU cores; hours
-	$(BIN)/lamina run cpu-size $(ARGS)
+cpu-size: $(READY)  ## The papers' studies at a size for two CPU cores, and their verdicts in docs/results.md; hours
+	$(BIN)/lamina run cpu-size --results $(RESULTS) $(ARGS)
+	$(BIN)/python docs/make_results.py $(RESULTS)
 
 full-size: $(READY)  ## All of the papers' studies, for a cluster: ARGS="--profile slurm"
 	$(BIN)/lamina run full-size $(ARGS)

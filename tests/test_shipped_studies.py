@@ -28,12 +28,13 @@ def test_a_shipped_study_is_found_by_name_and_plans_offline(lab, path):
     if path in FULL:
         costly = [key for key, step in plan.steps.items() if step.kind in ("train", "cache", "stitch")]
         assert all(plan.needs[key].gpus for key in costly)
-        assert {bool(claim.get("given")) for claim in read_document(path).values["claims"]} == {True}
 
 
 def test_two_names_stand_for_the_papers_studies_whose_results_have_folders_of_their_own():
     studies = load_studies(["cpu-size", "full-size", "digits"])
-    assert sorted(study.document.path for study in studies[:-1]) == [p for p in FILES if p.parent.name != "tasks"]
+    claiming = [path for path in FILES if path.parent.name != "tasks" and "claims" in read_document(path).values]
+    assert sorted(study.document.path for study in studies[:-1]) == claiming
+    assert all(claim.given for study in studies[:-1] for claim in study.file.claims)
     assert len({read_document(path).values["name"] for path in shipped_studies().values()}) == len(FILES) + 1
     assert shipped_sets()["full-size"] == FULL
     with pytest.raises(InputError, match="did you mean 'cpu-size'"):
@@ -47,6 +48,14 @@ def test_setting_a_data_set_changes_the_studies_that_have_it_and_no_other():
     assert one.file.run.train.lr == other.file.run.train.lr == 0.5
     with pytest.raises(InputError, match="fasion"):
         load_studies(["aligned-vit", "last-layer-cifar10"], ["datasets.fasion.label=1"])
+
+
+@pytest.mark.usefixtures("offline")
+def test_the_vits_that_are_stitched_are_those_of_the_aligned_study(lab):
+    plan = freeze(load_studies(["aligned-vit", "stitching-vit"]), lab.results, preview=True).plan
+    trainings = {key for key in plan.studies[1].steps if plan.steps[key].kind == "train"}
+    assert trainings
+    assert trainings <= set(plan.studies[0].steps)
 
 
 @pytest.mark.usefixtures("offline")

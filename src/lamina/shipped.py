@@ -9,11 +9,13 @@ PROFILES = ROOT / "profiles"
 DEFAULT_STUDY = ROOT / "config" / "config.yaml"
 TEMPLATE_STUDY = ROOT / "config" / "template.yaml"
 _STUDIES = ROOT / "config" / "studies"
+_CPU_SIZE = "aligned-vit published-similarity selection-scores selection-tuning stitching-resnet stitching-vit"
 
 
 def shipped_sets() -> dict[str, list[Path]]:
-    """Names that stand for several studies."""
-    return {"cpu-size": sorted(_STUDIES.glob("*.yaml")), "full-size": sorted(_STUDIES.glob("full/*.yaml"))}
+    """Names that stand for all the studies of one size that test the papers' claims."""
+    cpu_size = [_STUDIES / f"{name}.yaml" for name in _CPU_SIZE.split()]
+    return {"cpu-size": cpu_size, "full-size": sorted(_STUDIES.glob("full/*.yaml"))}
 
 
 def shipped_studies() -> dict[str, Path]:

@@ -17,8 +17,8 @@ StudiesArgument = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[STUDY]...",
-        help="A study file, the name of a shipped study, or `cpu-size` or `full-size` for all of that size. Without "
-        "one: study.yaml or config/config.yaml if you have it, or else the shipped study `digits`.",
+        help="A study file, the name of a shipped study, or `cpu-size` or `full-size` for the papers' studies. "
+        "Without one: study.yaml or config/config.yaml if you have it, or else the shipped study `digits`.",
     ),
 ]
 ResultsOption = Annotated[
