@@ -8,6 +8,7 @@ from lamina.errors import InputError
 from lamina.study.load import load_study
 
 STITCHED = {"analyses": {"stitching": [{"name": "seeds", "vary": "seed"}]}, "grid": {"seed": [0, 1]}}
+RAMPS = {"grid": {"how": {"a": {"train.ramp": "up"}, "b": {"train.ramp": "up", "train.objective": "aligned"}}}}
 METHODS = {"grid": {"train.objective": ["standard", "aligned"], "train.weighting": ["linear", "uniform"]}}
 
 
@@ -68,11 +69,8 @@ def train(**settings):
         (train(drops=[0.9]), [], "run.train.drops: .*`schedule: step`"),
         (METHODS | train(steepness=3), [], "run.train.steepness: .*`weighting: power`"),
         ({"grid": {"train.weighting": ["linear", "uniform"]}}, [], "grid.train.weighting: .*no effect"),
-        (
-            {"grid": {"how": {"a": {"train.ramp": "up"}, "b": {"train.ramp": "up", "train.objective": "aligned"}}}},
-            [],
-            "grid.how.a: train.ramp has no effect",
-        ),
+        (RAMPS, [], "grid.how.a: train.ramp has no effect"),
+        (RAMPS, ["run.train.lr=0.1"], "grid.how.a: train.ramp has no effect"),
         (train(start_from={"seed": 1, "train.temperature": 2}), [], "start_from.train.temperature: .*simclr"),
         ({"run": {"selection": {"subset": 1}}}, [], "run.selection.subset: .*`rows`"),
         ({"datasets": {"bars": {"max_length": 9}}}, [], "datasets.bars.max_length: .*no effect"),

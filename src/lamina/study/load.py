@@ -121,7 +121,8 @@ def _refuse_idle_settings(
         with contextlib.suppress(InputError):  # A file may be complete only with what `--set` adds.
             plain = Document(document.path, document.written, document.lines)
             written, _, runs = _resolve(plain, plugins, find_analyses(plain, plugins))
-            idle = [one for one in idle if not is_read(one.key, written, runs)]
+            anyway = {(one.place, one.key) for one in idle_settings(written, runs)}
+            idle = [one for one in idle if (one.place, one.key) in anyway or not is_read(one.key, written, runs)]
     if idle:
         raise document.error(idle[0].place, idle[0].problem)
 
