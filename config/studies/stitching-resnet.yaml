@@ -14,7 +14,7 @@ grid:
     early: {train.snapshots: [1], snapshot: 1}
     few: {train.samples: 1000}
     narrow: {model_args.width: 0.0625}
-    simclr: {train.objective: simclr, train.augment: [crop, flip], train.steps: 400}
+    simclr: {train.objective: simclr, train.steps: 400}
     coarse:
       data.coarse:
         clothes: [T - shirt / top, Trouser, Pullover, Dress, Coat, Shirt]

@@ -72,7 +72,9 @@ def test_a_sentence_model_keeps_its_modules_and_trains_them_and_aligned_training
     found = {name: table.filter(method=name)["value"].to_list() for name in methods}
     expected = spearman(*(encoded(folder, TEST[column].to_list()) for column in ("sentence1", "sentence2")))
     assert found["as-it-comes"][-1] == found["still"][-1] == pytest.approx(expected, abs=1e-3)
-    assert min(found["standard"][-1], *found["aligned"]) > max(found["as-it-comes"]) + 0.2
+    # The scores have ties, so cosines in the best order correlate with them below 1.
+    best = spearmanr(TEST["score"], TEST["score"] + np.arange(len(TEST))).statistic
+    assert min(found["standard"][-1], *found["aligned"]) > best - 0.02 > max(found["as-it-comes"]) + 0.1
     assert lab.table(path, "claims")["verdict"].to_list() == ["supported"]
     assert len({(one / "pooling.safetensors").read_bytes() for one in lab.folders(path, "train")}) == 3
 
