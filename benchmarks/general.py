@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from benchmarks.caching import BERT, DATA, cache, loaded, prepared
+from benchmarks.caching import BERT, DATA, VIT, cache, loaded, prepared
 from benchmarks.harness import Figure, interleaved
 from lamina.data.prepared import PreparedSplit
 from lamina.models.build import Network, Shape, build_network
@@ -65,7 +65,7 @@ def run() -> Iterator[Figure]:
         split = PreparedSplit(prepared(folder, GPT2, "language-modelling", "wikitext-2/wiki.test.raw", 1))
         general = loaded(GPT2, split)
         yield compared("DistilGPT2 on WikiText-2", general, by_hand(general, Gpt2), split, folder)
-        split = PreparedSplit(prepared(folder, BERT, "image-classification", "imagenet-val-500/validation.parquet", 32))
+        split = PreparedSplit(prepared(folder, VIT, "image-classification", "imagenet-val-500/validation.parquet", 32))
         shape = Shape(split.summary.classes, 3, [224, 224])
         both = (build_network(Model(timm=DEIT, family=family, pretrained=False), shape, 0) for family in ("timm", None))
         yield compared("DeiT-Ti on ImageNet", *(replace(one, has_trained_head=True) for one in both), split, folder)

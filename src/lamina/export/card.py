@@ -58,7 +58,7 @@ def write_card(export: Export, card: Card, remarks: Sequence[str], onnx: Plain |
     parts = [
         f"---\n{yaml.safe_dump({key: value for key, value in metadata.items() if value}, sort_keys=False)}---",
         f"# {_text(base or kind)} with {model.depth} block{'s' * (model.depth > 1)}",
-        f"lamina {lamina.__version__} made this model from {start}. {_text(' '.join(card.done))} It has {size}.",
+        f"lamina {lamina.__version__} made this model from {start}. {_text(' '.join(card.done))} It saved {size}.",
         *(["## Figures", _text(card.measured), _table(card.figures)] if card.figures else []),
         "## Use",
         f"```python\n{_loading(export)}\n```",

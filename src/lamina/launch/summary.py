@@ -132,7 +132,7 @@ def _print_findings(folder: Path) -> None:
     for notice in findings["notices"][:MOST_FAILURES]:
         print_warning(notice)
     if len(findings["notices"]) > MOST_FAILURES:
-        print_warning(f"the report lists {len(findings['notices']) - MOST_FAILURES} more notices")
+        print_warning(f"the report lists all {len(findings['notices'])} notices")
 
 
 def _print_overview(overview: Mapping[str, Any], *, with_note: bool) -> None:
