@@ -15,8 +15,7 @@ import polars as pl
 
 from lamina.shipped import ROOT, shipped_sets
 
-PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
-MARKED = re.compile(r"(<!-- (?!end )(\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKED = re.compile(r"(<!-- (?!end )(\S+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 
 
 def number(value: float) -> str:
@@ -38,22 +37,29 @@ def table(claims: pl.DataFrame) -> str:
     return "| Claim | Expected | Effect | Verdict |\n|---|---|---|---|\n" + "".join(map(row, claims.to_dicts()))
 
 
-def count(claims: pl.DataFrame) -> str:
-    some = Counter(claims["verdict"])
+def count(page: str) -> str:
+    some = Counter(re.findall(r"\| \**(supported|contradicted|inconclusive)[^|]*\|$", page, re.MULTILINE))
     return (
-        f"Of {len(claims)} tests, {some['supported']} support the claim, {some['contradicted']} contradict it and "
+        f"Of {some.total()} tests, {some['supported']} support the claim, {some['contradicted']} contradict it and "
         f"{some['inconclusive']} are inconclusive.\n"
     )
 
 
-def filled(page: str, claims: Mapping[str, pl.DataFrame]) -> str:
-    parts = {study: table(tests) for study, tests in claims.items()} | {"count": count(pl.concat(claims.values()))}
-    return MARKED.sub(lambda found: found[1] + parts[found[2]] + found[3], page)
+def filled(page: str, parts: Mapping[str, str]) -> str:
+    return MARKED.sub(lambda found: found[1] + parts.get(found[2], found[3]) + found[4], page)
+
+
+def write(results: Path, page: Path, readme: Path) -> None:
+    tables = {}
+    for study in (path.stem for path in shipped_sets()["cpu-size"]):
+        if (claims := results / study / "tables/claims.parquet").exists():
+            tables[study] = table(pl.read_parquet(claims))
+        else:
+            print(f"{results} has no verdicts of {study}, so its table stays as it is")
+    text = filled(page.read_text(encoding="utf-8"), tables)
+    for path, words in ((page, text), (readme, readme.read_text(encoding="utf-8"))):
+        path.write_text(filled(words, {"count": count(text)}), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    results = Path(sys.argv[1] if sys.argv[1:] else "results")
-    studies = [path.stem for path in shipped_sets()["cpu-size"]]
-    verdicts = {study: pl.read_parquet(results / study / "tables/claims.parquet") for study in studies}
-    for path in PAGES:
-        path.write_text(filled(path.read_text(encoding="utf-8"), verdicts), encoding="utf-8")
+    write(Path(sys.argv[1] if sys.argv[1:] else "results"), ROOT / "docs/results.md", ROOT / "README.md")

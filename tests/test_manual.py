@@ -6,6 +6,7 @@ import runpy
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 import yaml
@@ -16,6 +17,7 @@ from lamina.report.tables import RUN_RESULTS
 from lamina.study.analyses import built_in
 from lamina.study.document import parse_value
 from lamina.study.dotted import merged
+from lamina.study.load import load_studies
 from lamina.study.step import TABLES
 from tests.lab import ROOT, TINY_STUDY, TINY_VIT, bars
 from tests.launch.tutorial import agrees
@@ -74,6 +76,35 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), flags=re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_verdicts_replace_a_study_s_table_and_are_counted_with_those_of_the_other_studies(tmp_path):
+    test = {"claim": "l* is best", "setting": "trec", "expected": "< -0.85", "testable": True, "survives": False}
+    tests = [
+        test | {"verdict": "contradicted", "effect": -0.5, "low": -0.75, "high": -0.0004},
+        test | {"verdict": "inconclusive", "setting": None, "testable": False, "survives": None},
+    ]
+    (tmp_path / "aligned-vit/tables").mkdir(parents=True)
+    pl.DataFrame(tests, verdicts.COLUMNS).write_parquet(tmp_path / "aligned-vit/tables/claims.parquet")
+    other = "<!-- stitching-vit -->\n| Kept | > 0 | 1 | supported |\n<!-- end -->\n"
+    (page := tmp_path / "page.md").write_text(f"<!-- aligned-vit -->\n| Old | supported |\n<!-- end -->\n{other}")
+    (readme := tmp_path / "readme.md").write_text("Found\n<!-- count -->\nold\n<!-- end -->\n")
+    runpy.run_path(ROOT / "docs/make_results.py")["write"](tmp_path, page, readme)
+    assert page.read_text().splitlines()[3:] == [
+        r"| l\* is best (trec) | < −0.85 | −0.500 (−0.750 to −0.0004) | **contradicted**† |",
+        r"| l\* is best | < −0.85 |  | inconclusive (not testable) |",
+        "<!-- end -->",
+        *other.splitlines(),
+    ]
+    assert "-->\nOf 3 tests, 1 support the claim, 1 contradict it and 1 are inconclusive.\n<!--" in readme.read_text()
+
+
+def test_each_table_of_results_has_every_claim_of_its_study():
+    page = (ROOT / "docs/results.md").read_text().replace(r"\*", "*")
+    for study in load_studies(["cpu-size"]):
+        table = page.partition(f"<!-- {study.document.path.stem} -->")[2].partition("<!-- end -->")[0]
+        if "has not been run" not in table:
+            assert [claim.claim for claim in study.file.claims if f"| {claim.claim} " not in table] == []
 
 
 def test_the_manual_has_at_most_20_000_words():
