@@ -1,22 +1,16 @@
 """One pass of a network over a split, for the analyses that read no cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
-import numpy as np
 import torch
 
 from lamina.progress import counted
 from lamina.tasks.examples import GPU_BATCH_SCALE, SplitExamples
-from lamina.tasks.task import Batch, Scores, on_device
+from lamina.tasks.task import Batch, on_device
 
 
 def batches_of(examples: SplitExamples, device: torch.device, threads: int, stage: str = "") -> Iterator[Batch]:
     """Each row once. Progress is shown under the name `stage`."""
     batches = list(chain.from_iterable(examples.groups(GPU_BATCH_SCALE if device.type == "cuda" else 1)))
     return counted(on_device(examples, batches, device, threads), stage, len(batches))
-
-
-def joined_scores(by_batch: Sequence[Scores]) -> Scores:
-    """Each is `[layers, samples]`."""
-    return {name: np.concatenate([scores[name] for scores in by_batch], axis=1) for name in by_batch[0]}

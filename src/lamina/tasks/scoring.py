@@ -17,6 +17,11 @@ def stack_layers(by_layer: Sequence[dict[str, Tensor]]) -> Scores:
     return {name: torch.stack([scores[name] for scores in by_layer]).cpu().numpy() for name in by_layer[0]}
 
 
+def joined_scores(by_batch: Sequence[Scores]) -> Scores:
+    """Each is `[layers, samples]`."""
+    return {name: np.concatenate([scores[name] for scores in by_batch], axis=1) for name in by_batch[0]}
+
+
 @dataclass
 class Tally:
     """Scores of batch after batch."""
@@ -34,8 +39,7 @@ class Tally:
         return cls(tallies[0].task, [s for t in tallies for s in t._scores], [y for t in tallies for y in t._labels])
 
     def metrics(self) -> dict[str, NDArray[np.float64]]:
-        scores = {name: np.concatenate([part[name] for part in self._scores], axis=1) for name in self._scores[0]}
-        return self.task.traits.measure(scores, np.concatenate(self._labels))
+        return self.task.traits.measure(joined_scores(self._scores), np.concatenate(self._labels))
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ from lamina.measures.resampling import SPREAD, Resampled, Spread
 from lamina.models.layered import LayeredModel
 from lamina.models.state_dicts import is_under
 from lamina.registry import TASKS
-from lamina.steps.batches import batches_of, joined_scores
+from lamina.steps.batches import batches_of
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.spreads import as_drawn, grain_of, of_scores
@@ -28,7 +28,7 @@ from lamina.steps.stopwatch import describe_clock, race
 from lamina.store.rows import read_rows
 from lamina.tasks.examples import GPU_BATCH_SCALE, Batch, SplitExamples
 from lamina.tasks.folds import Folds
-from lamina.tasks.scoring import stack_layers
+from lamina.tasks.scoring import joined_scores, stack_layers
 from lamina.tasks.task import Scores
 
 _TIMED_TOKENS = 1_024

@@ -14,14 +14,14 @@ from lamina.errors import InputError, notify
 from lamina.measures.resampling import SPREAD, Spread
 from lamina.models.layered import LayeredModel
 from lamina.registry import TASKS
-from lamina.steps.batches import batches_of, joined_scores
+from lamina.steps.batches import batches_of
 from lamina.steps.device import device_of
 from lamina.steps.job import Job
 from lamina.steps.spreads import as_drawn, grain_of, of_scores
 from lamina.steps.subject import load_subject
 from lamina.tasks.folds import Folds
 from lamina.tasks.positive import positive_class
-from lamina.tasks.scoring import stack_layers
+from lamina.tasks.scoring import joined_scores, stack_layers
 from lamina.tasks.task import Batch, Scores, Task
 from lamina.training.rows import as_trained
 
