@@ -97,3 +97,22 @@ def test_a_preempted_job_has_ended_only_if_it_has_left_the_queue(monkeypatch, qu
     found = states.settled({"7": "PREEMPTED", "8": "CANCELLED by 1000", "9": "RUNNING"})
     assert found == {"7": expected, "8": "CANCELLED", "9": "RUNNING"}
     assert states.preempted == ({"7"} if expected == "CANCELLED" else set())
+
+
+@pytest.mark.parametrize(
+    ("polls", "expected"),
+    [
+        ({0: "PartitionConfig", 10: "PartitionConfig", 60: "PartitionTimeLimit"}, "PartitionTimeLimit"),
+        ({0: "PartitionConfig", 60: "PartitionConfig", 90: "PartitionConfig"}, "PartitionConfig"),
+        ({0: "Priority", 600: "QOSMaxWallDurationPerJobLimit"}, "QOSMaxWallDurationPerJobLimit"),
+    ],
+)
+def test_a_smoke_test_gives_up_on_a_job_once_slurm_has_had_time_to_name_the_limit(monkeypatch, polls, expected):
+    monkeypatch.setattr("snakemake_executor_plugin_slurm.query_job_status", None)
+    states = States(None, is_impatient=True)
+    for seconds, reason in polls.items():
+        assert not states.refused
+        monkeypatch.setattr("lamina.launch.slurm.time", SimpleNamespace(monotonic=lambda now=seconds: now))
+        monkeypatch.setattr(States, "_slurm", lambda *_, line=f"7|{reason}": [line])
+        states.settled({"7": "PENDING"})
+    assert states.refused == {"7": expected}

@@ -2,12 +2,17 @@
 
 import asyncio
 import subprocess
+import time
 from collections.abc import Sequence
 from typing import Any
 
-_NEVER_STARTS = ("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig", "BadConstraints")
+_NEVER_STARTS = ("PartitionTimeLimit", "PartitionNodeLimit", "BadConstraints")
 _OVER_A_LIMIT = ("PerJobLimit", "PerJob")
 """How the reasons of a QOS or an account end."""
+_VAGUE = "PartitionConfig"
+"""What a job over any limit of its partition shows, until the scheduler's next pass names the limit, if it can."""
+_SECONDS_TO_A_PASS = 70
+"""By default, the scheduler's passes are at most a minute apart."""
 
 
 class States:
@@ -23,6 +28,7 @@ class States:
         """The jobs that the site took away, and will not start again."""
         self.refused: dict[str, str] = {}
         """Those that lamina cancelled, with Slurm's reason for not starting them."""
+        self._vague_since: dict[str, float] = {}
 
         async def query(command: str, logger: Any) -> tuple[dict[str, str] | None, float | None]:
             states, seconds = await query_job_status(command, logger)
@@ -44,9 +50,14 @@ class States:
         queue = dict(line.strip().split("|", 1) for line in listed if "|" in line)
         self.preempted.update(job for job in doubtful if job not in queue)
         for job, reason in queue.items():
-            if self._is_impatient and (reason in _NEVER_STARTS or reason.endswith(_OVER_A_LIMIT)):
+            if self._is_impatient and self._never_starts(job, reason):
                 self.refused[job] = reason
                 self._slurm("scancel", job)
+
+    def _never_starts(self, job: str, reason: str) -> bool:
+        if reason == _VAGUE:
+            return time.monotonic() - self._vague_since.setdefault(job, time.monotonic()) > _SECONDS_TO_A_PASS
+        return reason in _NEVER_STARTS or reason.endswith(_OVER_A_LIMIT)
 
     def _slurm(self, *command: str) -> Sequence[str] | None:
         """About this launch's jobs alone. None if the controller does not answer."""
