@@ -136,6 +136,25 @@ def test_a_setting_in_which_the_answer_turns_round_or_that_lost_a_seed_is_mentio
     assert [row[-1] for row in table.rows] == ["3", "2", "3", "3"]
 
 
+def test_figures_of_different_data_are_set_side_by_side_only_with_the_names_of_their_data(lab):
+    def values(run):
+        return [{"tiny": 0.2, "deep": 0.3}[run["model"]] + 0.4 * (run["dataset"] == "other")] * 3
+
+    bars = TINY_STUDY["datasets"]["bars"]
+    both = {"datasets": {"bars": bars, "other": bars | {"limit": {"train": 30}}}, "models": TWO_MODELS}
+    pairs = {"a": ("tiny", "bars"), "b": ("deep", "bars"), "c": ("tiny", "other")}
+    grid = {"network": {name: {"model": model, "dataset": data} for name, (model, data) in pairs.items()}}
+    (sentence,), *_, differences = answer(lab, both | {"grid": grid}, values)
+    assert sentence.startswith(
+        "network: c on other leads in test accuracy at the first layer, 30.0 points ahead of b on bars and 40.0 ahead "
+        "of a on bars"
+    )
+    assert [row[1:3] for row in differences.rows] == [["b", "a"], ["c on other", "a on bars"]]
+    (model, data), *_ = answer(lab, both | {"grid": {"model": list(TWO_MODELS), "dataset": ["bars", "other"]}}, values)
+    assert model.startswith("model: deep leads in test accuracy at the first layer, 10.0 points ahead of tiny (")
+    assert data.startswith("dataset: other leads in test accuracy at the first layer, 40.0 points ahead of bars (")
+
+
 def test_latex_has_the_bold_cells_and_a_rule_between_groups():
     rows = [["a", "1.0 ± 0.1", "−0.3†"], ["b", "2.0 ± 0.1", ""]]
     assert latex_table(["x", "y", "Δ"], rows, bold=[(1, 1)], rules=[1]).splitlines()[:7] == [

@@ -31,6 +31,7 @@ class Group:
     """Its value on each axis that has several. None where the axis has no effect on it."""
     words: Mapping[str, str]
     """The parts of its title, by axis."""
+    dataset: str
 
     def apart_from(self, other: "Group") -> str:
         return ", ".join(own for axis, own in self.words.items() if own not in ("", other.words[axis])) or self.title
@@ -63,6 +64,12 @@ class Layout:
     def by_run(self) -> dict[str, Group]:
         return {run: group for group in self.groups for run in group.runs}
 
+    def value(self, axis: str, group: Group, beside: Iterable[Group]) -> str:
+        """A group's value on an axis. Beside figures of other data, it says which its own are of."""
+        words = self.names.value(axis, group.levels[axis])
+        is_plain = group.levels[axis] == group.dataset or all(other.dataset == group.dataset for other in beside)
+        return words if is_plain else f"{words} on {self.names.value('dataset', group.dataset)}"
+
     def words(self, usual: str, *names: str) -> str:
         """The study's own for a quantity with these names, if it has any."""
         return next((self.look.labels[name] for name in names if name in self.look.labels), usual)
@@ -92,7 +99,7 @@ def lay_out(
     for row in rows:
         own = {name: row[name] for name in names}
         title, parts = words.title(row, names) or label(row) or "other", {n: words.title(row, [n]) for n in names}
-        group = Group([], title, label(row), pens[label(row)], own, parts)
+        group = Group([], title, label(row), pens[label(row)], own, parts, row["dataset"])
         members.setdefault(tuple(own.values()), group).runs.append(row["run"])
     groups = list(members.values())
     places = _places(groups, across)

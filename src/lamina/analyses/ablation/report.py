@@ -116,11 +116,9 @@ def _differences(name: str, table: pl.DataFrame, unit: Unit, layout: Layout) -> 
         for run, base_run in sorted(pairs, key=lambda pair: (place[pair[0]], place[pair[1]])):
             group, base = groups[run], groups[base_run]
             held = {a: base.levels[a] if level is None else level for a, level in group.levels.items() if a != axis}
-            against = (
-                base.apart_from(group) if base.levels[axis] is None else layout.names.value(axis, base.levels[axis])
-            )
+            against = base.apart_from(group) if base.levels[axis] is None else layout.value(axis, base, [group])
             own = {row["layer"]: _with_interval(row, unit) for row in pairs[run, base_run].iter_rows(named=True)}
-            words = [layout.names.axis(axis), layout.names.value(axis, group.levels[axis]), against]
+            words = [layout.names.axis(axis), layout.value(axis, group, [base]), against]
             rows.append([*words, layout.names.title(held, held), *(own.get(layer, "") for layer in layers)])
     return Overview(
         f"Each value against its baseline: the change in {unit.words}{' (points)' * unit.is_share}",

@@ -26,10 +26,11 @@ def sentences(best: pl.DataFrame, layout: Layout) -> Iterator[str]:
 def _sentence(axis: str, rows: Sequence[_Row], layout: Layout) -> str:
     groups, unit = layout.by_run(), Unit.of(rows[0], layout)
     leader = groups[rows[0]["run"]]
+    named = [leader, *(groups[row["rival_run"]] for row in rows)]
 
     def name(row: _Row) -> str:
         rival = groups[row["rival_run"]]
-        return rival.apart_from(leader) if rival.levels[axis] is None else layout.names.value(axis, rival.levels[axis])
+        return rival.apart_from(leader) if rival.levels[axis] is None else layout.value(axis, rival, named)
 
     def amount(row: _Row, place: int) -> str:
         return unit.text(abs(row["delta"])) + " points" * (unit.is_share and not place)
@@ -43,7 +44,7 @@ def _sentence(axis: str, rows: Sequence[_Row], layout: Layout) -> str:
         f"{amount(row, place)} {'ahead of' if row['delta'] * unit.sign >= 0 else 'behind'} {name(row)}"
         for place, row in enumerate(early)
     ]
-    words = f"{layout.names.value(axis, leader.levels[axis])} {verb} in {unit.words} at the {rows[0]['layer']} layer, "
+    words = f"{layout.value(axis, leader, named)} {verb} in {unit.words} at the {rows[0]['layer']} layer, "
     words += _joined(leads, early)
     if late:
         verbs = ["gains " if row["delta"] * unit.sign > 0 else "costs " for row in late]

@@ -26,7 +26,7 @@ _HEADLINES = {
     "spearman": "Spearman correlation",
     "ap50": "AP50",
     "retrieval": "recall at 1",
-    "probe_f1": "probe's F1 by entity",
+    "probe_f1": "probe F1 by entity",
     "probe": "probe score",
     "cosine_to_last": "cosine to the last layer",
     "cka_debiased_to_last": "debiased CKA to the last layer",

@@ -9,10 +9,10 @@ from lamina.study.plan.parts import Planning
 _METRICS = {
     "probe": Metric(
         "Linear probe by layer",
-        "Probe's score",
+        "Probe score",
         "A ridge probe fitted to each layer on other rows: its accuracy or, for regression, its correlation.",
     ),
-    "probe_f1": Metric("Probe's F1 by layer", "Probe's F1", "Of the whole entities that the same probe finds."),
+    "probe_f1": Metric("Probe F1 by layer", "Probe F1", "Of the whole entities that the same probe finds."),
     "variability": Metric(
         "Variability by layer",
         "Variability ν",
