@@ -78,25 +78,28 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_verdicts_replace_a_study_s_table_and_are_counted_with_those_of_the_other_studies(tmp_path):
+def test_the_verdicts_of_all_studies_replace_their_tables_and_are_counted(tmp_path):
     test = {"claim": "l* is best", "setting": "trec", "expected": "< -0.85", "testable": True, "survives": False}
     tests = [
         test | {"verdict": "contradicted", "effect": -0.5, "low": -0.75, "high": -0.0004},
-        test | {"verdict": "inconclusive", "setting": None, "testable": False, "survives": None},
+        test | {"verdict": "inconclusive", "setting": None, "effect": 0.0, "testable": False, "survives": None},
     ]
-    (tmp_path / "aligned-vit/tables").mkdir(parents=True)
-    pl.DataFrame(tests, verdicts.COLUMNS).write_parquet(tmp_path / "aligned-vit/tables/claims.parquet")
-    other = "<!-- stitching-vit -->\n| Kept | > 0 | 1 | supported |\n<!-- end -->\n"
-    (page := tmp_path / "page.md").write_text(f"<!-- aligned-vit -->\n| Old | supported |\n<!-- end -->\n{other}")
+    (tmp_path / "a/tables").mkdir(parents=True)
+    pl.DataFrame(tests, verdicts.COLUMNS).write_parquet(tmp_path / "a/tables/claims.parquet")
+    (page := tmp_path / "page.md").write_text("<!-- a -->\n| Old | supported |\n<!-- end -->\nKept\n")
     (readme := tmp_path / "readme.md").write_text("Found\n<!-- count -->\nold\n<!-- end -->\n")
-    runpy.run_path(ROOT / "docs/make_results.py")["write"](tmp_path, page, readme)
+    write = runpy.run_path(ROOT / "docs/make_results.py")["write"]
+    with pytest.raises(FileNotFoundError, match="b/tables"):
+        write(tmp_path, ["a", "b"], [page, readme])
+    assert "Old" in page.read_text()
+    write(tmp_path, ["a"], [page, readme])
     assert page.read_text().splitlines()[3:] == [
-        r"| l\* is best (trec) | < −0.85 | −0.500 (−0.750 to −0.0004) | **contradicted**† |",
-        r"| l\* is best | < −0.85 |  | inconclusive (not testable) |",
+        r"| l\* is best (trec) | < −0.85 | −0.5000 (−0.7500 to −0.0004) | **contradicted** (not once corrected) |",
+        r"| l\* is best | < −0.85 | 0.000 | inconclusive (untestable) |",
         "<!-- end -->",
-        *other.splitlines(),
+        "Kept",
     ]
-    assert "-->\nOf 3 tests, 1 support the claim, 1 contradict it and 1 are inconclusive.\n<!--" in readme.read_text()
+    assert "-->\nOf 2 tests, 0 support the claim, 1 contradict it and 1 are inconclusive.\n<!--" in readme.read_text()
 
 
 def test_each_table_of_results_has_every_claim_of_its_study():
