@@ -89,6 +89,13 @@ def test_the_best_of_several_values_must_beat_the_runner_up_and_not_only_the_bas
     assert not table.bold
 
 
+def test_a_tie_has_no_leader(lab):
+    (sentence,), *_ = answer(lab, {"grid": {"train.lr": [0.1, 0.2]}}, lambda run: [0.4, 0.6, 0.8])
+    assert sentence == (
+        "train.lr: no value leads, since 0.1 and 0.2 have the same mean test accuracy at the first and the last layer."
+    )
+
+
 def test_a_lower_loss_is_a_gain(lab):
     (_, sentence), table, chart, _ = answer(lab, {"grid": GRID}, loss=True)
     assert sentence.startswith(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from lamina.errors import Notice
+from lamina.errors import Notice, a_few
 from lamina.measures.kinds import Measure, Statistic
 from lamina.measures.layers import Layer
 from lamina.measures.pairing import Comparison
@@ -16,6 +16,7 @@ from lamina.measures.summary import Array
 
 # CKA is flagged when shuffled rows would score above this; CCA and Procrustes, under this many samples a column.
 CHANCE_CKA, CCA_SAMPLES_A_COLUMN = 0.2, 10
+_MOST_NAMED = 6
 
 
 class MeasureWarning(Notice):
@@ -105,7 +106,7 @@ def capped_spectra(task: Comparison, name: str) -> None:
 
 def heavy_rows(task: Comparison, norms: RowNorms) -> None:
     if heavy := norms.rows_holding_half():
-        where = ", ".join(f"{count} at {task.layers[place].name}" for place, count in heavy.items())
+        where = a_few([f"{count} at {task.layers[place].name}" for place, count in heavy.items()], _MOST_NAMED)
         warn(
             f"a few of the {task.samples} rows hold most of the variance ({where}), so CKA and other measures of "
             "covariance mostly describe those rows; in a language model, try leaving out the first positions, "
@@ -118,4 +119,4 @@ def _usable(layer: Layer, measure: Measure) -> bool:
 
 
 def _names(layers: Iterable[Layer]) -> str:
-    return ", ".join(layer.name for layer in layers)
+    return a_few([layer.name for layer in layers], _MOST_NAMED)

@@ -35,6 +35,10 @@ def _sentence(axis: str, rows: Sequence[_Row], layout: Layout) -> str:
     def amount(row: _Row, place: int) -> str:
         return unit.text(abs(row["delta"])) + " points" * (unit.is_share and not place)
 
+    if not any(row["delta"] for row in rows):
+        tied = " and ".join(dict.fromkeys([layout.value(axis, leader, named), *map(name, rows)]))
+        ends = " and the ".join(dict.fromkeys(row["layer"] for row in rows))
+        return f"no value leads, since {tied} have the same mean {unit.words} at the {ends} layer"
     early, late = ([row for row in rows if (row["layer"] == rows[0]["layer"]) == same] for same in (True, False))
     is_clear = all(row["low"] is not None and not is_noise(row) and row["delta"] * unit.sign > 0 for row in early)
     verb = (
