@@ -99,7 +99,7 @@ def test_a_language_model_keeps_its_generation_settings_and_chat_template(zoo, t
     assert (tokenizer.padding_side, tokenizer.chat_template) == ("left", "{{ messages[0].content }} .")
 
 
-def test_the_card_says_what_was_done_keeps_the_licence_and_shows_names_as_text(zoo, tmp_path):
+def test_the_card_says_what_was_done_keeps_the_licence_and_shows_names_as_text(zoo, tmp_path, monkeypatch):
     names = ("<b>bird</b>", "cat|dog", "[x](y)")
     base = shutil.copytree(zoo.folder("bert", names), tmp_path / "base")
     (base / "README.md").write_text("---\nlicense: mit\nlanguage: [en]\nmodel-index: []\n---\nIt scores 99.")
@@ -111,7 +111,8 @@ def test_the_card_says_what_was_done_keeps_the_licence_and_shows_names_as_text(z
     size = sum(weight.numel() for weight in zoo.original("bert").parameters())
     for words in (*card.done, "| 3 | 0.5 |", f"{size:,} parameters", r"\<b\>bird\</b\>; cat\|dog; \[x\](y)"):
         assert words in found.text
-    exec(found.text.split("```python")[1].split("```")[0], variables := {"folder": out})
+    monkeypatch.chdir(out)
+    exec(found.text.split("```python")[1].split("```")[0], variables := {})
     assert variables["model"].config.id2label[1] == "cat|dog"
 
 

@@ -2,7 +2,7 @@ import pytest
 import yaml
 from polars.testing import assert_frame_equal
 
-from lamina.cli.drafts import _task_by_content, _usual_task, model_entry
+from lamina.cli.drafts import _task_by_content, _usual_task, model_entry, short_name
 from lamina.errors import InputError
 from tests.zoo import CLASSES
 
@@ -88,3 +88,16 @@ def test_tags_and_scores_decide_the_task_and_other_files_keep_theirs(lab, zoo, m
     (lab.folder / name).write_text(content)
     dataset = {"files": {"test": [str(lab.folder / name)]}}
     assert _task_by_content(model_entry(str(zoo.folder(model))), dataset, lab.results) == task
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("~/my data/Schlagzeilen (März).csv", "Schlagzeilen-März-csv"),
+        ("समाचार_1.tsv", "समाचार-1-tsv"),
+        ("見出し" * 20, "見出し" * 8 + "見出"),
+        ("caf\udce9/*", "unnamed"),
+    ],
+)
+def test_a_file_gives_its_data_set_a_name_in_its_own_script(path, expected):
+    assert short_name(path) == expected

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import tempfile
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -71,7 +72,9 @@ def kept(command: str, study: dict[str, Any], overrides: Sequence[str] | None, s
 
 
 def short_name(name: str) -> str:
-    return re.sub(r"[^a-zA-Z0-9]+", "-", Path(name).name)[:40].strip("-") or "unnamed"
+    """Its letters and digits, in any script. Two such names go into one folder's, whose limit is in bytes."""
+    words = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in Path(name).name).split()
+    return "-".join(words)[:40].encode()[:80].decode(errors="ignore").strip("-") or "unnamed"
 
 
 def model_entry(name: str) -> dict[str, Any]:

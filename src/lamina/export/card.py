@@ -128,7 +128,8 @@ def _loading(export: Export) -> str:
         lines = [f"model = {calls.get(library or '', 'lamina.load(folder)')}"]
         if library == TIMM:
             lines.append("transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))")
-    return "\n".join([f"import {(library or 'lamina').replace('-', '_')}", "", *lines])
+    module = (library or "lamina").replace("-", "_")
+    return "\n".join([f"import {module}", "", 'folder = "."  # the one with this card', *lines])
 
 
 def _classes(export: Export) -> list[str]:
