@@ -23,7 +23,7 @@ from tests.lab import TINY_VIT, png, write_images
 def took(folder, seconds):
     """Make a finished step's journal say so."""
     entries = [json.loads(line) for line in (folder / "journal.jsonl").read_text().splitlines() if line]
-    entries[-1]["time"] = entries[0]["time"] + seconds
+    entries[-1]["time"] = next(entry["time"] for entry in entries if entry["event"] == "work") + seconds
     (folder / "journal.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
 
 

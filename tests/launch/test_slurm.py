@@ -73,8 +73,8 @@ def scenario(lab):
     (lab.folder / "site").mkdir()
     (lab.folder / "site/config.yaml").write_text(yaml.safe_dump(SITE))
     (lab.folder / "site/sitecustomize.py").write_text(ON_THE_CPU)
-    # With a time in it, the gate holds the job for that long. Only SIGTERM can save a checkpoint here.
-    (gate := lab.folder / "gate").write_text("5")
+    # This gate holds the job until the signal comes. Only SIGTERM can save a checkpoint here.
+    (gate := lab.folder / "gate").write_text("SIGTERM")
     changes = GATED | {
         "run": GATED["run"] | {"cache": {"splits": ["validation", "test"]}},
         "resources": {

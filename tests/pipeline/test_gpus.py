@@ -34,7 +34,7 @@ def test_local_jobs_get_devices_of_their_own_and_wait_for_free_ones(lab, monkeyp
                 waiting = pool.submit(job)
                 with pytest.raises(TimeoutError):
                     waiting.result(timeout=0.3)
-        assert waiting.result() == "4,5"
+            assert waiting.result() == "5,6"
 
 
 def test_asking_for_cuda_where_there_is_none_is_a_clear_error(lab, monkeypatch):
