@@ -42,7 +42,7 @@ def made_up_tables(accuracies):
     ]
     tables = {name: pl.DataFrame(schema=columns) for name, columns in (COLUMNS | {"claims": CLAIM_COLUMNS}).items()}
     return tables | {
-        "runs": pl.DataFrame(runs).with_columns(train_seconds=1.0),
+        "runs": pl.DataFrame(runs).with_columns(train_seconds=1.0, dataset=pl.lit("d")),
         "layers": pl.DataFrame(layers, COLUMNS["layers"], orient="row"),
     }
 

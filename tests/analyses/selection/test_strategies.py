@@ -36,7 +36,7 @@ def made_up(strategies=STRATEGIES):
         for name, rows in (("layers", layers), ("training", training))
     }
     tables["settings"] = pl.DataFrame(schema=dict.fromkeys(("run", "setting", "value"), pl.String))
-    tables["runs"] = pl.DataFrame(runs)
+    tables["runs"] = pl.DataFrame(runs).with_columns(dataset=pl.lit("d"))
     return tables, lay_out(tables["runs"], AXES)
 
 
