@@ -106,8 +106,7 @@ def test_each_table_of_results_has_every_claim_of_its_study():
     page = (ROOT / "docs/results.md").read_text().replace(r"\*", "*")
     for study in load_studies(["cpu-size"]):
         table = page.partition(f"<!-- {study.document.path.stem} -->")[2].partition("<!-- end -->")[0]
-        if "has not been run" not in table:
-            assert [claim.claim for claim in study.file.claims if f"| {claim.claim} " not in table] == []
+        assert [claim.claim for claim in study.file.claims if f"| {claim.claim} " not in table] == []
 
 
 def test_the_manual_has_at_most_20_000_words():
