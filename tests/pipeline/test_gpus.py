@@ -26,15 +26,14 @@ def test_local_jobs_get_devices_of_their_own_and_wait_for_free_ones(lab, monkeyp
         with own_gpus(lab.results, 2):
             return os.environ["CUDA_VISIBLE_DEVICES"]
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, own_gpus(lab.results, 1):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == "4"
+        assert pool.submit(job).result() == "5,6"
         with own_gpus(lab.results, 1):
-            assert os.environ["CUDA_VISIBLE_DEVICES"] == "4"
-            assert pool.submit(job).result() == "5,6"
-            with own_gpus(lab.results, 1):
-                waiting = pool.submit(job)
-                with pytest.raises(TimeoutError):
-                    waiting.result(timeout=0.3)
-            assert waiting.result() == "5,6"
+            waiting = pool.submit(job)
+            with pytest.raises(TimeoutError):
+                waiting.result(timeout=0.3)
+        assert waiting.result() == "5,6"
 
 
 def test_asking_for_cuda_where_there_is_none_is_a_clear_error(lab, monkeypatch):
